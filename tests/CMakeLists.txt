@@ -1,0 +1,51 @@
+# The target `tests` builds every test program into tests/<folder>/ of the build tree.
+find_library(CMOCKA_LIBRARY cmocka)
+if(NOT CMOCKA_LIBRARY)
+  message(STATUS "cmocka is missing, so the tests cannot be built")
+  return()
+endif()
+
+# Tests link the system's library, as any program does, so they also run on other devices.
+find_library(SYSTEM_VERBS_LIBRARY ibverbs)
+set(test_libraries ${SYSTEM_VERBS_LIBRARY} ${CMOCKA_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+
+include_directories(${CMAKE_CURRENT_SOURCE_DIR})
+add_custom_target(tests)
+
+function(add_test_program source)
+  get_filename_component(folder ${source} DIRECTORY)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${folder}-${name} ${source})
+  set_target_properties(${folder}-${name} PROPERTIES
+    OUTPUT_NAME ${name}
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+  target_link_libraries(${folder}-${name} PRIVATE ${ARGN})
+  add_dependencies(tests ${folder}-${name})
+endfunction()
+
+# Sets `result` to a target holding the folder's sources that are not tests, if it has any.
+function(shared_test_code folder result)
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/test_[^/]*$")
+  set(${result} "" PARENT_SCOPE)
+  if(sources)
+    if(NOT TARGET ${folder}-shared)
+      add_library(${folder}-shared OBJECT ${sources})
+    endif()
+    set(${result} ${folder}-shared PARENT_SCOPE)
+  endif()
+endfunction()
+
+shared_test_code(support support_code)
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+foreach(suite IN LISTS suites)
+  get_filename_component(folder ${suite} DIRECTORY)
+  shared_test_code(${folder} folder_code)
+  add_test_program(${suite} ${support_code} ${folder_code} ${test_libraries})
+endforeach()
+
+# Each file in tools/ is a whole program that the Python tests run.
+file(GLOB tools CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} tools/*.c)
+foreach(tool IN LISTS tools)
+  add_test_program(${tool} ${SYSTEM_VERBS_LIBRARY})
+endforeach()
