@@ -1,0 +1,46 @@
+#include "base/error.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Paths and names come from outside: they must not break the line or drive the terminal. */
+static void format_line(char *line, size_t size, const char *format, va_list arguments)
+{
+	vsnprintf(line, size, format, arguments);
+	for (unsigned char *at = (unsigned char *)line; *at; at++) {
+		if (*at < ' ' || *at == 0x7f)
+			*at = '?';
+	}
+}
+
+bool vb_fail(struct vb_error *error, int code, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	format_line(error->text, sizeof(error->text), format, arguments);
+	va_end(arguments);
+	error->code = code;
+	return false;
+}
+
+void vb_log(const char *format, ...)
+{
+	int saved_errno = errno;
+	char line[1024] = "verbena: ";
+	size_t length = strlen(line);
+	va_list arguments;
+
+	va_start(arguments, format);
+	format_line(line + length, sizeof(line) - length - 1, format, arguments);
+	va_end(arguments);
+	length = strlen(line);
+	line[length++] = '\n';
+	/* One raw write: lines of several processes do not mix, and no thread is cancelled here. */
+	syscall(SYS_write, STDERR_FILENO, line, length);
+	errno = saved_errno;
+}

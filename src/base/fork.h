@@ -1,0 +1,29 @@
+/* Fork handlers that run in the order in which the rooms take their locks. */
+#pragma once
+
+/* `prepare` runs from first to last; `parent` and `child` run from last to first. */
+enum vb_fork_order {
+	VB_FORK_CM,
+	VB_FORK_VERBS,
+	VB_FORK_PROVIDER,
+	VB_FORK_PROGRESS,
+	VB_FORK_LINK,
+	VB_FORK_MEMORY,
+	VB_FORK_DESCRIPTORS,
+	VB_FORK_PROCESS,
+	VB_FORK_SERVICE,
+	VB_FORK_ARENA,
+	VB_FORK_MAILBOX,
+	VB_FORK_GUARD,
+	VB_FORK_ORDERS
+};
+
+/* Any may be NULL. */
+struct vb_fork_hooks {
+	void (*prepare)(void);
+	void (*parent)(void);
+	void (*child)(void);
+};
+
+/* Call once for each order, from a constructor. */
+void vb_fork_register(enum vb_fork_order order, const struct vb_fork_hooks *hooks);

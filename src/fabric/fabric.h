@@ -1,0 +1,28 @@
+/* This process's mapping of its fabric. */
+#pragma once
+
+#include "base/error.h"
+#include "fabric/layout.h"
+
+/* NULL until vb_fabric_open() succeeds; then valid for the life of the process and its forks. */
+extern struct vb_fabric *vb_fabric;
+
+/* Callers are serialised by vb_process_join(). */
+bool vb_fabric_open(struct vb_error *error);
+
+/* An O_PATH descriptor of the fabric's directory. */
+int vb_fabric_dir(void);
+
+/* Gives storage to the slots up to `wanted`, then raises `*count` to it. False if there is no room.
+ */
+bool vb_fabric_extend(_Atomic uint32_t *count, uint32_t wanted, const void *slots,
+		      size_t slot_size);
+
+/* Serialises atomics on memory that the CPU cannot reach directly. */
+static inline struct vb_lock *vb_fabric_atomic_lock(uint64_t hash)
+{
+	return &vb_fabric->atomic_locks[hash % VB_ATOMIC_LOCKS].lock;
+}
+
+/* Maps a fabric file, and keeps it out of core dumps. NULL on failure. */
+void *vb_fabric_map(int fd, size_t size, void *replacing);

@@ -1,0 +1,69 @@
+/*
+ * Safe use of objects that another thread or process may destroy, without a lock. A thread
+ * announces each object's name in its guard and then checks that the object still exists. A
+ * destroyer revokes the object and then waits until no live guard names it.
+ *
+ * A thread that holds names never waits for another process, so waiters cannot deadlock.
+ */
+#pragma once
+
+#include "fabric/process.h"
+
+enum {
+	VB_GUARD_COUNT_MASK = 0xff,
+	VB_GUARD_SECTION = 0x100
+};
+
+extern VB_THREAD_LOCAL struct vb_guard *vb_own_guard;
+
+struct vb_guard *vb_guard_claim(void);
+
+/* This thread's guard; NULL if the fabric has no room for one. Joins a forked child to the fabric.
+ */
+static inline struct vb_guard *vb_guard_get(void)
+{
+	return vb_likely(vb_own_guard) ? vb_own_guard : vb_guard_claim();
+}
+
+static inline void vb_guard_hold(struct vb_guard *guard, uint32_t name)
+{
+	uint64_t state = atomic_load_explicit(&guard->state, memory_order_relaxed);
+	unsigned count = state & VB_GUARD_COUNT_MASK;
+
+	/* A guard that has overflowed counts as naming everything. */
+	if (vb_unlikely(count > VB_GUARD_NAMES))
+		return;
+	if (vb_likely(count < VB_GUARD_NAMES))
+		atomic_store_explicit(&guard->names[count], name, memory_order_release);
+	/*
+	 * Pairs with the load in vb_guard_wait(). Both sides are sequentially consistent, so either
+	 * we see the revocation or the revoker sees the name.
+	 */
+	atomic_store(&guard->state, state + 1);
+}
+
+/* How many names are held, for vb_guard_drop_to(). */
+static inline unsigned vb_guard_depth(const struct vb_guard *guard)
+{
+	return atomic_load_explicit(&guard->state, memory_order_relaxed) & VB_GUARD_COUNT_MASK;
+}
+
+/* Drops the names taken since vb_guard_depth() returned `depth`. */
+static inline void vb_guard_drop_to(struct vb_guard *guard, unsigned depth)
+{
+	uint64_t state = atomic_load_explicit(&guard->state, memory_order_relaxed);
+
+	state = (state & ~(uint64_t)VB_GUARD_COUNT_MASK) + (depth ? depth : VB_GUARD_SECTION);
+	atomic_store_explicit(&guard->state, state, memory_order_release);
+}
+
+static inline void vb_guard_drop_all(struct vb_guard *guard)
+{
+	vb_guard_drop_to(guard, 0);
+}
+
+/* Waits for the threads that may have found `name` before it was revoked. Hold no name yourself. */
+void vb_guard_wait(uint32_t name);
+
+/* Whether a live thread holds a name that `matches` picks. */
+bool vb_guard_any(bool (*matches)(uint32_t name, uint32_t argument), uint32_t argument);

@@ -1,0 +1,97 @@
+/*
+ * The file that every process of a fabric maps. It is sparse: a slot is given storage before the
+ * count that covers it is raised, and nobody reads past that count, so a full disk is an error
+ * and never a SIGBUS.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/compiler.h"
+
+/* Raise it whenever anything in shared memory changes shape or meaning. */
+enum {
+	VB_FABRIC_VERSION = 1
+};
+
+enum {
+	VB_MAX_PROCESSES = 4096,
+	VB_MAX_ARENAS = 4096,
+	VB_MAX_GUARDS = 16384,
+	VB_GUARD_NAMES = 13,
+	VB_ATOMIC_LOCKS = 256,
+};
+
+/* Names a process within its fabric: a slot and that slot's generation. 0 is nobody. */
+typedef uint32_t vb_pid;
+#define VB_PID_SLOT(id) ((id) % VB_MAX_PROCESSES)
+/* Slot 0 in its last generation, which is never handed out. */
+#define VB_PID_NEVER_ALIVE ((vb_pid)-VB_MAX_PROCESSES)
+
+struct vb_lock {
+	_Atomic vb_pid holder;
+};
+
+struct vb_process {
+	/* The vb_pid above a robust futex word, which the kernel marks when the process dies. */
+	VB_OWN_LINE _Atomic uint64_t life;
+	_Atomic uint32_t attention; /* enum vb_attention */
+	int32_t linux_pid;
+	uint64_t pid_namespace; /* its inode; 0 if unknown */
+};
+
+/* The numbered objects that one thread is using. */
+struct vb_guard {
+	VB_OWN_LINE _Atomic uint64_t state; /* sections entered << 8 | names held */
+	_Atomic vb_pid owner;
+	_Atomic uint32_t names[VB_GUARD_NAMES];
+};
+
+struct vb_arena_slot {
+	_Atomic uint32_t id; /* generation and slot, as in a vb_pid */
+	_Atomic uint32_t in_use;
+	/* The creator until it closes the arena; then whoever is reclaiming it. */
+	struct vb_lock keeper;
+};
+
+enum vb_table {
+	VB_TABLE_QP,
+	VB_TABLE_KEY,
+	VB_TABLE_HANDLE,
+	VB_TABLE_LISTENER,
+	VB_TABLES
+};
+
+/* Numbers have 24 bits: a slot in their table, and above it a count of that slot's uses. */
+enum {
+	VB_NUMBER_BITS = 24,
+	VB_MAX_SLOT_BITS = 20
+};
+
+struct vb_table_header {
+	VB_OWN_LINE _Atomic uint32_t size;
+	VB_OWN_LINE _Atomic uint32_t cursor;
+};
+
+/* Every version of the file starts like this. */
+struct vb_fabric_stamp {
+	uint64_t magic;
+	uint64_t version;
+};
+
+struct vb_fabric {
+	struct vb_fabric_stamp stamp;
+	uint64_t instance;   /* random: tells this fabric from an earlier one of the same name */
+	uint32_t key_secret; /* random: makes memory keys hard to guess */
+	_Atomic uint32_t process_count, arena_count, guard_count;
+	struct vb_table_header tables[VB_TABLES];
+	struct {
+		VB_OWN_LINE struct vb_lock lock;
+	} atomic_locks[VB_ATOMIC_LOCKS];
+
+	/* Sparse from here on. */
+	struct vb_process processes[VB_MAX_PROCESSES];
+	struct vb_arena_slot arenas[VB_MAX_ARENAS];
+	struct vb_guard guards[VB_MAX_GUARDS];
+	_Atomic uint64_t numbers[VB_TABLES][1 << VB_MAX_SLOT_BITS];
+};

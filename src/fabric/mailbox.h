@@ -1,0 +1,41 @@
+/*
+ * A queue of small fixed-size messages that any process of the fabric can post to. It is a FIFO in
+ * the fabric directory, so its descriptor works with poll, epoll, O_NONBLOCK and signals just as a
+ * kernel driver's event descriptor does.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "fabric/layout.h"
+
+/* The owner above a serial number. Never reused; 0 is no mailbox. */
+typedef uint64_t vb_address;
+
+/* Serial numbers that peers know without being told. */
+enum {
+	VB_MAILBOX_ALERTS,
+	VB_MAILBOX_WELL_KNOWN
+};
+
+struct vb_mailbox {
+	vb_address address;
+	int fd;
+};
+
+static inline vb_address vb_mailbox_address(vb_pid owner, uint32_t serial)
+{
+	return (uint64_t)owner << 32 | serial;
+}
+
+int vb_mailbox_open(struct vb_mailbox *mailbox);
+int vb_mailbox_open_at(struct vb_mailbox *mailbox, vb_address address);
+void vb_mailbox_close(struct vb_mailbox *mailbox);
+
+/* Never blocks. False if the mailbox is gone or full. */
+bool vb_mailbox_post(vb_address address, const void *message, size_t size);
+
+/* Takes out the waiting messages that `unwanted` picks, and keeps the order of the rest. */
+void vb_mailbox_withdraw(const struct vb_mailbox *mailbox, size_t size,
+			 bool (*unwanted)(const void *message, const void *argument),
+			 const void *argument);

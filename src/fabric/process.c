@@ -1,0 +1,193 @@
+#include "fabric/process.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fork.h"
+#include "fabric/mailbox.h"
+#include "fabric/service.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the futex is the low half of `life`");
+
+_Atomic vb_pid vb_self;
+
+static pthread_mutex_t join_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mailbox alerts;
+static void (*alert_handler)(void);
+
+void vb_process_file(vb_pid id, const char *suffix, char name[VB_FILE_NAME_MAX])
+{
+	snprintf(name, VB_FILE_NAME_MAX, VB_PROCESS_FILE_PREFIX "%u-%s", id, suffix);
+}
+
+static bool remove_if_orphaned(int directory_fd, const char *name)
+{
+	vb_pid id = (vb_pid)strtoul(name + strlen(VB_PROCESS_FILE_PREFIX), NULL, 10);
+
+	if (VB_PID_SLOT(id) < atomic_load(&vb_fabric->process_count) && !vb_process_alive(id))
+		unlinkat(directory_fd, name, 0);
+	return false;
+}
+
+void vb_process_reap(void)
+{
+	uint32_t count = atomic_load(&vb_fabric->process_count);
+	bool found_dead = false;
+
+	for (uint32_t slot = 0; slot < count; slot++) {
+		_Atomic uint64_t *life = &vb_fabric->processes[slot].life;
+		uint64_t seen = atomic_load(life);
+
+		if (seen & FUTEX_OWNER_DIED)
+			found_dead |= atomic_compare_exchange_strong(life, &seen, seen >> 32 << 32);
+	}
+	/* If we are killed first, our own death makes the next reaper look. */
+	if (found_dead)
+		vb_directory_find(vb_fabric_dir(), VB_PROCESS_FILE_PREFIX, remove_if_orphaned);
+}
+
+/*
+ * Asks the kernel to mark `word` when this thread ends. It replaces libc's list of robust mutexes,
+ * which the service thread never uses.
+ */
+static bool mark_on_death(_Atomic uint64_t *word)
+{
+	static struct robust_list_head head;
+	static struct robust_list entry;
+
+	head.list.next = &entry;
+	entry.next = &head.list;
+	head.futex_offset = (long)((uintptr_t)word - (uintptr_t)&entry);
+	return !syscall(SYS_set_robust_list, &head, sizeof(head));
+}
+
+static void describe_self(struct vb_process *process)
+{
+	struct stat pid_namespace;
+
+	atomic_store(&process->attention, 0);
+	process->linux_pid = getpid();
+	process->pid_namespace =
+		stat("/proc/self/ns/pid", &pid_namespace) ? 0 : pid_namespace.st_ino;
+}
+
+static int claim_slot(vb_pid *id)
+{
+	for (uint32_t slot = 0; slot < VB_MAX_PROCESSES; slot++) {
+		struct vb_process *process = &vb_fabric->processes[slot];
+
+		if (!vb_fabric_extend(&vb_fabric->process_count, slot + 1, vb_fabric->processes,
+				      sizeof(*process)))
+			return ENOMEM;
+
+		uint64_t seen = atomic_load(&process->life);
+		uint32_t generation = (uint32_t)(seen >> 32) / VB_MAX_PROCESSES;
+
+		/* Dead slots wait for the reaper, and worn-out ones are never used again. */
+		if ((uint32_t)seen || generation + 1 == VB_PID_NEVER_ALIVE / VB_MAX_PROCESSES)
+			continue;
+		if (!mark_on_death(&process->life))
+			return errno;
+		*id = (generation + 1) * VB_MAX_PROCESSES + slot;
+		if (atomic_compare_exchange_strong(&process->life, &seen,
+						   (uint64_t)*id << 32 | (uint32_t)gettid())) {
+			describe_self(process);
+			return 0;
+		}
+	}
+	return EUSERS;
+}
+
+static void take_alerts(struct vb_watch *watch)
+{
+	char drained[256];
+
+	/* Alerts carry nothing: the reasons are in `attention`. */
+	if (read(watch->fd, drained, sizeof(drained)) > 0 && alert_handler)
+		alert_handler();
+}
+
+/* On the service thread, whose end is the process's death as peers see it. */
+static int enrol(void)
+{
+	static struct vb_watch watch = { .ready = take_alerts };
+	vb_pid id = 0;
+	int err = claim_slot(&id);
+
+	if (!err)
+		err = vb_mailbox_open_at(&alerts, vb_mailbox_address(id, VB_MAILBOX_ALERTS));
+	if (err)
+		return err;
+	watch.fd = alerts.fd;
+	err = vb_service_watch(&watch);
+	if (err)
+		vb_mailbox_close(&alerts);
+	else
+		vb_self = id;
+	return err;
+}
+
+static bool join(struct vb_error *error)
+{
+	if (!vb_fabric_open(error))
+		return false;
+	vb_process_reap();
+
+	int err = vb_service_start(enrol);
+
+	return !err || vb_fail(error, err == ENOSPC ? ENOMEM : err, "cannot join fabric %s: %s",
+			       vb_settings()->fabric, strerror(err));
+}
+
+bool vb_process_join(struct vb_error *error)
+{
+	pthread_mutex_lock(&join_mutex);
+
+	bool joined = vb_self || join(error);
+
+	pthread_mutex_unlock(&join_mutex);
+	return joined;
+}
+
+void vb_process_alert(vb_pid id, enum vb_attention attention)
+{
+	if (!vb_process_alive(id))
+		return;
+	atomic_fetch_or(&vb_process_get(id)->attention, attention);
+	vb_mailbox_post(vb_mailbox_address(id, VB_MAILBOX_ALERTS), "", 1);
+}
+
+void vb_process_on_alert(void (*handler)(void))
+{
+	alert_handler = handler;
+}
+
+static void lock_joining(void)
+{
+	pthread_mutex_lock(&join_mutex);
+}
+
+static void unlock_joining(void)
+{
+	pthread_mutex_unlock(&join_mutex);
+}
+
+static void forget_parent(void)
+{
+	if (vb_self)
+		close(alerts.fd);
+	vb_self = 0;
+	unlock_joining();
+}
+
+__attribute__((constructor)) static void handle_forks(void)
+{
+	vb_fork_register(VB_FORK_PROCESS,
+			 &(struct vb_fork_hooks){ lock_joining, unlock_joining, forget_parent });
+}

@@ -1,0 +1,15 @@
+/* Reclaims what dead processes and closed contexts leave behind. */
+#pragma once
+
+#include "fabric/arena.h"
+
+/* Called for each numbered object of an arena that is being reclaimed, once nobody can use it. */
+typedef void vb_last_rites(enum vb_table table, void *object);
+
+/*
+ * Every step can be repeated, so a reaper may be killed too. With `patient` set it waits for peers
+ * that are in the middle of using an arena; otherwise it leaves that arena for next time.
+ */
+void vb_reap_arena(uint32_t slot, bool patient, vb_last_rites *last_rites);
+
+void vb_reap(vb_last_rites *last_rites);

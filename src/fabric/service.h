@@ -1,0 +1,28 @@
+/* The one thread that Verbena adds to a process. It blocks all signals and sleeps when idle. */
+#pragma once
+
+#include "base/list.h"
+
+/* Starts the thread and returns what `setup` returned on it. On an error the thread ends. */
+int vb_service_start(int (*setup)(void));
+
+/* A forked child starts with no watches and no timers. */
+struct vb_watch {
+	int fd;
+	void (*ready)(struct vb_watch *watch); /* on the service thread, while `fd` is readable */
+};
+
+int vb_service_watch(struct vb_watch *watch);
+
+/* Free the watch only from its own `ready`: anywhere else a call may be under way. */
+void vb_service_unwatch(struct vb_watch *watch);
+
+/* Timers cannot be cancelled, so they live as long as the process. */
+struct vb_timer {
+	void (*fire)(struct vb_timer *timer); /* on the service thread, once */
+	uint64_t due;
+	struct vb_list node;
+};
+
+/* Makes the timer fire no later than `due`, a vb_now() time. */
+void vb_timer_arm(struct vb_timer *timer, uint64_t due);

@@ -1,0 +1,119 @@
+#include "fabric/settings.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+static bool set_directory(struct vb_settings *settings, const char *value, struct vb_error *error)
+{
+	size_t length = strlen(value);
+
+	if (length + VB_MAX_FABRIC_NAME + 2 > sizeof(settings->directory))
+		return vb_fail(error, ENAMETOOLONG, "the path is too long");
+	memcpy(settings->directory, value, length + 1);
+	return true;
+}
+
+static bool set_fabric(struct vb_settings *settings, const char *value, struct vb_error *error)
+{
+	static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+				      "0123456789._-";
+	size_t length = strlen(value);
+
+	if (!length || length > VB_MAX_FABRIC_NAME || value[0] == '.' || value[0] == '-' ||
+	    strspn(value, allowed) != length)
+		return vb_fail(error, EINVAL,
+			       "'%.80s' is not a fabric name: use 1 to %d letters, digits, '.', "
+			       "'_' or '-', not starting with '.' or '-'",
+			       value, VB_MAX_FABRIC_NAME);
+	memcpy(settings->fabric, value, length + 1);
+	return true;
+}
+
+static bool set_memory(struct vb_settings *settings, const char *value, struct vb_error *error)
+{
+	static const char *const names[] = {
+		[VB_MEMORY_AUTO] = "auto",
+		[VB_MEMORY_COPY] = "copy",
+		[VB_MEMORY_SHARE] = "share",
+	};
+
+	for (unsigned mode = 0; mode < VB_COUNT(names); mode++) {
+		if (!strcasecmp(value, names[mode])) {
+			settings->memory = mode;
+			return true;
+		}
+	}
+	return vb_fail(error, EINVAL, "'%.80s' is not a memory mode: use auto, copy or share",
+		       value);
+}
+
+static bool set_devices(struct vb_settings *settings, const char *value, struct vb_error *error)
+{
+	char *end;
+	long count = strtol(value, &end, 10);
+
+	if (*end || count < 1 || count > VB_MAX_DEVICES)
+		return vb_fail(error, EINVAL, "'%.80s' is not a number of devices: use 1 to %d",
+			       value, VB_MAX_DEVICES);
+	settings->devices = (unsigned)count;
+	return true;
+}
+
+static const struct variable {
+	const char *name;
+	bool (*set)(struct vb_settings *settings, const char *value, struct vb_error *error);
+} variables[] = {
+	{ "VERBENA_DIR", set_directory },
+	{ "VERBENA_FABRIC", set_fabric },
+	{ "VERBENA_MEMORY", set_memory },
+	{ "VERBENA_DEVICES", set_devices },
+};
+
+bool vb_settings_set(struct vb_settings *settings, const char *variable, const char *value,
+		     struct vb_error *error)
+{
+	for (size_t i = 0; i < VB_COUNT(variables); i++) {
+		if (!strcmp(variable, variables[i].name))
+			return variables[i].set(settings, value, error);
+	}
+	return vb_fail(error, EINVAL, "%s is not a setting", variable);
+}
+
+bool vb_settings_load(struct vb_settings *settings, struct vb_error *error)
+{
+	*settings = (struct vb_settings){ .fabric = "default", .devices = 1 };
+	for (size_t i = 0; i < VB_COUNT(variables); i++) {
+		const char *value = getenv(variables[i].name);
+		struct vb_error cause;
+
+		if (value && *value && !variables[i].set(settings, value, &cause))
+			return vb_fail(error, cause.code, "%s: %s", variables[i].name, cause.text);
+	}
+	return true;
+}
+
+static struct vb_settings own_settings;
+static struct vb_error own_error;
+
+static void load_own_settings(void)
+{
+	vb_settings_load(&own_settings, &own_error);
+}
+
+bool vb_settings_init(struct vb_error *error)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, load_own_settings);
+	if (own_error.code)
+		*error = own_error;
+	return !own_error.code;
+}
+
+const struct vb_settings *vb_settings(void)
+{
+	return &own_settings;
+}
