@@ -1,0 +1,74 @@
+#include "cli/environment.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/libraries.h"
+#include "cli/report.h"
+
+static void visit_settings(void (*visit)(const struct vb_variable *variable))
+{
+	static const char prefix[] = "VERBENA_";
+
+	for (char **entry = environ; *entry; entry++) {
+		size_t length = strspn(*entry, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_");
+		if (strncmp(*entry, prefix, strlen(prefix)) != 0 || (*entry)[length] != '=')
+			continue;
+
+		char *name = vb_text("%.*s", (int)length, *entry);
+		visit(&(struct vb_variable){ .name = name, .value = *entry + length + 1 });
+		free(name);
+	}
+}
+
+void vb_environment_visit(void (*visit)(const struct vb_variable *variable))
+{
+	char *directory = vb_library_directory();
+	char *preload = vb_preload_list(directory);
+	const struct vb_variable lists[] = {
+		/* For dlopen("libibverbs.so"), a name that a preloaded library does not answer to.
+		 */
+		{ "LD_LIBRARY_PATH", directory, ":", NULL },
+		/* For programs whose DT_RPATH would win over LD_LIBRARY_PATH. */
+		{ "LD_PRELOAD", preload, ": ", vb_is_preloaded_library },
+		/* GCC's ASan otherwise refuses to start behind any preloaded library. */
+		{ "ASAN_OPTIONS", "verify_asan_link_order=0", ":", NULL },
+	};
+
+	for (size_t i = 0; i < VB_COUNT(lists); i++)
+		visit(&lists[i]);
+	visit_settings(visit);
+	free(preload);
+	free(directory);
+}
+
+char *vb_variable_merge(const struct vb_variable *variable)
+{
+	char *merged = vb_text("%s", variable->value);
+	const char *current = getenv(variable->name);
+
+	if (!variable->separators || !current || !*current)
+		return merged;
+
+	char *entries = vb_text("%s", current);
+	for (char *rest = entries; rest;) {
+		const char *entry = strsep(&rest, variable->separators);
+		if (!strcmp(entry, variable->value) ||
+		    (variable->replaces && variable->replaces(entry)))
+			continue;
+
+		char *longer = vb_text("%s:%s", merged, entry);
+		free(merged);
+		merged = longer;
+	}
+	free(entries);
+	return merged;
+}
+
+void vb_environment_set(const char *name, const char *value)
+{
+	if (setenv(name, value, 1))
+		vb_die(VB_EXIT_SETUP, "cannot set %s: %s", name, strerror(errno));
+}

@@ -1,0 +1,51 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/command.h"
+#include "cli/report.h"
+
+static const struct vb_command *const commands[] = { &vb_run_command, &vb_env_command, NULL };
+
+static void print_help(void)
+{
+	puts("Usage: verbena COMMAND [ARGUMENT...]\n"
+	     "\n"
+	     "Runs unmodified RDMA programs with no card, no root and no kernel module.\n"
+	     "\n"
+	     "Commands:");
+	for (const struct vb_command *const *command = commands; *command; command++)
+		printf("  %-12s %s\n", (*command)->name, (*command)->summary);
+	puts("\n"
+	     "Options:\n"
+	     "  -h, --help   Show this help; after a command, show that command's\n"
+	     "  --version    Show the version\n"
+	     "\n"
+	     "Example:\n"
+	     "  verbena run -- ibv_devinfo");
+}
+
+static const struct vb_command *find_command(const char *name)
+{
+	for (const struct vb_command *const *command = commands; *command; command++)
+		if (!strcmp((*command)->name, name))
+			return *command;
+	vb_die(VB_EXIT_USAGE, "unknown %s '%s'; see 'verbena --help'",
+	       *name == '-' ? "option" : "command", name);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 2)
+		vb_die(VB_EXIT_USAGE, "no command given; see 'verbena --help'");
+
+	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")) {
+		print_help();
+	} else if (!strcmp(argv[1], "--version")) {
+		puts("verbena " VERBENA_VERSION_TEXT);
+	} else {
+		const struct vb_command *command = find_command(argv[1]);
+
+		command->run(vb_command_parse(command, argv + 2));
+	}
+	vb_finish();
+}

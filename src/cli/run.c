@@ -1,0 +1,66 @@
+/* verbena run: the command becomes the program, so signals, stdio and the status are its own. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/command.h"
+#include "cli/environment.h"
+#include "cli/report.h"
+#include "cli/setting_options.h"
+
+static void export_list(const struct vb_variable *variable)
+{
+	if (!variable->separators)
+		return;
+
+	char *value = vb_variable_merge(variable);
+	vb_environment_set(variable->name, value);
+	free(value);
+}
+
+/* execvp gives EACCES for a missing program too, if PATH has a directory that we cannot search. */
+static bool exists_on_path(const char *program)
+{
+	const char *path = getenv("PATH");
+	char *directories = vb_text("%s", path ? path : "/bin:/usr/bin");
+	bool found = false;
+
+	for (char *rest = directories; rest && !found;) {
+		const char *directory = strsep(&rest, ":");
+		char *candidate = vb_text("%s/%s", *directory ? directory : ".", program);
+
+		found = !access(candidate, F_OK);
+		free(candidate);
+	}
+	free(directories);
+	return found;
+}
+
+static void run(char **operands)
+{
+	const char *program = operands[0];
+	struct vb_settings settings;
+
+	if (!program)
+		vb_die(VB_EXIT_USAGE, "no program given; try 'verbena run -- ibv_devices'");
+	vb_require_settings(&settings);
+	vb_require_fabric(&settings);
+	vb_environment_visit(export_list);
+
+	execvp(program, operands);
+
+	int cause = errno;
+	if (!strchr(program, '/') && (!*program || !exists_on_path(program)))
+		vb_die(VB_EXIT_NOT_FOUND, "cannot run '%s': not found in PATH", program);
+	vb_die(cause == ENOENT ? VB_EXIT_NOT_FOUND : VB_EXIT_CANNOT_RUN, "cannot run '%s': %s",
+	       program, strerror(cause));
+}
+
+const struct vb_command vb_run_command = {
+	.name = "run",
+	.operands = "[--] PROGRAM [ARGUMENT...]",
+	.summary = "Run a program, and all that it starts, on Verbena's devices",
+	.option_tables = (const struct vb_option *const[]){ vb_setting_options, NULL },
+	.run = run,
+};

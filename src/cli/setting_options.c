@@ -1,0 +1,65 @@
+#include "cli/setting_options.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/environment.h"
+#include "cli/report.h"
+#include "fabric/directory.h"
+
+static void apply_setting(const struct vb_option *option, const char *value)
+{
+	struct vb_settings scratch = { 0 };
+	struct vb_error error;
+
+	if (!vb_settings_set(&scratch, option->variable, value, &error))
+		vb_die(VB_EXIT_USAGE, "%s: %s", option->name, error.text);
+	vb_environment_set(option->variable, value);
+}
+
+const struct vb_option vb_setting_options[] = {
+	{ "--fabric", "NAME", "Join this isolated fabric instead of the default one",
+	  "VERBENA_FABRIC", apply_setting },
+	{ "--memory", "auto|copy|share", "How peers reach registered memory (default: auto)",
+	  "VERBENA_MEMORY", apply_setting },
+	{ "--devices", "N", "How many devices the program sees (default: 1)", "VERBENA_DEVICES",
+	  apply_setting },
+	{ 0 },
+};
+
+/* The program may change directory before it opens a device. */
+static void make_absolute(const char *variable)
+{
+	const char *path = getenv(variable);
+	if (!path || !*path || *path == '/')
+		return;
+
+	char *current = getcwd(NULL, 0);
+	if (!current)
+		vb_die(VB_EXIT_SETUP, "%s is relative to a directory that I cannot find: %s",
+		       variable, strerror(errno));
+
+	char *absolute = vb_text("%s/%s", current, path);
+	vb_environment_set(variable, absolute);
+	free(absolute);
+	free(current);
+}
+
+void vb_require_settings(struct vb_settings *settings)
+{
+	struct vb_error error;
+
+	make_absolute("VERBENA_DIR");
+	if (!vb_settings_load(settings, &error))
+		vb_die(VB_EXIT_USAGE, "%s", error.text);
+}
+
+void vb_require_fabric(const struct vb_settings *settings)
+{
+	struct vb_error error;
+
+	if (!vb_directory_probe(settings, &error))
+		vb_die(VB_EXIT_SETUP, "%s", error.text);
+}
