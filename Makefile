@@ -1,0 +1,47 @@
+# A thin front for CMake. docs/development.md describes the targets.
+
+JOBS ?= $(shell nproc)
+# Distribution packages install their modules for this interpreter, whichever comes first in PATH.
+PYTHON ?= /usr/bin/python3
+CMAKE_FLAGS ?=
+ARGS ?=
+SANITIZE := -DVERBENA_SANITIZE=address,undefined
+
+MAKEFLAGS += --no-print-directory
+export PYTHONDONTWRITEBYTECODE := 1
+
+configure = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
+	-DCMAKE_TARGET_MESSAGES=OFF $(CMAKE_FLAGS) $(2) >/dev/null
+compile = echo "Building $(2) in $(1)/" && cmake --build $(1) -j $(JOBS) --target $(2)
+
+.PHONY: all demo test bench lint clean
+.NOTPARALLEL:
+
+all:
+	@tools/setup build
+	@$(call configure,build)
+	@$(call compile,build,all)
+
+demo: all
+	@tools/setup demo
+	@$(PYTHON) -m bench.demo
+
+test:
+	@tools/setup build test
+	@$(call configure,build)
+	@$(call compile,build,all tests)
+	@$(call configure,build/sanitized,$(SANITIZE))
+	@$(call compile,build/sanitized,all tests)
+	@$(PYTHON) -m pytest -n $(JOBS) $(ARGS)
+
+bench: all
+	@tools/setup bench
+	@$(PYTHON) -m bench $(ARGS)
+
+lint:
+	@tools/setup build lint
+	@$(call configure,build)
+	@tools/lint $(ARGS)
+
+clean:
+	rm -rf build

@@ -1,0 +1,42 @@
+"""The stock programs of perftest, with each flag wherever the tool accepts it."""
+
+import re
+
+import pytest
+
+from harness.sandbox import WAYS_TO_REACH_MEMORY
+
+ACCEPTED_FLAGS = {
+    "ib_send_lat": ["", "-c UC", "-c UD"],
+    "ib_send_bw": ["", "-b", "-q 8", "-c UC", "-c UD"],
+    "ib_write_lat": ["", "-c UC"],
+    "ib_write_bw": ["", "-b", "-q 8", "-c UC"],
+    "ib_read_lat": [""],
+    "ib_read_bw": ["", "-b", "-q 8"],
+    "ib_atomic_lat": ["", "-A CMP_AND_SWAP"],
+    "ib_atomic_bw": ["", "-b", "-q 8", "-A CMP_AND_SWAP"],
+}
+FEWEST_ITERATIONS = 5
+
+
+def measured_sizes(sandbox, tool, iterations, *flags):
+    _, client = sandbox.run_pair(tool, "-F", "-n", iterations, *flags)
+    sizes = re.findall(r"^ *(\d+) +\d+ +\d+\.\d+", client.stdout, re.MULTILINE)
+    return [int(size) for size in sizes]
+
+
+@pytest.mark.parametrize("configuration", WAYS_TO_REACH_MEMORY, ids=str)
+@pytest.mark.parametrize(
+    ("tool", "flags"), [(tool, flags) for tool, each in ACCEPTED_FLAGS.items() for flags in each]
+)
+def test_one_size(sandbox, tool, flags):
+    # Past the send queue's depth of 128, so that it wraps. Short of the receive queue's 512, as
+    # the unreliable transports would drop the excess and leave the server waiting.
+    iterations = 300 if tool.endswith("_bw") else 20
+    assert len(measured_sizes(sandbox, tool, iterations, *flags.split())) == 1
+
+
+@pytest.mark.parametrize("tool", [tool for tool in ACCEPTED_FLAGS if "atomic" not in tool])
+def test_all_sizes(sandbox, tool):
+    sizes = measured_sizes(sandbox, tool, FEWEST_ITERATIONS, "-a")
+    assert sizes == [2**power for power in range(1, 24)]

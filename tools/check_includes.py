@@ -1,0 +1,57 @@
+#!/usr/bin/env python3
+"""Checks that each folder of src/ includes only itself and the folders below it."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# From the top down. Folders on one level do not include each other.
+LEVELS = [
+    ["cli"],
+    ["dat"],
+    ["cm"],
+    ["shim"],
+    ["verbs"],
+    ["check", "fault"],
+    ["provider"],
+    ["link/local", "link/roce"],
+    ["link"],
+    ["transport"],
+    ["object"],
+    ["memory"],
+    ["fabric"],
+    ["base"],
+]
+DEPTH = {folder: depth for depth, folders in enumerate(LEVELS) for folder in folders}
+INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
+
+
+def folder_of(path: Path) -> str | None:
+    """The innermost listed folder that holds a path relative to src/."""
+    return next((str(parent) for parent in path.parents if str(parent) in DEPTH), None)
+
+
+def objection(folder: str, header: Path, quoted: bool) -> str | None:
+    target = None if ".." in header.parts else folder_of(header)
+    if target is None:
+        return f'write "{header}" as "folder/file.h"' if quoted else None
+    if target != folder and DEPTH[target] <= DEPTH[folder]:
+        return f"{folder}/ may not include {target}/, which is not below it"
+    return None
+
+
+def problems(root: Path) -> Iterator[str]:
+    for source in sorted(root.rglob("*.[ch]")):
+        folder = folder_of(source.relative_to(root))
+        if folder is None:
+            yield f"{source}: its folder is not in LEVELS of tools/check_includes.py"
+            continue
+        for number, line in enumerate(source.read_text().splitlines(), start=1):
+            match = INCLUDE.match(line)
+            if match and (text := objection(folder, Path(match[2]), quoted=match[1] == '"')):
+                yield f"{source}:{number}: {text}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(problems(Path(sys.argv[1]))) or None)
