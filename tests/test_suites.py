@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.cmocka import cases_in
 from harness.sandbox import RUNNER_IS_ROOT, WAYS_TO_REACH_MEMORY, Configuration
 
 TESTS = Path(__file__).parent
@@ -25,20 +26,6 @@ def runs():
         suite = source.relative_to(TESTS).with_suffix("")
         for configuration in configurations_for(source.parent.name):
             yield pytest.param(suite, configuration, id=f"{suite}-{configuration}")
-
-
-def cases_in(report):
-    """Maps each verdict to its cases. One that started and got no verdict has failed."""
-    cases = {"passed": [], "failed": [], "skipped": []}
-    for started in report.split("[ RUN      ] ")[1:]:
-        name = started.partition("\n")[0]
-        if f"[       OK ] {name}\n" in started:
-            cases["passed"].append(name)
-        elif f"[  SKIPPED ] {name}\n" in started:
-            cases["skipped"].append(name)
-        else:
-            cases["failed"].append(name)
-    return cases
 
 
 @pytest.mark.parametrize(("suite", "configuration"), runs())

@@ -1,0 +1,1 @@
+"""Benchmarks and the demo. docs/development.md says how to add a benchmark."""

@@ -1,0 +1,35 @@
+"""Measures Verbena, and prints each figure beside its target."""
+
+import argparse
+import sys
+
+from bench import table
+from bench.benchmarks import all_benchmarks
+from tools.launch import ProgramError
+
+
+def main() -> int:
+    benchmarks = {benchmark.name: benchmark for benchmark in all_benchmarks()}
+    known = ", ".join(benchmarks)
+    parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{known} (default: all)")
+    parser.add_argument("--rounds", type=int, default=9, help="runs of each side (default: 9)")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if unknown := [name for name in options.names if name not in benchmarks]:
+        parser.error(f"no benchmark is named {unknown[0]}; choose from {known}")
+
+    status = 0
+    print(table.heading(options.rounds), flush=True)
+    for name in options.names or benchmarks:
+        try:
+            print(table.row(benchmarks[name], benchmarks[name].run(options.rounds)), flush=True)
+        except ProgramError as error:
+            print(f"{name} failed:\n{error}", file=sys.stderr)
+            status = 1
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

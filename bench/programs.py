@@ -1,0 +1,57 @@
+"""How the benchmarks run programs, and read the results of the stock ones."""
+
+import os
+from dataclasses import dataclass
+
+from bench.benchmark import Probe
+from tools.launch import BUILD, Command, run_pair
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """One quantity in the terms of both tools."""
+
+    unit: str
+    perftest_output: str
+    ucx_column: int  # Its "overall" value in ucx_perftest's CSV row.
+    ucx_scale: float = 1
+
+
+LATENCY = Quantity("us", "latency", ucx_column=3)
+BANDWIDTH = Quantity("MiB/s", "bandwidth", ucx_column=5)
+MESSAGE_RATE = Quantity("M/s", "message_rate", ucx_column=7, ucx_scale=1e-6)
+
+
+def under_verbena(*program: object) -> Command:
+    """A command line on a fabric that only this runner uses."""
+    return [BUILD / "bin/verbena", "run", "--fabric", f"bench-{os.getpid()}", "--", *program]
+
+
+def pinned_pair_output(command: Command) -> str:
+    """Runs a server and a client on a CPU each, and returns what the client printed."""
+    cpus = sorted(os.sched_getaffinity(0))
+    server, client = (["taskset", "--cpu-list", cpu, *command] for cpu in (cpus[0], cpus[-1]))
+    return run_pair(server, client)[1].stdout
+
+
+def size_text(size: int) -> str:
+    return f"{size // 1024} KiB" if size % 1024 == 0 else f"{size} B"
+
+
+def perftest(tool: str, quantity: Quantity, size: int, iterations: int) -> Probe:
+    def measure() -> float:
+        # --output gives the mean alone, with more digits than the usual table has.
+        flags = ["-F", "-s", size, "-n", iterations, f"--output={quantity.perftest_output}"]
+        return float(pinned_pair_output(under_verbena(tool, *flags)).split()[-1])
+
+    return Probe(f"{tool}, {size_text(size)}", measure)
+
+
+def ucx_shared_memory(test: str, quantity: Quantity, size: int, iterations: int) -> Probe:
+    def measure() -> float:
+        flags = ["-t", test, "-s", size, "-n", iterations, "-f", "-v"]
+        output = pinned_pair_output(["env", "UCX_TLS=sm,self", "ucx_perftest", *flags])
+        row = next(line for line in output.splitlines() if line.startswith(f"{iterations},"))
+        return float(row.split(",")[quantity.ucx_column]) * quantity.ucx_scale
+
+    return Probe(f"UCX {test}", measure)

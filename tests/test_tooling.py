@@ -1,0 +1,74 @@
+"""The parts of the tooling whose mistakes would pass unseen."""
+
+import pytest
+
+from bench.benchmark import Benchmark, Probe, at_most
+from harness.cmocka import cases_in
+from harness.sandbox import Configuration
+from tools import check_includes
+from tools.launch import ProgramError
+
+
+def test_a_comparison_is_the_median_of_interleaved_ratios():
+    order = []
+
+    def probe(label, *values):
+        remaining = iter(values)
+        return Probe(label, lambda: order.append(label) or next(remaining))
+
+    outcome = Benchmark("", "", at_most(1), probe("a", 1, 20, 30), probe("b", 2, 5, 100)).run(3)
+    assert order == list("abbaab")
+    assert (outcome.ours, outcome.against, outcome.figure) == (20, 5, 0.5)
+
+
+def test_a_case_that_crashed_or_was_skipped_is_no_pass():
+    report = """\
+[ RUN      ] good
+[       OK ] good
+[ RUN      ] absent
+[  SKIPPED ] absent
+[ RUN      ] bad
+[  FAILED  ] bad
+[ RUN      ] crash
+"""
+    assert cases_in(report) == {
+        "passed": ["good"],
+        "skipped": ["absent"],
+        "failed": ["bad", "crash"],
+    }
+
+
+def test_a_hung_program_is_ended_and_reported(sandbox):
+    program = sandbox.start(["sh", "-c", "echo so far; sleep 600"])
+    program.wait_for_output("so far")
+    with pytest.raises(ProgramError, match=r"so far\n\[status -9\]"):
+        program.wait(timeout=0)
+
+
+@pytest.mark.parametrize("configuration", [Configuration(denied=True)], ids=str)
+def test_the_sandbox_is_unprivileged_and_denies_calls(sandbox):
+    program = sandbox.verbena_run("sh", "-c", "id -u; grep Seccomp: /proc/self/status")
+    uid, _, seccomp_mode = sandbox.output(program).split()
+    assert int(uid) != 0
+    assert seccomp_mode == "2"
+
+
+@pytest.mark.parametrize(
+    ("folder", "header", "allowed"),
+    [
+        ("verbs", '"base/list.h"', True),
+        ("verbs", '"verbs/own.h"', True),
+        ("verbs", "<infiniband/verbs.h>", True),
+        ("link/local", '"link/link.h"', True),
+        ("base", '"verbs/own.h"', False),
+        ("base", "<verbs/own.h>", False),
+        ("base", '"base/../verbs/own.h"', False),
+        ("link/local", '"link/roce/packet.h"', False),
+        ("verbs", '"own.h"', False),
+        ("unlisted", "<stdio.h>", False),
+    ],
+)
+def test_folders_include_downwards_only(tmp_path, folder, header, allowed):
+    (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / folder / "file.c").write_text(f"#include {header}\n")
+    assert len(list(check_includes.problems(tmp_path))) == (0 if allowed else 1)
