@@ -7,7 +7,7 @@ import pytest
 from harness.sandbox import WAYS_TO_REACH_MEMORY
 
 ACCEPTED_FLAGS = {
-    "ib_send_lat": ["", "-c UC", "-c UD"],
+    "ib_send_lat": ["", "-e", "-c UC", "-c UD"],
     "ib_send_bw": ["", "-b", "-q 8", "-c UC", "-c UD"],
     "ib_write_lat": ["", "-c UC"],
     "ib_write_bw": ["", "-b", "-q 8", "-c UC"],
@@ -40,3 +40,8 @@ def test_one_size(sandbox, tool, flags):
 def test_all_sizes(sandbox, tool):
     sizes = measured_sizes(sandbox, tool, FEWEST_ITERATIONS, "-a")
     assert sizes == [2**power for power in range(1, 24)]
+
+
+def test_datagram_sizes_end_at_the_mtu(sandbox):
+    sizes = measured_sizes(sandbox, "ib_send_bw", FEWEST_ITERATIONS, "-a", "-c", "UD")
+    assert sizes == [2**power for power in range(1, 13)]
