@@ -15,7 +15,7 @@ enum {
 	FIRST_PSN = 0xfffffd,
 };
 
-static const struct ibv_qp_attr default_attr = {
+const struct ibv_qp_attr default_attributes = {
 	.path_mtu = IBV_MTU_4096,
 	.qkey = QKEY,
 	.sq_psn = FIRST_PSN,
@@ -90,7 +90,7 @@ struct endpoint *endpoint_open(struct endpoint_options options)
 	endpoint->srq = options.srq;
 	endpoint->buffer = options.buffer;
 	endpoint->size = options.size;
-	endpoint->attr = default_attr;
+	endpoint->attr = default_attributes;
 	endpoint->mr = make_mr(options.pd, options.buffer, options.size, FULL_ACCESS);
 	if (options.channel)
 		endpoint->channel = own_channel(ibv_create_comp_channel(options.context));

@@ -60,6 +60,8 @@ struct endpoint {
 	_Atomic uint64_t last_wr_id;
 };
 
+extern const struct ibv_qp_attr default_attributes;
+
 /* The QP starts in RESET. */
 #define ENDPOINT(...) endpoint_open((struct endpoint_options){ __VA_ARGS__ })
 struct endpoint *endpoint_open(struct endpoint_options options);
