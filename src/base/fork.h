@@ -8,13 +8,13 @@ enum vb_fork_order {
 	VB_FORK_PROVIDER,
 	VB_FORK_PROGRESS,
 	VB_FORK_LINK,
-	VB_FORK_MEMORY,
 	VB_FORK_DESCRIPTORS,
 	VB_FORK_PROCESS,
 	VB_FORK_SERVICE,
 	VB_FORK_ARENA,
 	VB_FORK_MAILBOX,
 	VB_FORK_GUARD,
+	VB_FORK_MEMORY, /* the child gets its private pages before any other hook writes to them */
 	VB_FORK_ORDERS
 };
 

@@ -92,12 +92,6 @@ void vb_slot_free(enum vb_table table, uint32_t slot)
 			 (uint64_t)VB_ENTRY_LAP_MASK << VB_ENTRY_LAP_SHIFT);
 }
 
-void vb_number_free(enum vb_table table, uint32_t number)
-{
-	vb_guard_wait(vb_number_name(table, number));
-	vb_slot_free(table, vb_number_slot(table, number));
-}
-
 uint32_t vb_number_next(enum vb_table table, uint32_t number)
 {
 	uint32_t size = vb_table_size(table);

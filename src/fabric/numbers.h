@@ -62,9 +62,6 @@ void vb_number_publish(enum vb_table table, uint32_t number);
 /* Hides the object. False if it was hidden already, or the number is stale. */
 bool vb_number_revoke(enum vb_table table, uint32_t number);
 
-/* Waits for the revoked object's users, then frees the number. */
-void vb_number_free(enum vb_table table, uint32_t number);
-
 /* Frees a slot that nobody is using. */
 void vb_slot_free(enum vb_table table, uint32_t slot);
 

@@ -16,6 +16,7 @@ static void fire_timers(struct vb_watch *watch);
 static int epoll_fd = -1;
 static struct vb_watch alarm_clock = { .fd = -1, .ready = fire_timers };
 
+static pthread_mutex_t callback_mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t timer_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct vb_list timers = VB_LIST_INIT(timers); /* soonest first */
 
@@ -80,6 +81,16 @@ void vb_service_unwatch(struct vb_watch *watch)
 	epoll_ctl(epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
 }
 
+bool vb_service_try_pause(void)
+{
+	return !pthread_mutex_trylock(&callback_mutex);
+}
+
+void vb_service_resume(void)
+{
+	pthread_mutex_unlock(&callback_mutex);
+}
+
 struct launch {
 	int (*setup)(void);
 	int err;
@@ -102,7 +113,9 @@ static void *serve(void *argument)
 		if (count == 1) {
 			struct vb_watch *watch = event.data.ptr;
 
+			pthread_mutex_lock(&callback_mutex);
 			watch->ready(watch);
+			pthread_mutex_unlock(&callback_mutex);
 		} else if (errno != EINTR) {
 			/* The program closed our descriptor. Ending tells peers that we are gone.
 			 */
@@ -170,6 +183,7 @@ static void unlock_timers(void)
 static void forget_parent(void)
 {
 	close_descriptors();
+	pthread_mutex_init(&callback_mutex, NULL);
 	while (vb_list_take(&timers))
 		;
 	unlock_timers();

@@ -6,6 +6,10 @@
 /* Starts the thread and returns what `setup` returned on it. On an error the thread ends. */
 int vb_service_start(int (*setup)(void));
 
+/* Keeps the thread from running any callback until vb_service_resume(). Fails if it is in one. */
+bool vb_service_try_pause(void);
+void vb_service_resume(void);
+
 /* A forked child starts with no watches and no timers. */
 struct vb_watch {
 	int fd;

@@ -1,0 +1,102 @@
+/*
+ * The interface between the generic half of each verb and the device behind it. The generic half
+ * checks what holds for any device and fills the public fields; the provider allocates each object,
+ * with the public structure inside it, and frees it.
+ *
+ * Callbacks that return int give 0 or an errno value. Those that return a pointer give NULL and set
+ * errno. Verbs that have no callback here are not supported.
+ */
+#pragma once
+
+#include <errno.h>
+#include <infiniband/verbs.h>
+
+#include "base/compiler.h"
+
+struct vb_ops {
+	void (*close_context)(struct ibv_context *context);
+	void (*query_device)(struct ibv_context *context, struct ibv_device_attr_ex *attr);
+	int (*query_port)(struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr);
+	int (*query_gid)(struct ibv_context *context, uint32_t port, uint32_t index,
+			 struct ibv_gid_entry *entry);
+	int (*query_pkey)(struct ibv_context *context, uint32_t port, int index, __be16 *pkey);
+	int (*get_async_event)(struct ibv_context *context, struct ibv_async_event *event);
+
+	struct ibv_pd *(*alloc_pd)(struct ibv_context *context);
+	int (*dealloc_pd)(struct ibv_pd *pd);
+
+	struct ibv_mr *(*reg_mr)(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+				 unsigned access);
+	int (*dereg_mr)(struct ibv_mr *mr);
+
+	struct ibv_comp_channel *(*create_channel)(struct ibv_context *context);
+	void (*destroy_channel)(struct ibv_comp_channel *channel);
+	int (*get_cq_event)(struct ibv_comp_channel *channel, struct ibv_cq **cq);
+
+	struct ibv_cq_ex *(*create_cq)(struct ibv_context *context,
+				       const struct ibv_cq_init_attr_ex *attr);
+	int (*resize_cq)(struct ibv_cq *cq, int entries);
+	int (*destroy_cq)(struct ibv_cq *cq);
+	int (*poll_cq)(struct ibv_cq *cq, int count, struct ibv_wc *wc);
+	int (*req_notify_cq)(struct ibv_cq *cq, int solicited_only);
+
+	struct ibv_srq *(*create_srq)(struct ibv_context *context,
+				      struct ibv_srq_init_attr_ex *attr);
+	int (*modify_srq)(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask);
+	int (*query_srq)(struct ibv_srq *srq, struct ibv_srq_attr *attr);
+	int (*destroy_srq)(struct ibv_srq *srq);
+	int (*post_srq_recv)(struct ibv_srq *srq, struct ibv_recv_wr *wr,
+			     struct ibv_recv_wr **bad_wr);
+
+	struct ibv_qp *(*create_qp)(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
+	int (*modify_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
+	int (*query_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
+	int (*destroy_qp)(struct ibv_qp *qp);
+	int (*post_send)(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+	int (*post_recv)(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+
+	struct ibv_ah *(*create_ah)(struct ibv_pd *pd, const struct ibv_ah_attr *attr);
+	int (*destroy_ah)(struct ibv_ah *ah);
+	int (*init_ah_from_grh)(struct ibv_context *context, const struct ibv_grh *grh,
+				struct ibv_global_route *route);
+	int (*attach_mcast)(struct ibv_qp *qp, const union ibv_gid *gid);
+	int (*detach_mcast)(struct ibv_qp *qp, const union ibv_gid *gid);
+};
+
+struct vb_context {
+	const struct vb_ops *ops;
+	struct verbs_context verbs;
+};
+
+struct vb_device {
+	struct ibv_device verbs;
+	/* Vendor libraries read this word to ask whether the device is theirs. */
+	const void *vendor_ops;
+	const struct vb_provider *provider;
+	__be64 guid;
+};
+
+struct vb_provider {
+	/* Sets `*devices` to an array that lasts as long as the process. -1 and errno on failure.
+	 */
+	int (*list_devices)(struct vb_device **devices);
+	/* Sets `ops`, `cmd_fd`, `async_fd` and `num_comp_vectors`. */
+	struct vb_context *(*open_context)(struct vb_device *device);
+};
+
+static inline struct vb_context *vb_context_of(struct ibv_context *context)
+{
+	return vb_container_of(context, struct vb_context, verbs.context);
+}
+
+static inline const struct vb_ops *vb_ops(struct ibv_context *context)
+{
+	return vb_context_of(context)->ops;
+}
+
+/* For `return vb_null(EINVAL)`. */
+static inline void *vb_null(int err)
+{
+	errno = err;
+	return NULL;
+}

@@ -1,0 +1,116 @@
+#include "object/cq.h"
+
+#include "base/clock.h"
+
+static struct vb_cqe *entry_at(struct vb_arena *arena, const struct vb_cq_record *cq,
+			       uint32_t position)
+{
+	return (struct vb_cqe *)vb_arena_at(arena, cq->ring) + (position & cq->capacity);
+}
+
+VB_COLD static void finish_publishing(struct vb_arena *arena, struct vb_cq_record *cq)
+{
+	if (atomic_load(&entry_at(arena, cq, cq->tail)->sequence) != cq->tail + 1)
+		return;
+	if (cq->commit_word)
+		atomic_store((_Atomic uint64_t *)vb_arena_at(arena, cq->commit_word),
+			     cq->commit_value);
+	cq->tail++;
+}
+
+bool vb_cq_try_lock(struct vb_arena *arena, struct vb_cq_record *cq)
+{
+	enum vb_lock_result result = vb_lock_try(&cq->lock);
+
+	if (vb_unlikely(result == VB_LOCK_INHERITED))
+		finish_publishing(arena, cq);
+	return result != VB_LOCK_BUSY;
+}
+
+void vb_cq_lock(struct vb_arena *arena, struct vb_cq_record *cq)
+{
+	unsigned rounds = 0;
+
+	while (!vb_cq_try_lock(arena, cq))
+		vb_back_off(&rounds);
+}
+
+VB_COLD void vb_cq_overrun(struct vb_cq_record *cq)
+{
+	if (cq->ignores_overrun || atomic_exchange(&cq->overrun, true))
+		return;
+	vb_object_raise(&cq->object, IBV_EVENT_CQ_ERR);
+	vb_process_alert(cq->object.owner, VB_ATTENTION_ERRORS);
+}
+
+struct vb_cqe *vb_cq_next_entry(struct vb_arena *arena, struct vb_cq_record *cq)
+{
+	/* The poller's line is read only when the ring looks full. */
+	if (vb_unlikely(cq->tail - cq->head_seen >= cq->capacity)) {
+		cq->head_seen = atomic_load_explicit(&cq->head, memory_order_acquire);
+		if (cq->tail - cq->head_seen >= cq->capacity) {
+			vb_cq_overrun(cq);
+			return NULL;
+		}
+	}
+	if (vb_unlikely(atomic_load_explicit(&cq->overrun, memory_order_relaxed)))
+		return NULL;
+	return entry_at(arena, cq, cq->tail);
+}
+
+void vb_cq_publish(struct vb_arena *arena, struct vb_cq_record *cq, struct vb_cqe *entry,
+		   _Atomic uint64_t *word, uint64_t value)
+{
+	if (vb_unlikely(cq->wants_timestamps))
+		entry->timestamp = vb_now();
+	cq->commit_word = word ? vb_arena_ref(arena, word) : 0;
+	cq->commit_value = value;
+	/* Pairs with the poller's acquire load: without it the poller could read the last lap's
+	 * entry. */
+	atomic_store_explicit(&entry->sequence, cq->tail + 1, memory_order_release);
+	if (word)
+		atomic_store_explicit(word, value, memory_order_release);
+	atomic_signal_fence(memory_order_seq_cst);
+	cq->tail++;
+	/* Not the very next entry, on which the poller is about to spin. */
+	vb_prefetch_for_write(entry_at(arena, cq, cq->tail + 3));
+}
+
+void vb_cq_arm(struct vb_cq_record *cq, bool solicited_only)
+{
+	uint64_t seen = atomic_load(&cq->arming);
+
+	/* A request for every completion is not narrowed by a later one for solicited ones. */
+	while (seen != VB_ARMED_ALWAYS &&
+	       !atomic_compare_exchange_weak(&cq->arming, &seen,
+					     solicited_only ? VB_ARMED_SOLICITED : VB_ARMED_ALWAYS))
+		;
+	/* Pairs with the fence in vb_cq_fire(): the next poll sees the entry, or its maker sees us.
+	 */
+	atomic_thread_fence(memory_order_seq_cst);
+}
+
+static bool should_fire(uint64_t arming, bool solicited)
+{
+	/* A process that died while firing must not use up the request. */
+	if ((uint32_t)arming == VB_FIRING)
+		return !vb_process_alive((vb_pid)(arming >> 32));
+	return arming == VB_ARMED_ALWAYS || (arming == VB_ARMED_SOLICITED && solicited);
+}
+
+void vb_cq_fire(struct vb_cq_record *cq, bool solicited)
+{
+	atomic_thread_fence(memory_order_seq_cst);
+
+	uint64_t firing = (uint64_t)vb_self << 32 | VB_FIRING;
+	uint64_t seen = atomic_load(&cq->arming);
+
+	while (should_fire(seen, solicited)) {
+		if (atomic_compare_exchange_weak(&cq->arming, &seen, firing)) {
+			vb_object_signal(&cq->object, cq->channel, 0);
+			/* Fails, as it should, if the program has armed the CQ again already. */
+			atomic_compare_exchange_strong(&cq->arming, &firing, VB_UNARMED);
+			return;
+		}
+	}
+}

@@ -1,0 +1,89 @@
+/*
+ * A completion queue's shared half: the ring that any process fills with receive completions, and
+ * the state for events. Send completions never come this way (see object/cq_view.h), so one-sided
+ * operations need no lock that their target could hold.
+ */
+#pragma once
+
+#include "fabric/lock.h"
+#include "object/object.h"
+
+enum {
+	VB_CQE_PAYLOAD = 64
+};
+
+/* A receive with up to 16 bytes of payload fills only the first cache line. */
+struct vb_cqe {
+	VB_OWN_LINE _Atomic uint32_t sequence; /* its position plus one, stored last */
+	uint8_t status;
+	uint8_t opcode;
+	uint8_t wc_flags;
+	uint8_t carried; /* bytes in `payload`, which the poller copies to the receive buffer */
+	uint64_t wr_id;
+	uint32_t byte_len;
+	uint32_t immediate;
+	uint32_t qp_num;
+	vb_ref retired; /* the counter of the queue in which polling frees a slot, if any */
+	uint64_t buffer_address;
+	uint32_t buffer_key;
+	uint32_t src_qp : 24;
+	uint32_t sl : 8;
+	unsigned char payload[VB_CQE_PAYLOAD];
+	uint64_t timestamp;
+	uint32_t vendor_err; /* only if `status` is an error */
+};
+
+enum vb_arming {
+	VB_UNARMED,
+	VB_ARMED_SOLICITED,
+	VB_ARMED_ALWAYS,
+	VB_FIRING
+};
+
+struct vb_cq_record {
+	struct vb_object object;
+	vb_address channel;
+	bool wants_timestamps;
+	bool ignores_overrun;
+	atomic_bool overrun;
+
+	/* enum vb_arming, and above it the process that is firing. */
+	VB_OWN_LINE _Atomic uint64_t arming;
+
+	VB_OWN_LINE struct vb_lock lock; /* for producers, and over the rest of this line */
+	vb_ref ring;
+	uint32_t capacity; /* one less than the ring's size, a power of two */
+	uint32_t tail;
+	uint32_t head_seen;
+	/* A store that belongs with the entry at `tail`, for whoever inherits the lock. */
+	vb_ref commit_word;
+	uint64_t commit_value;
+
+	VB_OWN_LINE _Atomic uint32_t head;
+};
+
+/* Takes the producers' lock, and finishes what a dead holder had published. */
+bool vb_cq_try_lock(struct vb_arena *arena, struct vb_cq_record *cq);
+void vb_cq_lock(struct vb_arena *arena, struct vb_cq_record *cq);
+
+/* With the lock: the next entry, to fill. NULL if the CQ has overrun, and completions are lost. */
+struct vb_cqe *vb_cq_next_entry(struct vb_arena *arena, struct vb_cq_record *cq);
+
+/*
+ * Publishes that entry and stores `value` in `word`: both or neither, wherever the caller is
+ * killed. That is how a receive is never lost or completed twice.
+ */
+void vb_cq_publish(struct vb_arena *arena, struct vb_cq_record *cq, struct vb_cqe *entry,
+		   _Atomic uint64_t *word, uint64_t value);
+
+void vb_cq_overrun(struct vb_cq_record *cq);
+
+void vb_cq_arm(struct vb_cq_record *cq, bool solicited_only);
+void vb_cq_fire(struct vb_cq_record *cq, bool solicited);
+
+/* After a new completion, with no lock held. An error counts as solicited. */
+static inline void vb_cq_notify(struct vb_cq_record *cq, bool solicited)
+{
+	if (cq->channel)
+		vb_cq_fire(cq, solicited);
+}

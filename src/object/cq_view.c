@@ -1,0 +1,151 @@
+#include "object/cq_view.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+
+static uint32_t received_tail(struct vb_cq_view *cq)
+{
+	if ((int32_t)(cq->received_seen - cq->received_head) < 0)
+		cq->received_seen = cq->received_head;
+	while (vb_cq_view_received(cq, cq->received_seen))
+		cq->received_seen++;
+	return cq->received_seen;
+}
+
+static uint32_t waiting(struct vb_cq_view *cq)
+{
+	return received_tail(cq) - cq->received_head + cq->sent_tail - cq->sent_head;
+}
+
+uint32_t vb_cq_view_position(struct vb_cq_view *cq)
+{
+	vb_spin_lock(&cq->lock);
+
+	uint32_t position = received_tail(cq);
+
+	vb_spin_unlock(&cq->lock);
+	return position;
+}
+
+void vb_cq_view_push(struct vb_cq_view *cq, const struct vb_send_cqe *completion)
+{
+	struct vb_cq_record *record = cq->record;
+
+	vb_spin_lock(&cq->lock);
+
+	bool fits = waiting(cq) < cq->capacity &&
+		    !atomic_load_explicit(&record->overrun, memory_order_relaxed);
+
+	if (vb_likely(fits)) {
+		struct vb_send_cqe *entry = &cq->sent[cq->sent_tail++ & cq->capacity];
+
+		*entry = *completion;
+		if (vb_unlikely(record->wants_timestamps))
+			entry->timestamp = vb_now();
+	}
+	vb_spin_unlock(&cq->lock);
+	if (vb_likely(fits))
+		vb_cq_notify(record, completion->status != IBV_WC_SUCCESS);
+	else
+		vb_cq_overrun(record);
+}
+
+static void move_received(struct vb_cqe *to, uint32_t position, const struct vb_cqe *from)
+{
+	memmove(to, from, sizeof(*to));
+	atomic_store_explicit(&to->sequence, position + 1, memory_order_relaxed);
+}
+
+/* Survivors move towards the tail, which belongs to the producers; the head follows them. */
+static void purge_received(struct vb_cq_view *cq, uint32_t qp_num)
+{
+	uint32_t kept = received_tail(cq);
+
+	for (uint32_t position = kept; position-- != cq->received_head;) {
+		struct vb_cqe *entry = &cq->received[position & cq->capacity];
+
+		if (entry->qp_num != qp_num) {
+			kept--;
+			move_received(&cq->received[kept & cq->capacity], kept, entry);
+		} else if (entry->retired) {
+			atomic_fetch_add((_Atomic uint32_t *)vb_arena_at(cq->arena, entry->retired),
+					 1);
+		}
+	}
+	cq->received_head = kept;
+	atomic_store_explicit(&cq->record->head, kept, memory_order_release);
+}
+
+static void purge_sent(struct vb_cq_view *cq, uint32_t qp_num)
+{
+	uint32_t kept = cq->sent_head;
+
+	for (uint32_t position = kept; position != cq->sent_tail; position++) {
+		const struct vb_send_cqe *entry = &cq->sent[position & cq->capacity];
+
+		if (entry->qp_num != qp_num)
+			cq->sent[kept++ & cq->capacity] = *entry;
+	}
+	cq->sent_tail = kept;
+}
+
+void vb_cq_view_purge(struct vb_cq_view *cq, uint32_t qp_num)
+{
+	vb_spin_lock(&cq->lock);
+	purge_received(cq, qp_num);
+	purge_sent(cq, qp_num);
+	vb_spin_unlock(&cq->lock);
+}
+
+void vb_cq_view_free_rings(struct vb_cq_view *cq, const struct vb_allocator *allocator)
+{
+	if (cq->received)
+		vb_heap_free(allocator, cq->received, (cq->capacity + 1) * sizeof(*cq->received));
+	free(cq->sent);
+}
+
+/* With both locks. `spare` ends up with the old rings. */
+static void swap_rings(struct vb_cq_view *cq, struct vb_cq_view *spare)
+{
+	struct vb_cq_view old = { .capacity = cq->capacity,
+				  .received = cq->received,
+				  .sent = cq->sent };
+
+	for (uint32_t at = cq->received_head; at != cq->record->tail; at++)
+		move_received(&spare->received[at & spare->capacity], at,
+			      &old.received[at & old.capacity]);
+	for (uint32_t at = cq->sent_head; at != cq->sent_tail; at++)
+		spare->sent[at & spare->capacity] = old.sent[at & old.capacity];
+	cq->received = spare->received;
+	cq->sent = spare->sent;
+	cq->capacity = cq->record->capacity = spare->capacity;
+	cq->record->ring = vb_arena_ref(cq->arena, cq->received);
+	*spare = old;
+}
+
+int vb_cq_view_resize(struct vb_cq_view *cq, const struct vb_allocator *allocator, uint32_t entries)
+{
+	/* At least two slots, and a ring keeps one empty, as a ConnectX card's does. */
+	size_t slots = vb_power_of_two(entries + 1);
+	struct vb_cq_view spare = {
+		.capacity = (uint32_t)slots - 1,
+		.received = vb_heap_alloc(allocator, slots * sizeof(*cq->received)),
+		.sent = malloc(slots * sizeof(*cq->sent)),
+	};
+	int err = ENOMEM;
+
+	if (spare.received && spare.sent) {
+		vb_cq_lock(cq->arena, cq->record);
+		vb_spin_lock(&cq->lock);
+		err = cq->received && waiting(cq) > entries ? EINVAL : 0;
+		if (!err)
+			swap_rings(cq, &spare);
+		vb_spin_unlock(&cq->lock);
+		vb_lock_release(&cq->record->lock);
+	}
+	vb_cq_view_free_rings(&spare, allocator);
+	return err;
+}

@@ -1,0 +1,66 @@
+/*
+ * A completion queue as its owner has it. Only the owner executes a send queue, so send
+ * completions go in a private ring. Each says how many receive completions came before it, and
+ * polling merges the two rings in that order.
+ */
+#pragma once
+
+#include "object/cq.h"
+
+struct vb_send_cqe {
+	uint64_t wr_id;
+	uint64_t timestamp;
+	_Atomic uint32_t *retired; /* polling stores `retire_to` here, which frees send slots */
+	uint32_t retire_to;
+	uint32_t after; /* a position in the shared ring */
+	uint32_t byte_len;
+	uint32_t qp_num;
+	uint8_t status;
+	uint8_t opcode;
+	uint8_t wc_flags;
+	uint8_t vendor_err;
+};
+
+struct vb_cq_view {
+	struct vb_spinlock lock;
+	uint32_t capacity;
+	struct vb_cq_record *record;
+	struct vb_arena *arena;
+	struct vb_cqe *received;
+	uint32_t received_head;
+	uint32_t received_seen; /* entries before it are known to be published */
+	struct vb_send_cqe *sent;
+	uint32_t sent_head, sent_tail;
+};
+
+/* Gives the CQ room for at least `entries`, keeping what it holds. EINVAL if that is more. */
+int vb_cq_view_resize(struct vb_cq_view *cq, const struct vb_allocator *allocator,
+		      uint32_t entries);
+void vb_cq_view_free_rings(struct vb_cq_view *cq, const struct vb_allocator *allocator);
+
+/* With the lock: the entry at a position of the shared ring, if it has been published. */
+static inline struct vb_cqe *vb_cq_view_received(const struct vb_cq_view *cq, uint32_t position)
+{
+	struct vb_cqe *entry = &cq->received[position & cq->capacity];
+
+	return atomic_load_explicit(&entry->sequence, memory_order_acquire) == position + 1 ? entry
+											    : NULL;
+}
+
+/* With the lock: gives the oldest receive completion's slot back to its queue and to producers. */
+static inline void vb_cq_view_pop_received(struct vb_cq_view *cq, const struct vb_cqe *entry)
+{
+	if (entry->retired)
+		atomic_fetch_add_explicit(
+			(_Atomic uint32_t *)vb_arena_at(cq->arena, entry->retired), 1,
+			memory_order_release);
+	atomic_store_explicit(&cq->record->head, ++cq->received_head, memory_order_release);
+}
+
+/* The position in the shared ring that a completion made now would come after. */
+uint32_t vb_cq_view_position(struct vb_cq_view *cq);
+
+void vb_cq_view_push(struct vb_cq_view *cq, const struct vb_send_cqe *completion);
+
+/* Takes out a QP's completions, as a driver does when the QP is reset or destroyed. */
+void vb_cq_view_purge(struct vb_cq_view *cq, uint32_t qp_num);

@@ -1,0 +1,135 @@
+#include "object/object.h"
+
+#include <errno.h>
+
+#define RETIRED UINT32_MAX
+
+enum vb_table vb_kind_table(enum vb_kind kind)
+{
+	switch (kind) {
+	case VB_KIND_QP:
+		return VB_TABLE_QP;
+	case VB_KIND_MR:
+		return VB_TABLE_KEY;
+	case VB_KIND_MEMBERSHIP:
+		return VB_TABLE_LISTENER;
+	default:
+		return VB_TABLE_HANDLE;
+	}
+}
+
+bool vb_quota_take(struct vb_arena *arena, enum vb_kind kind, uint32_t limit)
+{
+	if (atomic_fetch_add(&vb_context_record(arena)->counts[kind], 1) < limit)
+		return true;
+	vb_quota_return(arena, kind);
+	return false;
+}
+
+void vb_quota_return(struct vb_arena *arena, enum vb_kind kind)
+{
+	atomic_fetch_sub(&vb_context_record(arena)->counts[kind], 1);
+}
+
+void *vb_object_create(const struct vb_allocator *allocator, enum vb_kind kind, size_t size,
+		       uint32_t limit)
+{
+	struct vb_arena *arena = allocator->arena;
+
+	if (!vb_quota_take(arena, kind, limit))
+		return NULL;
+
+	struct vb_object *object = vb_heap_alloc(allocator, size);
+
+	if (!object)
+		goto return_quota;
+	object->kind = kind;
+	object->size = (uint16_t)size;
+	object->owner = vb_self;
+	object->serial = atomic_fetch_add(&vb_context_record(arena)->next_serial, 1) + 1;
+	object->number = vb_number_take(vb_kind_table(kind), arena, object);
+	if (object->number)
+		return object;
+	vb_heap_free(allocator, object, size);
+return_quota:
+	vb_quota_return(arena, kind);
+	return NULL;
+}
+
+void vb_object_publish(struct vb_object *object)
+{
+	vb_number_publish(vb_kind_table(object->kind), object->number);
+}
+
+void *vb_object_find(struct vb_guard *guard, const struct vb_arena *arena, struct vb_handle handle)
+{
+	struct vb_arena *home = NULL;
+	struct vb_object *object =
+		vb_number_find(guard, vb_kind_table(handle.kind), handle.number, &home);
+
+	if (!object || home != arena || object->kind != handle.kind ||
+	    (handle.serial && object->serial != handle.serial))
+		return NULL;
+	return object;
+}
+
+void *vb_object_acquire(const struct vb_arena *arena, struct vb_handle handle)
+{
+	struct vb_guard *guard = vb_guard_get();
+
+	if (!guard)
+		return NULL;
+
+	unsigned depth = vb_guard_depth(guard);
+	struct vb_object *object = vb_object_find(guard, arena, handle);
+	uint32_t count = object ? atomic_load(&object->dependants) : RETIRED;
+
+	while (count != RETIRED &&
+	       !atomic_compare_exchange_weak(&object->dependants, &count, count + 1))
+		;
+	vb_guard_drop_to(guard, depth);
+	return count == RETIRED ? NULL : object;
+}
+
+void vb_object_release(struct vb_object *object)
+{
+	atomic_fetch_sub(&object->dependants, 1);
+}
+
+int vb_object_retire(const struct vb_arena *arena, struct vb_handle handle,
+		     struct vb_object **object)
+{
+	enum vb_table table = vb_kind_table(handle.kind);
+	struct vb_guard *guard = vb_guard_get();
+	uint32_t count = 0;
+
+	if (!guard)
+		return ENOMEM;
+	*object = vb_object_find(guard, arena, handle);
+
+	bool ours =
+		*object && atomic_compare_exchange_strong(&(*object)->dependants, &count, RETIRED);
+
+	vb_guard_drop_all(guard);
+	if (!ours)
+		return count && count != RETIRED ? EBUSY : ENOENT;
+	vb_number_revoke(table, handle.number);
+	vb_guard_wait(vb_number_name(table, handle.number));
+	return 0;
+}
+
+void vb_object_free(const struct vb_allocator *allocator, struct vb_object *object)
+{
+	enum vb_table table = vb_kind_table(object->kind);
+
+	vb_slot_free(table, vb_number_slot(table, object->number));
+	vb_quota_return(allocator->arena, object->kind);
+	vb_heap_free(allocator, object, object->size);
+}
+
+void vb_object_signal(const struct vb_object *object, vb_address mailbox, enum ibv_event_type type)
+{
+	struct vb_event event = { object->number, object->serial, object->kind, type };
+
+	vb_mailbox_post(mailbox, &event, sizeof(event));
+}

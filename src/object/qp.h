@@ -1,0 +1,96 @@
+/* A queue pair's record, and the requests in its send queue. */
+#pragma once
+
+#include "object/rq.h"
+
+enum {
+	VB_MAX_SGE = 30,
+	VB_PSN_MASK = 0xffffff,
+	VB_MULTICAST_QPN = 0xffffff
+};
+
+/* Where a datagram goes: an address handle's contents. */
+struct vb_path {
+	uint8_t dgid[16];
+	uint32_t flow_label;
+	uint8_t sgid_index;
+	uint8_t hop_limit;
+	uint8_t traffic_class;
+	uint8_t sl;
+};
+
+/* SGEs or inline bytes follow it. */
+struct vb_send_wqe {
+	uint64_t wr_id;
+	uint32_t length; /* of the message; UINT32_MAX stands for anything longer */
+	uint8_t opcode;	 /* enum ibv_wr_opcode */
+	uint8_t flags;	 /* enum ibv_send_flags */
+	uint16_t num_sge;
+	uint32_t immediate;
+	union {
+		struct {
+			uint64_t address;
+			uint32_t rkey;
+			uint64_t operand, swap;
+		} remote;
+		struct {
+			struct vb_path path;
+			uint32_t qpn, qkey;
+		} datagram;
+	};
+	struct ibv_sge sges[];
+};
+
+/* Positions in a send queue, in the order in which a request passes them. */
+struct vb_sq_record {
+	vb_ref ring;
+	uint32_t stride;
+	uint32_t mask;
+	uint32_t posted;
+	uint32_t completed;
+	_Atomic uint32_t
+		retired; /* a completion at or after them was polled: their slots are free */
+	uint32_t next_psn;
+};
+
+struct vb_qp_record {
+	struct vb_object object;
+	_Atomic uint32_t state; /* enum ibv_qp_state; a peer may change it to ERR */
+	enum ibv_qp_type type;
+	uint32_t pd;
+	vb_ref rq;
+	vb_ref recv_cq;
+	bool blocks_own_multicast;
+	struct ibv_qp_attr attr; /* as last modified; its states and PSNs are stale */
+
+	/* The sender's line. */
+	VB_OWN_LINE _Atomic uint32_t expected_psn;
+	atomic_bool established;
+
+	/* The owner's line. */
+	VB_OWN_LINE struct vb_sq_record sq;
+};
+
+/* A UD QP's place in a multicast group. */
+struct vb_membership_record {
+	struct vb_object object;
+	union ibv_gid group;
+	uint32_t qpn;
+};
+
+static inline enum ibv_qp_state vb_qp_state(const struct vb_qp_record *qp)
+{
+	/* Sequentially consistent, because a reset revokes the QP by storing its state. */
+	return atomic_load(&qp->state);
+}
+
+static inline struct vb_send_wqe *vb_sq_slot(const struct vb_arena *arena,
+					     const struct vb_sq_record *sq, uint32_t position)
+{
+	return vb_arena_at(arena, sq->ring + (position & sq->mask) * sq->stride);
+}
+
+static inline uint32_t vb_mtu_bytes(enum ibv_mtu mtu)
+{
+	return UINT32_C(128) << mtu;
+}

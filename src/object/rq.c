@@ -1,0 +1,98 @@
+#include "object/rq.h"
+
+#include <errno.h>
+
+/* Two requests with one SGE each share a cache line, and none straddles two. */
+enum {
+	STRIDE_UNIT = 32
+};
+
+static uint64_t ring_size(const struct vb_rq_record *rq)
+{
+	return (uint64_t)(rq->mask + 1) * rq->stride;
+}
+
+bool vb_rq_alloc_ring(struct vb_rq_record *rq, const struct vb_allocator *allocator, uint32_t depth,
+		      uint32_t max_sge)
+{
+	rq->depth = depth;
+	rq->max_sge = max_sge;
+	rq->mask = vb_power_of_two(depth) - 1;
+	rq->stride = (uint32_t)vb_round_up(
+		sizeof(struct vb_recv_wqe) + max_sge * sizeof(struct ibv_sge), STRIDE_UNIT);
+
+	void *ring = vb_heap_alloc(allocator, ring_size(rq));
+
+	if (ring)
+		rq->ring = vb_arena_ref(allocator->arena, ring);
+	return ring;
+}
+
+void vb_rq_free_ring(struct vb_rq_record *rq, const struct vb_allocator *allocator)
+{
+	/* Settles a dead sender's commit, which would otherwise land in freed memory. */
+	vb_rq_lock(allocator->arena, rq);
+	vb_heap_free(allocator, vb_arena_at(allocator->arena, rq->ring), ring_size(rq));
+}
+
+int vb_rq_post(struct vb_arena *arena, struct vb_rq_record *rq, struct ibv_recv_wr *wr,
+	       struct ibv_recv_wr **bad_wr)
+{
+	for (; wr; wr = wr->next) {
+		uint32_t held =
+			rq->posted - atomic_load_explicit(&rq->retired, memory_order_acquire);
+
+		if (vb_unlikely(held >= rq->depth || (uint32_t)wr->num_sge > rq->max_sge)) {
+			*bad_wr = wr;
+			return held >= rq->depth ? ENOMEM : EINVAL;
+		}
+
+		struct vb_recv_wqe *wqe = vb_rq_slot(arena, rq, rq->posted);
+
+		wqe->wr_id = wr->wr_id;
+		wqe->num_sge = (uint32_t)wr->num_sge;
+		for (int i = 0; i < wr->num_sge; i++)
+			wqe->sges[i] = wr->sg_list[i];
+		atomic_store_explicit(&wqe->sequence, ++rq->posted, memory_order_release);
+	}
+	return 0;
+}
+
+/* The dead holder may have published a completion and not yet consumed its request. */
+VB_COLD bool vb_rq_recover(struct vb_arena *arena, struct vb_rq_record *rq)
+{
+	struct vb_guard *guard = vb_guard_get();
+	bool settled = false;
+
+	if (guard) {
+		unsigned depth = vb_guard_depth(guard);
+		struct vb_handle handle = { .kind = VB_KIND_CQ, .number = rq->completing_on };
+		struct vb_cq_record *cq = vb_object_find(guard, arena, handle);
+
+		settled = !cq || vb_cq_try_lock(arena, cq);
+		if (cq && settled)
+			vb_lock_release(&cq->lock);
+		vb_guard_drop_to(guard, depth);
+	}
+	if (!settled)
+		vb_lock_abandon(&rq->lock);
+	return settled;
+}
+
+void vb_rq_lock(struct vb_arena *arena, struct vb_rq_record *rq)
+{
+	unsigned rounds = 0;
+
+	while (!vb_rq_try_lock(arena, rq))
+		vb_back_off(&rounds);
+}
+
+void vb_rq_reset(struct vb_arena *arena, struct vb_rq_record *rq)
+{
+	vb_rq_lock(arena, rq);
+	vb_spin_lock(&rq->post_lock);
+	atomic_store(&rq->consumed, rq->posted);
+	atomic_store(&rq->retired, rq->posted);
+	vb_spin_unlock(&rq->post_lock);
+	vb_rq_unlock(rq);
+}

@@ -1,0 +1,92 @@
+/* A receive queue: a QP's own, or a shared one. The owner posts; whoever delivers consumes. */
+#pragma once
+
+#include "object/cq.h"
+
+struct vb_recv_wqe {
+	_Atomic uint32_t sequence; /* its position plus one, stored last */
+	uint32_t num_sge;
+	uint64_t wr_id;
+	struct ibv_sge sges[];
+};
+
+struct vb_rq_record {
+	struct vb_object object; /* numbered only if the queue is shared */
+	uint32_t pd;
+	vb_ref ring;
+	uint32_t stride;
+	uint32_t mask;
+	uint32_t depth;
+	uint32_t max_sge;
+
+	VB_OWN_LINE _Atomic uint32_t limit; /* an SRQ's armed limit */
+	_Atomic vb_pid waiter;		    /* a sender to wake at the next post */
+
+	VB_OWN_LINE struct vb_lock lock; /* for consumers, and over the rest of this line */
+	uint32_t completing_on;		 /* the number of the CQ that the holder may be filling */
+	_Atomic uint64_t consumed;	 /* the low half is the next position */
+
+	/* The owner's line. */
+	VB_OWN_LINE struct vb_spinlock post_lock;
+	uint32_t posted;
+	_Atomic uint32_t retired; /* completions polled: only these free their slots */
+};
+
+static inline struct vb_recv_wqe *vb_rq_slot(const struct vb_arena *arena,
+					     const struct vb_rq_record *rq, uint32_t position)
+{
+	return vb_arena_at(arena, rq->ring + (position & rq->mask) * rq->stride);
+}
+
+/* The request at a position, if it has been posted. */
+static inline struct vb_recv_wqe *vb_rq_peek(const struct vb_arena *arena,
+					     const struct vb_rq_record *rq, uint32_t position)
+{
+	struct vb_recv_wqe *wqe = vb_rq_slot(arena, rq, position);
+
+	/* Pairs with the release in vb_rq_post(), so the rest of the request is this lap's. */
+	return atomic_load_explicit(&wqe->sequence, memory_order_acquire) == position + 1 ? wqe
+											  : NULL;
+}
+
+bool vb_rq_alloc_ring(struct vb_rq_record *rq, const struct vb_allocator *allocator, uint32_t depth,
+		      uint32_t max_sge);
+
+/* Once nobody can find the queue. */
+void vb_rq_free_ring(struct vb_rq_record *rq, const struct vb_allocator *allocator);
+
+/* With `post_lock`. On an error `*bad_wr` is the first request that was not posted. */
+int vb_rq_post(struct vb_arena *arena, struct vb_rq_record *rq, struct ibv_recv_wr *wr,
+	       struct ibv_recv_wr **bad_wr);
+
+/* Wakes a sender that found the queue empty. */
+static inline void vb_rq_wake_waiter(struct vb_rq_record *rq)
+{
+	if (vb_unlikely(atomic_load_explicit(&rq->waiter, memory_order_relaxed))) {
+		vb_pid waiter = atomic_exchange(&rq->waiter, 0);
+
+		if (waiter)
+			vb_process_wake(waiter);
+	}
+}
+
+bool vb_rq_recover(struct vb_arena *arena, struct vb_rq_record *rq);
+
+/* Takes the consumers' lock. */
+static inline bool vb_rq_try_lock(struct vb_arena *arena, struct vb_rq_record *rq)
+{
+	enum vb_lock_result result = vb_lock_try(&rq->lock);
+
+	return vb_likely(result == VB_LOCK_TAKEN) ||
+	       (result == VB_LOCK_INHERITED && vb_rq_recover(arena, rq));
+}
+
+void vb_rq_lock(struct vb_arena *arena, struct vb_rq_record *rq);
+
+static inline void vb_rq_unlock(struct vb_rq_record *rq)
+{
+	vb_lock_release(&rq->lock);
+}
+
+/* Drops every posted request without a completion. Its completions have been purged. */
+void vb_rq_reset(struct vb_arena *arena, struct vb_rq_record *rq);
