@@ -1,0 +1,250 @@
+#include "link/local/local.h"
+
+#include "base/clock.h"
+#include "transport/grh.h"
+#include "transport/responder.h"
+
+/* The UDP header, BTH, DETH and ICRC that would surround a datagram. */
+enum {
+	DATAGRAM_OVERHEAD = 8 + 12 + 8 + 4
+};
+
+/* One try at the oldest request. */
+struct attempt {
+	struct vb_requester *requester;
+	const struct vb_send_wqe *wqe;
+	struct vb_request request;
+	struct vb_responder responder;
+	uint8_t min_rnr_timer;
+	bool looped_back; /* it completed a receive on the requester's own send CQ */
+};
+
+static bool port_has_gid(const struct vb_arena *arena, const uint8_t gid[16])
+{
+	const union ibv_gid *gids = vb_context_record(arena)->gids;
+
+	for (int i = 0; i < VB_GID_TABLE_SIZE; i++) {
+		if (!memcmp(&gids[i], gid, sizeof(gids[i])))
+			return true;
+	}
+	return false;
+}
+
+/* Finds the responder. `dgid` is NULL for a multicast. */
+static enum vb_outcome reach(struct attempt *attempt, uint32_t qpn, const uint8_t *dgid)
+{
+	struct vb_responder *responder = &attempt->responder;
+
+	responder->qp = vb_number_find(responder->guard, VB_TABLE_QP, qpn, &responder->arena);
+	if (vb_unlikely(!responder->qp))
+		return VB_NO_SUCH_QP;
+	if (dgid && vb_unlikely(!port_has_gid(responder->arena, dgid)))
+		return VB_NO_ROUTE;
+	attempt->looped_back |= vb_arena_at(responder->arena, responder->qp->recv_cq) ==
+				attempt->requester->cq->record;
+	return vb_responder_admit(responder->qp, attempt->requester->qp->type, &attempt->request);
+}
+
+static enum vb_outcome check_connection(const struct attempt *attempt)
+{
+	const struct vb_qp_record *own = attempt->requester->qp;
+	struct vb_qp_record *peer = attempt->responder.qp;
+
+	if (vb_is_reliable(own->type)) {
+		/* Its acknowledgements would go astray. */
+		if (vb_unlikely(peer->attr.dest_qp_num != own->object.number))
+			return VB_PEER_CONNECTED_ELSEWHERE;
+		if (vb_unlikely(atomic_load_explicit(&peer->expected_psn, memory_order_relaxed) !=
+				own->sq.next_psn))
+			return VB_WRONG_PSN;
+	}
+	/* Each end would take the other's packets to be of the wrong size. */
+	if (vb_unlikely(peer->attr.path_mtu != own->attr.path_mtu) &&
+	    attempt->request.length > vb_mtu_bytes(VB_MIN(peer->attr.path_mtu, own->attr.path_mtu)))
+		return vb_responder_suffer(peer, VB_MTU_MISMATCH);
+	return VB_DONE;
+}
+
+/* Both ends count the packets that a wire would have carried. */
+static uint32_t advance_psn(struct vb_qp_record *qp, uint32_t length)
+{
+	uint32_t packets = length ? (length - 1) / vb_mtu_bytes(qp->attr.path_mtu) + 1 : 1;
+
+	return qp->sq.next_psn = (qp->sq.next_psn + packets) & VB_PSN_MASK;
+}
+
+static enum vb_outcome carry_connected(struct attempt *attempt)
+{
+	struct vb_qp_record *own = attempt->requester->qp;
+	enum vb_outcome outcome =
+		reach(attempt, own->attr.dest_qp_num, own->attr.ah_attr.grh.dgid.raw);
+
+	if (vb_likely(!outcome))
+		outcome = check_connection(attempt);
+	if (vb_unlikely(outcome))
+		return outcome;
+
+	struct vb_qp_record *peer = attempt->responder.qp;
+
+	attempt->min_rnr_timer = peer->attr.min_rnr_timer;
+	outcome = vb_respond(&attempt->responder, &attempt->request);
+	if (vb_likely(!outcome))
+		atomic_store_explicit(&peer->expected_psn,
+				      advance_psn(own, attempt->request.length),
+				      memory_order_relaxed);
+	return outcome;
+}
+
+static enum vb_outcome carry_atomic(struct attempt *attempt)
+{
+	struct vb_requester *requester = attempt->requester;
+
+	if (!requester->has_original) {
+		enum vb_outcome outcome = carry_connected(attempt);
+
+		if (outcome)
+			return outcome;
+		requester->original = attempt->request.original;
+		requester->has_original = true;
+	}
+
+	struct vb_span original = { .bytes = (char *)&requester->original,
+				    .length = sizeof(requester->original) };
+
+	return vb_copy_outcome(vb_spans_copy(attempt->request.data, &original, original.length),
+			       VB_LOCAL_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
+}
+
+static enum vb_outcome deliver_datagram(struct attempt *attempt, uint32_t qpn, const uint8_t *dgid)
+{
+	enum vb_outcome outcome = reach(attempt, qpn, dgid);
+
+	return outcome ? outcome : vb_respond(&attempt->responder, &attempt->request);
+}
+
+/* The member of the datagram's group that this listener is, or 0. */
+static uint32_t member_qpn(const struct attempt *attempt, uint32_t listener)
+{
+	const struct vb_qp_record *own = attempt->requester->qp;
+	struct vb_arena *arena;
+	const struct vb_membership_record *member =
+		vb_number_find(attempt->responder.guard, VB_TABLE_LISTENER, listener, &arena);
+
+	if (!member || member->object.kind != VB_KIND_MEMBERSHIP ||
+	    memcmp(&member->group, attempt->wqe->datagram.path.dgid, sizeof(member->group)) != 0)
+		return 0;
+	return own->blocks_own_multicast && member->qpn == own->object.number ? 0 : member->qpn;
+}
+
+static enum vb_outcome multicast(struct attempt *attempt)
+{
+	struct vb_guard *guard = attempt->responder.guard;
+	uint32_t *last = &attempt->requester->last_listener;
+	unsigned depth = vb_guard_depth(guard);
+
+	for (uint32_t next; (next = vb_number_next(VB_TABLE_LISTENER, *last)); *last = next) {
+		uint32_t qpn = member_qpn(attempt, next);
+		enum vb_outcome outcome = qpn ? deliver_datagram(attempt, qpn, NULL) : VB_DONE;
+
+		vb_guard_drop_to(guard, depth);
+		if (outcome == VB_BUSY || vb_consequence(outcome) == VB_LOCAL_ERROR)
+			return outcome;
+	}
+	return VB_DONE;
+}
+
+static enum vb_outcome carry_datagram(struct attempt *attempt, union vb_grh *grh)
+{
+	const struct vb_send_wqe *wqe = attempt->wqe;
+	const struct vb_path *path = &wqe->datagram.path;
+	struct vb_request *request = &attempt->request;
+	uint32_t udp_length = DATAGRAM_OVERHEAD + (uint32_t)vb_round_up(request->length, 4) +
+			      (request->operation->has_immediate ? sizeof(wqe->immediate) : 0);
+
+	request->network = vb_grh_build(
+		grh, &vb_context_record(attempt->requester->arena)->gids[path->sgid_index], path,
+		udp_length);
+	request->length += sizeof(*grh);
+	if (!vb_gid_is_multicast(path->dgid))
+		return deliver_datagram(attempt, wqe->datagram.qpn, path->dgid);
+	return wqe->datagram.qpn == VB_MULTICAST_QPN ? multicast(attempt) : VB_NO_SUCH_QP;
+}
+
+static enum vb_outcome carry(struct attempt *attempt, bool wake_me)
+{
+	enum ibv_qp_type type = attempt->requester->qp->type;
+	struct vb_spans data;
+	union vb_grh grh;
+
+	data.count = 0;
+	if (type == IBV_QPT_UD)
+		vb_spans_add_bytes(&data, &grh, sizeof(grh));
+
+	enum vb_outcome outcome = vb_requester_prepare(attempt->requester, attempt->responder.guard,
+						       attempt->wqe, &data, &attempt->request);
+
+	if (vb_unlikely(outcome))
+		return outcome;
+	attempt->request.wake_sender = wake_me && vb_is_reliable(type);
+	if (type == IBV_QPT_UD)
+		return carry_datagram(attempt, &grh);
+	if (attempt->request.operation->action == VB_ACTION_ATOMIC)
+		return carry_atomic(attempt);
+	return carry_connected(attempt);
+}
+
+/* Returns false if the request stays queued. */
+static bool execute(struct vb_requester *requester, struct vb_guard *guard,
+		    const struct vb_send_wqe *wqe, bool wake_me)
+{
+	struct attempt attempt;
+	bool signaled = wqe->flags & IBV_SEND_SIGNALED;
+	/* Taken first: as on a wire, the completion precedes any reply that the message provokes.
+	 */
+	uint32_t after = signaled ? vb_cq_view_position(requester->cq) : 0;
+
+	attempt.requester = requester;
+	attempt.wqe = wqe;
+	attempt.responder.guard = guard;
+	attempt.min_rnr_timer = 0;
+	attempt.looped_back = false;
+
+	enum vb_outcome outcome = carry(&attempt, wake_me);
+
+	vb_guard_drop_all(guard);
+	if (vb_unlikely(outcome) &&
+	    vb_requester_keeps_waiting(requester, outcome, attempt.min_rnr_timer, vb_now()))
+		return false;
+	if (vb_unlikely(outcome || (signaled && attempt.looped_back)))
+		after = vb_cq_view_position(requester->cq);
+	vb_requester_complete(requester, outcome, after);
+	return true;
+}
+
+bool vb_local_run(struct vb_requester *requester, bool wake_me)
+{
+	struct vb_guard *guard = vb_guard_get();
+	const struct vb_send_wqe *wqe;
+
+	while ((wqe = vb_requester_oldest(requester)) && vb_requester_may_send(requester)) {
+		if (vb_unlikely(!guard) || !execute(requester, guard, wqe, wake_me))
+			return true;
+	}
+	return false;
+}
+
+void vb_local_introduce(uint32_t qpn)
+{
+	struct vb_guard *guard = vb_guard_get();
+	struct vb_arena *arena;
+
+	if (!guard)
+		return;
+
+	const struct vb_qp_record *peer = vb_number_find(guard, VB_TABLE_QP, qpn, &arena);
+	vb_pid owner = peer ? peer->object.owner : 0;
+
+	vb_guard_drop_all(guard);
+	if (owner && owner != vb_self)
+		vb_memory_introduce(owner);
+}

@@ -1,0 +1,14 @@
+/* The link within one host: the requester's thread does the work of both NICs. */
+#pragma once
+
+#include "transport/requester.h"
+
+/*
+ * With the requester's lock. Executes requests until none is left, the QP stops sending, or one has
+ * to wait; returns true in the last case. With `wake_me`, a receiver's next post wakes this
+ * process.
+ */
+bool vb_local_run(struct vb_requester *requester, bool wake_me);
+
+/* A QP has been connected to `qpn`: lets that QP's process reach our memory without our help. */
+void vb_local_introduce(uint32_t qpn);

@@ -1,0 +1,45 @@
+#include "transport/access.h"
+
+static struct vb_span slice(const struct vb_span *span, uint32_t start, uint32_t length)
+{
+	return (struct vb_span){ span->bytes ? span->bytes + start : NULL, span->region,
+				 span->offset + start, length };
+}
+
+static bool owner_is_dead(const struct vb_span *span)
+{
+	return !span->bytes && !vb_process_alive(span->region->owner);
+}
+
+int vb_spans_copy_pieces(const struct vb_span *to, const struct vb_span *from, uint32_t length)
+{
+	uint32_t to_done = 0;
+	uint32_t from_done = 0;
+
+	while (length) {
+		uint32_t step = VB_MIN(to->length - to_done, from->length - from_done);
+
+		step = VB_MIN(step, length);
+
+		struct vb_span target = slice(to, to_done, step);
+		struct vb_span source = slice(from, from_done, step);
+		int result = vb_span_copy(&target, &source);
+
+		if (result == ESRCH)
+			return owner_is_dead(&source) ? VB_FAULT_FROM : VB_FAULT_TO;
+		if (result)
+			return result;
+		length -= step;
+		to_done += step;
+		from_done += step;
+		if (to_done == to->length) {
+			to++;
+			to_done = 0;
+		}
+		if (from_done == from->length) {
+			from++;
+			from_done = 0;
+		}
+	}
+	return 0;
+}

@@ -1,0 +1,110 @@
+/* Turns a key and an address range into bytes, if the key allows it. */
+#pragma once
+
+#include <errno.h>
+
+#include "object/key.h"
+#include "object/qp.h"
+#include "transport/outcome.h"
+
+/* Who is asking. The guard keeps each key that it opens from being revoked. */
+struct vb_accessor {
+	struct vb_guard *guard;
+	const struct vb_arena *arena;
+	uint32_t pd;
+};
+
+/* The record behind a valid key of this arena, in any PD; or NULL. */
+static inline const struct vb_key_record *vb_key_find(struct vb_guard *guard,
+						      const struct vb_arena *arena, uint32_t key)
+{
+	struct vb_arena *home = NULL;
+	const struct vb_key_record *record =
+		vb_number_find(guard, VB_TABLE_KEY, vb_key_number(key), &home);
+
+	return record && home == arena && key && atomic_load(&record->key) == key ? record : NULL;
+}
+
+static inline bool vb_key_covers(const struct vb_key_record *record, uint64_t address,
+				 uint64_t length)
+{
+	uint64_t offset = address - record->iova;
+
+	return offset <= record->length && length <= record->length - offset;
+}
+
+/* `access` is the rights needed: none for a local read. NULL if anything is amiss. */
+static inline const struct vb_key_record *vb_key_check(const struct vb_accessor *who,
+						       const struct ibv_sge *range, unsigned access)
+{
+	const struct vb_key_record *record = vb_key_find(who->guard, who->arena, range->lkey);
+
+	if (vb_unlikely(!record || record->pd != who->pd || (record->access & access) != access ||
+			!vb_key_covers(record, range->addr, range->length)))
+		return NULL;
+	return record;
+}
+
+/* The bytes of a range that the key covers. */
+static inline struct vb_span vb_key_span(const struct vb_key_record *record, uint64_t address,
+					 uint32_t length)
+{
+	const struct vb_region *region = &((const struct vb_mr_record *)record)->region;
+	uint64_t offset = address - record->iova;
+
+	return (struct vb_span){ vb_region_direct(region, offset, length), region, offset, length };
+}
+
+/* A message's bytes, in order. No span is empty. */
+struct vb_spans {
+	unsigned count;
+	struct vb_span items[VB_MAX_SGE + 1];
+};
+
+static inline void vb_spans_add_bytes(struct vb_spans *spans, const void *bytes, uint32_t length)
+{
+	if (length)
+		spans->items[spans->count++] =
+			(struct vb_span){ .bytes = (char *)bytes, .length = length };
+}
+
+/* Adds the first `length` bytes that the SGEs describe, checking only the keys that those need. */
+static inline bool vb_spans_add_sges(struct vb_spans *spans, const struct vb_accessor *who,
+				     const struct ibv_sge *sges, uint32_t length, unsigned access)
+{
+	for (const struct ibv_sge *sge = sges; length; sge++) {
+		struct ibv_sge used = { sge->addr, VB_MIN(sge->length, length), sge->lkey };
+
+		if (!used.length)
+			continue;
+
+		const struct vb_key_record *record = vb_key_check(who, &used, access);
+
+		if (!record)
+			return false;
+		spans->items[spans->count++] = vb_key_span(record, used.addr, used.length);
+		length -= used.length;
+	}
+	return true;
+}
+
+int vb_spans_copy_pieces(const struct vb_span *to, const struct vb_span *from, uint32_t length);
+
+/* Copies `length` bytes, which both lists have. Returns 0, EAGAIN, VB_FAULT_TO or VB_FAULT_FROM. */
+static inline int vb_spans_copy(const struct vb_span *to, const struct vb_span *from,
+				uint32_t length)
+{
+	if (vb_likely(length && to->length == length && from->length == length && to->bytes &&
+		      from->bytes))
+		return vb_span_copy(to, from);
+	return vb_spans_copy_pieces(to, from, length);
+}
+
+/* What a copy's result means, given what a fault on each side would mean. */
+static inline enum vb_outcome vb_copy_outcome(int result, enum vb_outcome to_fault,
+					      enum vb_outcome from_fault)
+{
+	if (vb_likely(!result))
+		return VB_DONE;
+	return result == EAGAIN ? VB_BUSY : result == VB_FAULT_FROM ? from_fault : to_fault;
+}

@@ -1,0 +1,46 @@
+/* The 40 bytes that precede a datagram in its receive buffer. */
+#pragma once
+
+#include <netinet/ip.h>
+
+#include "object/qp.h"
+
+/* What a ConnectX card puts in a RoCE datagram's `wc.sl`. UCX relies on it. */
+enum vb_network {
+	VB_NETWORK_IPV6 = 1,
+	VB_NETWORK_IPV4 = 2
+};
+
+/* An IPv6 header, or 20 unused bytes and an IPv4 header. */
+union vb_grh {
+	struct ibv_grh ipv6;
+	struct {
+		uint8_t unused[20];
+		struct iphdr ipv4;
+	};
+};
+
+static inline bool vb_gid_is_ipv4(const uint8_t gid[16])
+{
+	return !memcmp(gid, "\0\0\0\0\0\0\0\0\0\0\xff\xff", 12);
+}
+
+static inline bool vb_gid_is_zero(const union ibv_gid *gid)
+{
+	return !(gid->global.subnet_prefix | gid->global.interface_id);
+}
+
+static inline bool vb_gid_is_multicast(const uint8_t gid[16])
+{
+	return gid[0] == 0xff || (vb_gid_is_ipv4(gid) && gid[12] >> 4 == 0xe);
+}
+
+/* `address` is in network order. */
+void vb_gid_from_ipv4(uint8_t gid[16], uint32_t address);
+
+/* `udp_length` is that of the packet that carries the datagram. */
+enum vb_network vb_grh_build(union vb_grh *grh, const union ibv_gid *source,
+			     const struct vb_path *path, uint32_t udp_length);
+
+/* The way back to a datagram's sender, and the GID that it was sent to. False if it is no GRH. */
+bool vb_grh_parse(const union vb_grh *grh, struct vb_path *back, union ibv_gid *destination);

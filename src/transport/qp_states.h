@@ -1,0 +1,18 @@
+/* The QP state machine: which changes exist, and which attributes each needs and allows. */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+struct vb_qp_change {
+	bool legal;
+	int required, optional; /* enum ibv_qp_attr_mask */
+};
+
+struct vb_qp_change vb_qp_change(enum ibv_qp_type type, enum ibv_qp_state from,
+				 enum ibv_qp_state to);
+
+static inline bool vb_qp_change_allows(struct vb_qp_change change, int mask)
+{
+	return change.legal && (mask & ~(IBV_QP_STATE | change.optional)) == change.required;
+}

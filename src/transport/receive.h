@@ -1,0 +1,18 @@
+/* Consuming receive requests: delivery, completion and flushing. */
+#pragma once
+
+#include "transport/request.h"
+
+/*
+ * Completes the QP's next receive for a SEND, whose bytes go to the receive's buffers, or for a
+ * WRITE with immediate, whose bytes go to `written`. Nothing is consumed unless it returns VB_DONE
+ * or an outcome whose consequence is VB_RECEIVE_FAILED.
+ */
+enum vb_outcome vb_receive(const struct vb_responder *responder, const struct vb_request *request,
+			   const struct vb_span *written);
+
+/* Completes what a failed QP's own receive queue holds. False if it has to be tried again. */
+bool vb_receive_flush(struct vb_arena *arena, struct vb_qp_record *qp);
+
+/* By the poller: copies a payload that travelled in its completion to the receive's buffer. */
+void vb_receive_unload(struct vb_arena *arena, const struct vb_cqe *entry);

@@ -1,0 +1,33 @@
+/* A request as the responder sees it, whichever link brought it. */
+#pragma once
+
+#include "transport/access.h"
+#include "transport/operation.h"
+
+struct vb_request {
+	const struct vb_operation *operation;
+	const struct vb_span *data; /* the payload; for a READ, where it goes */
+	uint32_t length;	    /* with a datagram's GRH, which is the first span */
+	uint32_t source_qpn;
+	uint32_t immediate;
+	uint32_t rkey;
+	uint64_t address;
+	uint64_t operand, swap;
+	uint64_t original; /* out: what an atomic found */
+	uint32_t qkey;
+	uint8_t network; /* for a datagram: enum vb_network */
+	bool solicited;
+	bool wake_sender; /* if no receive is posted, the next post wakes this process */
+};
+
+/* A QP that a request has reached. The guard names it. */
+struct vb_responder {
+	struct vb_guard *guard;
+	struct vb_arena *arena;
+	struct vb_qp_record *qp;
+};
+
+static inline bool vb_state_receives(enum ibv_qp_state state)
+{
+	return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE;
+}

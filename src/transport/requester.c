@@ -1,0 +1,174 @@
+#include "transport/requester.h"
+
+#include "base/clock.h"
+#include "transport/responder.h"
+
+enum {
+	RNR_RETRY_FOREVER = 7,
+	ACK_TIMEOUT_UNIT = 4096
+};
+
+#define CONTROLLED_QKEY UINT32_C(0x80000000)
+
+static enum vb_outcome check_length(const struct vb_qp_record *qp, const struct vb_send_wqe *wqe)
+{
+	if (vb_operations[wqe->opcode].action == VB_ACTION_ATOMIC)
+		return wqe->length == sizeof(uint64_t) ? VB_DONE : VB_BAD_ATOMIC_LENGTH;
+
+	uint32_t longest =
+		qp->type == IBV_QPT_UD ? vb_mtu_bytes(qp->attr.path_mtu) : VB_MAX_MESSAGE;
+
+	return wqe->length > longest ? VB_MESSAGE_TOO_LONG : VB_DONE;
+}
+
+enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struct vb_guard *guard,
+				     const struct vb_send_wqe *wqe, struct vb_spans *data,
+				     struct vb_request *request)
+{
+	const struct vb_qp_record *qp = requester->qp;
+	const struct vb_operation *operation = &vb_operations[wqe->opcode];
+	const struct vb_accessor who = { guard, requester->arena, qp->pd };
+	enum vb_outcome outcome = check_length(qp, wqe);
+
+	if (vb_unlikely(outcome))
+		return outcome;
+	if (wqe->flags & IBV_SEND_INLINE)
+		vb_spans_add_bytes(data, wqe->sges, wqe->length);
+	else if (!vb_spans_add_sges(data, &who, wqe->sges, wqe->length,
+				    operation->fetches ? IBV_ACCESS_LOCAL_WRITE : 0))
+		return VB_BAD_LKEY;
+	*request = (struct vb_request){
+		.operation = operation,
+		.data = data->items,
+		.length = wqe->length,
+		.source_qpn = qp->object.number,
+		.immediate = wqe->immediate,
+		.solicited = wqe->flags & IBV_SEND_SOLICITED,
+	};
+	if (qp->type == IBV_QPT_UD) {
+		request->qkey =
+			wqe->datagram.qkey & CONTROLLED_QKEY ? qp->attr.qkey : wqe->datagram.qkey;
+	} else if (operation->remote_access) {
+		request->address = wqe->remote.address;
+		request->rkey = wqe->remote.rkey;
+		request->operand = wqe->remote.operand;
+		request->swap = wqe->remote.swap;
+	}
+	return VB_DONE;
+}
+
+uint64_t vb_ack_timeout(const struct ibv_qp_attr *attr)
+{
+	return attr->timeout ? (uint64_t)ACK_TIMEOUT_UNIT << attr->timeout : VB_NEVER;
+}
+
+/* 10, 20, 30, 40, 60, 80, 120 microseconds and so on; code 0 comes after 31. */
+uint64_t vb_rnr_delay(uint8_t min_rnr_timer)
+{
+	unsigned code = min_rnr_timer ? min_rnr_timer : 32;
+
+	if (code == 1)
+		return 10 * VB_MICROSECOND;
+	return (code % 2 ? 30 : 20) * VB_MICROSECOND << (code / 2 - 1);
+}
+
+static uint64_t deadline(const struct ibv_qp_attr *attr, enum vb_consequence consequence,
+			 uint8_t min_rnr_timer, uint64_t now)
+{
+	if (consequence == VB_RECEIVER_NOT_READY)
+		return attr->rnr_retry == RNR_RETRY_FOREVER
+			       ? VB_NEVER
+			       : now + attr->rnr_retry * vb_rnr_delay(min_rnr_timer);
+	return attr->timeout ? now + (attr->retry_cnt + 1U) * vb_ack_timeout(attr) : VB_NEVER;
+}
+
+bool vb_requester_keeps_waiting(struct vb_requester *requester, enum vb_outcome outcome,
+				uint8_t min_rnr_timer, uint64_t now)
+{
+	enum vb_consequence consequence = vb_consequence(outcome);
+
+	if (consequence == VB_TRY_AGAIN)
+		return true;
+	if (!vb_is_reliable(requester->qp->type) ||
+	    (consequence != VB_RECEIVER_NOT_READY && consequence != VB_SILENCE))
+		return false;
+	if (consequence != requester->waiting_on) {
+		requester->waiting_on = consequence;
+		requester->give_up_at =
+			deadline(&requester->qp->attr, consequence, min_rnr_timer, now);
+	}
+	return now < requester->give_up_at;
+}
+
+static void stop_waiting(struct vb_requester *requester)
+{
+	requester->waiting_on = VB_FINISHED;
+	requester->give_up_at = VB_NEVER;
+	requester->last_listener = 0;
+	requester->has_original = false;
+}
+
+/* An unreliable QP loses only its send queue. */
+VB_COLD static void fail(struct vb_qp_record *qp)
+{
+	uint32_t sending = IBV_QPS_RTS;
+
+	if (vb_is_reliable(qp->type))
+		vb_qp_fail(qp);
+	else
+		atomic_compare_exchange_strong(&qp->state, &sending, IBV_QPS_SQE);
+}
+
+static enum ibv_wc_status status_for(const struct vb_qp_record *qp, enum vb_outcome outcome)
+{
+	const struct vb_outcome_rule *rule = &vb_outcome_rules[outcome];
+
+	/* Nothing comes back on an unreliable QP. */
+	if (!vb_is_reliable(qp->type) && rule->consequence != VB_LOCAL_ERROR &&
+	    outcome != VB_FLUSHED)
+		return IBV_WC_SUCCESS;
+	return rule->requester;
+}
+
+void vb_requester_complete(struct vb_requester *requester, enum vb_outcome outcome, uint32_t after)
+{
+	struct vb_qp_record *qp = requester->qp;
+	const struct vb_send_wqe *wqe = vb_sq_slot(requester->arena, &qp->sq, qp->sq.completed++);
+	const struct vb_operation *operation = &vb_operations[wqe->opcode];
+	enum ibv_wc_status status = vb_likely(!outcome) ? IBV_WC_SUCCESS : status_for(qp, outcome);
+
+	stop_waiting(requester);
+	/* First, so that whoever polls the error finds the QP failed. */
+	if (vb_unlikely(status) && outcome != VB_FLUSHED)
+		fail(qp);
+	if (!status && !(wqe->flags & IBV_SEND_SIGNALED))
+		return;
+	vb_cq_view_push(requester->cq,
+			&(struct vb_send_cqe){
+				.wr_id = wqe->wr_id,
+				.retired = &qp->sq.retired,
+				.retire_to = qp->sq.completed,
+				.after = after,
+				.byte_len = wqe->length,
+				.qp_num = qp->object.number,
+				.status = status,
+				.opcode = operation->completion,
+				.wc_flags = operation->has_immediate ? IBV_WC_WITH_IMM : 0,
+				.vendor_err = status ? outcome : 0,
+			});
+}
+
+void vb_requester_flush(struct vb_requester *requester)
+{
+	while (vb_requester_oldest(requester))
+		vb_requester_complete(requester, VB_FLUSHED, vb_cq_view_position(requester->cq));
+}
+
+void vb_requester_reset(struct vb_requester *requester)
+{
+	struct vb_sq_record *sq = &requester->qp->sq;
+
+	sq->completed = sq->posted;
+	atomic_store(&sq->retired, sq->posted);
+	stop_waiting(requester);
+}

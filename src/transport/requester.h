@@ -1,0 +1,72 @@
+/* The sending half of a QP: local checks, how long to wait, completions and failure. */
+#pragma once
+
+#include "object/cq_view.h"
+#include "transport/request.h"
+
+/* Private to the QP's owner, and protected by `lock`. */
+struct vb_requester {
+	struct vb_spinlock lock;
+	struct vb_arena *arena;
+	struct vb_qp_record *qp;
+	struct vb_cq_view *cq;
+
+	/* While the oldest request waits. */
+	enum vb_consequence waiting_on;
+	uint64_t give_up_at;
+	uint32_t last_listener; /* a multicast has reached those up to this one */
+	bool has_original;	/* an atomic has executed, and must not do so again */
+	uint64_t original;
+};
+
+#define VB_MAX_MESSAGE (UINT32_C(1) << 30)
+
+/* The oldest request that has not completed, or NULL. */
+static inline const struct vb_send_wqe *vb_requester_oldest(const struct vb_requester *requester)
+{
+	const struct vb_sq_record *sq = &requester->qp->sq;
+
+	return sq->completed == sq->posted ? NULL : vb_sq_slot(requester->arena, sq, sq->completed);
+}
+
+/* Whether the oldest request has been tried, so that it must finish before the queue has drained.
+ */
+static inline bool vb_requester_has_begun(const struct vb_requester *requester)
+{
+	return requester->waiting_on != VB_FINISHED;
+}
+
+/* Whether the oldest request, if there is one, may be executed now. */
+static inline bool vb_requester_may_send(const struct vb_requester *requester)
+{
+	enum ibv_qp_state state = vb_qp_state(requester->qp);
+
+	return vb_likely(state == IBV_QPS_RTS) ||
+	       (state == IBV_QPS_SQD && vb_requester_has_begun(requester));
+}
+
+/* Makes the local checks, and adds the request's own bytes to `data`. */
+enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struct vb_guard *guard,
+				     const struct vb_send_wqe *wqe, struct vb_spans *data,
+				     struct vb_request *request);
+
+/* The QP's local ACK timeout, or VB_NEVER. */
+uint64_t vb_ack_timeout(const struct ibv_qp_attr *attr);
+
+/* The delay that an RNR NAK asks for, from its 5-bit code. */
+uint64_t vb_rnr_delay(uint8_t min_rnr_timer);
+
+/*
+ * Whether the oldest request should stay queued after an attempt that did not succeed. Attempts are
+ * free, so the retry counts become a deadline: the time at which a NIC would have used them up.
+ */
+bool vb_requester_keeps_waiting(struct vb_requester *requester, enum vb_outcome outcome,
+				uint8_t min_rnr_timer, uint64_t now);
+
+/* Completes the oldest request; `after` is from vb_cq_view_position(). An error fails the QP. */
+void vb_requester_complete(struct vb_requester *requester, enum vb_outcome outcome, uint32_t after);
+
+void vb_requester_flush(struct vb_requester *requester);
+
+/* Drops every request without a completion. */
+void vb_requester_reset(struct vb_requester *requester);

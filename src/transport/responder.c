@@ -1,0 +1,126 @@
+#include "transport/responder.h"
+
+#include "transport/receive.h"
+
+bool vb_qp_fail(struct vb_qp_record *qp)
+{
+	uint32_t state = vb_qp_state(qp);
+
+	while (state != IBV_QPS_RESET && state != IBV_QPS_ERR) {
+		if (atomic_compare_exchange_weak(&qp->state, &state, IBV_QPS_ERR))
+			return true;
+	}
+	return false;
+}
+
+VB_COLD enum vb_outcome vb_responder_suffer(struct vb_qp_record *qp, enum vb_outcome outcome)
+{
+	const struct vb_outcome_rule *rule = &vb_outcome_rules[outcome];
+	/* An unreliable QP just drops what it will not do. */
+	bool refuses = rule->consequence == VB_REFUSED && vb_is_reliable(qp->type);
+
+	if ((refuses || rule->consequence == VB_RECEIVE_FAILED) && vb_qp_fail(qp)) {
+		vb_process_alert(qp->object.owner, VB_ATTENTION_ERRORS);
+		if (refuses)
+			vb_object_raise(&qp->object, rule->event);
+	}
+	return outcome;
+}
+
+enum vb_outcome vb_responder_admit(const struct vb_qp_record *qp, enum ibv_qp_type sender_type,
+				   const struct vb_request *request)
+{
+	if (vb_unlikely(!vb_process_alive(qp->object.owner)))
+		return VB_NO_SUCH_QP;
+	if (vb_unlikely(!vb_state_receives(vb_qp_state(qp))))
+		return VB_PEER_NOT_READY;
+	if (vb_unlikely(qp->type != sender_type))
+		return VB_PEER_OF_OTHER_TYPE;
+	if (qp->type == IBV_QPT_UD && request->qkey != qp->attr.qkey)
+		return VB_WRONG_QKEY;
+	return VB_DONE;
+}
+
+static enum vb_outcome open_target(const struct vb_responder *responder,
+				   const struct vb_request *request, struct vb_span *target)
+{
+	const struct vb_qp_record *qp = responder->qp;
+	const struct vb_operation *operation = request->operation;
+	const struct vb_accessor who = { responder->guard, responder->arena, qp->pd };
+	const struct ibv_sge range = { request->address, request->length, request->rkey };
+
+	if (vb_unlikely(!(qp->attr.qp_access_flags & operation->remote_access) ||
+			(operation->fetches && !qp->attr.max_dest_rd_atomic)))
+		return VB_OPERATION_NOT_ENABLED;
+	if (operation->action == VB_ACTION_ATOMIC && request->address % sizeof(uint64_t))
+		return VB_MISALIGNED_ATOMIC;
+	/* The specification has the key of an empty transfer ignored. */
+	if (vb_unlikely(!range.length)) {
+		*target = (struct vb_span){ 0 };
+		return VB_DONE;
+	}
+
+	const struct vb_key_record *key = vb_key_check(&who, &range, operation->remote_access);
+
+	if (vb_unlikely(!key))
+		return VB_BAD_RKEY;
+	*target = vb_key_span(key, range.addr, range.length);
+	return VB_DONE;
+}
+
+static enum vb_outcome apply_atomic(const struct vb_span *target, struct vb_request *request)
+{
+	enum vb_atomic_op op = request->operation->completion == IBV_WC_FETCH_ADD
+				       ? VB_ATOMIC_ADD
+				       : VB_ATOMIC_COMPARE_SWAP;
+
+	/* An iova can be aligned where the memory behind it is not. */
+	if ((target->bytes ? (uintptr_t)target->bytes : target->region->address + target->offset) %
+	    sizeof(uint64_t))
+		return VB_MISALIGNED_ATOMIC;
+	return vb_copy_outcome(
+		vb_span_atomic(target, op, request->operand, request->swap, &request->original),
+		VB_REMOTE_MEMORY_GONE, VB_REMOTE_MEMORY_GONE);
+}
+
+static enum vb_outcome execute(const struct vb_responder *responder, struct vb_request *request)
+{
+	const struct vb_operation *operation = request->operation;
+	struct vb_span target;
+
+	if (operation->action == VB_ACTION_SEND)
+		return vb_receive(responder, request, NULL);
+
+	enum vb_outcome outcome = open_target(responder, request, &target);
+
+	if (vb_unlikely(outcome))
+		return outcome;
+	if (operation->action == VB_ACTION_ATOMIC)
+		return apply_atomic(&target, request);
+	if (operation->action == VB_ACTION_READ)
+		return vb_copy_outcome(vb_spans_copy(request->data, &target, request->length),
+				       VB_LOCAL_MEMORY_GONE, VB_REMOTE_MEMORY_GONE);
+	if (operation->has_immediate)
+		return vb_receive(responder, request, &target);
+	return vb_copy_outcome(vb_spans_copy(&target, request->data, request->length),
+			       VB_REMOTE_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
+}
+
+enum vb_outcome vb_respond(const struct vb_responder *responder, struct vb_request *request)
+{
+	struct vb_qp_record *qp = responder->qp;
+
+	if (vb_unlikely(vb_qp_state(qp) == IBV_QPS_RTR) && qp->type != IBV_QPT_UD &&
+	    !atomic_load_explicit(&qp->established, memory_order_relaxed) &&
+	    !atomic_exchange(&qp->established, true))
+		vb_object_raise(&qp->object, IBV_EVENT_COMM_EST);
+
+	enum vb_outcome outcome = execute(responder, request);
+
+	if (vb_likely(!outcome))
+		return VB_DONE;
+	/* Memory vanishes before its process is marked dead; a dead host sends no NAK. */
+	if (!vb_process_alive(qp->object.owner))
+		return VB_NO_SUCH_QP;
+	return vb_responder_suffer(qp, outcome);
+}
