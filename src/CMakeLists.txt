@@ -14,6 +14,38 @@ add_library(vb_fabric STATIC ${fabric_sources})
 target_include_directories(vb_fabric PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(vb_fabric PUBLIC Threads::Threads)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
-  add_subdirectory(cli)
+# These libraries enter other people's processes, and run a thread there: they are never unloaded.
+function(add_preloaded_library name)
+  add_library(${name} SHARED ${ARGN})
+  target_link_options(${name} PRIVATE LINKER:-z,nodelete LINKER:-z,now)
+  set_target_properties(${name} PROPERTIES BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN)
+endfunction()
+
+function(use_version_script target script)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
+  set_target_properties(${target} PROPERTIES SOVERSION 1 LINK_DEPENDS ${script})
+endfunction()
+
+foreach(version RANGE 20 99)
+  string(APPEND PRIVATE_NODES "IBVERBS_PRIVATE_${version} {};\n")
+endforeach()
+configure_file(verbs/libibverbs.map.in libibverbs.map @ONLY)
+
+# The fabric's sources again, not its archive: the data path is inlined across rooms.
+room_sources(verbs_sources memory object transport link provider verbs)
+add_preloaded_library(ibverbs ${fabric_sources} ${verbs_sources})
+use_version_script(ibverbs ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map)
+target_link_libraries(ibverbs PRIVATE Threads::Threads)
+target_link_options(ibverbs PRIVATE LINKER:-Bsymbolic-functions)
+
+include(CheckIPOSupported)
+check_ipo_supported(RESULT link_time_optimisation)
+if(link_time_optimisation AND NOT VERBENA_SANITIZE)
+  set_target_properties(ibverbs PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
 endif()
+
+room_sources(shim_sources shim)
+add_preloaded_library(verbena-shim ${shim_sources})
+target_link_libraries(verbena-shim PRIVATE ibverbs ${CMAKE_DL_LIBS})
+
+add_subdirectory(cli)

@@ -1,0 +1,105 @@
+#include "provider/ah.h"
+
+#include "provider/limits.h"
+#include "provider/pd.h"
+#include "transport/grh.h"
+
+bool vb_address_is_valid(const struct vb_arena *arena, const struct ibv_ah_attr *attr)
+{
+	const struct ibv_global_route *route = &attr->grh;
+
+	/* RoCE has no LIDs, so every address needs a GRH. */
+	if (attr->port_num != VB_PORT || !attr->is_global || route->sgid_index >= VB_GID_TABLE_SIZE)
+		return false;
+
+	const union ibv_gid *source = &vb_context_record(arena)->gids[route->sgid_index];
+
+	if (vb_gid_is_zero(source) || vb_gid_is_zero(&route->dgid))
+		return false;
+	return route->dgid.raw[0] == 0xff ||
+	       vb_gid_is_ipv4(source->raw) == vb_gid_is_ipv4(route->dgid.raw);
+}
+
+/* An AH has no record: its path is copied into each request. Its handle names its PD. */
+static void discard(struct vb_proxy *proxy)
+{
+	if (vb_proxy_is_inherited(proxy))
+		return;
+	vb_pd_release(proxy->context->allocator.arena, proxy->handle.number);
+	vb_quota_return(proxy->context->allocator.arena, VB_KIND_AH);
+}
+
+struct ibv_ah *vb_create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr)
+{
+	struct vb_arena *arena = vb_arena_of(pd->context);
+	struct vb_soft_ah *ah = vb_address_is_valid(arena, attr)
+					? vb_proxy_alloc(pd->context, sizeof(*ah))
+					: vb_null(EINVAL);
+
+	if (!ah)
+		return NULL;
+	if (!vb_quota_take(arena, VB_KIND_AH, vb_limits.objects[VB_KIND_AH]))
+		return vb_proxy_fail(&ah->proxy, ENOMEM);
+	ah->proxy.handle.number = vb_pd_acquire(pd);
+	if (!ah->proxy.handle.number) {
+		vb_quota_return(arena, VB_KIND_AH);
+		return vb_proxy_fail(&ah->proxy, EINVAL);
+	}
+	ah->proxy.discard = discard;
+	ah->path = (struct vb_path){
+		.flow_label = attr->grh.flow_label & IB_GRH_FLOWLABEL_MASK,
+		.sgid_index = attr->grh.sgid_index,
+		.hop_limit = attr->grh.hop_limit,
+		.traffic_class = attr->grh.traffic_class,
+		.sl = attr->sl,
+	};
+	memcpy(ah->path.dgid, &attr->grh.dgid, sizeof(ah->path.dgid));
+	return &ah->verbs;
+}
+
+int vb_destroy_ah(struct ibv_ah *ah)
+{
+	discard(&vb_soft_ah(ah)->proxy);
+	vb_proxy_free(&vb_soft_ah(ah)->proxy);
+	return 0;
+}
+
+/* The GID to answer from: the one addressed, or for a multicast the first of its family. */
+static int find_source(const struct vb_arena *arena, const union ibv_gid *addressed)
+{
+	const union ibv_gid *gids = vb_context_record(arena)->gids;
+
+	for (int i = 0; i < VB_GID_TABLE_SIZE; i++) {
+		bool same_family = vb_gid_is_ipv4(gids[i].raw) == vb_gid_is_ipv4(addressed->raw);
+
+		if (!vb_gid_is_zero(&gids[i]) &&
+		    (vb_gid_is_multicast(addressed->raw)
+			     ? same_family
+			     : !memcmp(gids[i].raw, addressed->raw, sizeof(addressed->raw))))
+			return i;
+	}
+	return -1;
+}
+
+int vb_init_ah_from_grh(struct ibv_context *context, const struct ibv_grh *grh,
+			struct ibv_global_route *route)
+{
+	union ibv_gid addressed;
+	struct vb_path back;
+	union vb_grh aligned;
+
+	memcpy(&aligned, (const void *)grh, sizeof(aligned));
+	if (!vb_grh_parse(&aligned, &back, &addressed))
+		return EPROTONOSUPPORT;
+
+	int source = find_source(vb_arena_of(context), &addressed);
+
+	if (source < 0)
+		return ENOENT;
+	*route = (struct ibv_global_route){ .flow_label = back.flow_label,
+					    .sgid_index = (uint8_t)source,
+					    .hop_limit = back.hop_limit,
+					    .traffic_class = back.traffic_class };
+	memcpy(&route->dgid, back.dgid, sizeof(back.dgid));
+	return 0;
+}

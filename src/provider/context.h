@@ -1,0 +1,77 @@
+/* An open device, and the private proxies that this process has of the objects in it. */
+#pragma once
+
+#include "base/list.h"
+#include "base/provider.h"
+#include "object/object.h"
+
+struct vb_soft_context {
+	struct vb_allocator allocator;
+	struct vb_mailbox events;
+	vb_pid creator; /* of the arena, if it was this process */
+	struct vb_list node;
+	struct vb_list proxies; /* oldest first */
+	struct vb_context generic;
+};
+
+static inline struct vb_soft_context *vb_soft_context(struct ibv_context *context)
+{
+	return vb_container_of(context, struct vb_soft_context, generic.verbs.context);
+}
+
+static inline struct vb_arena *vb_arena_of(struct ibv_context *context)
+{
+	return vb_soft_context(context)->allocator.arena;
+}
+
+/* The first member of each private object. */
+struct vb_proxy {
+	struct vb_list node;
+	struct vb_soft_context *context;
+	struct vb_handle handle;
+	vb_pid owner;
+	_Atomic uint32_t events_reported;
+	/* Destroys what only this proxy can use, when its context is closed first. May be NULL. */
+	void (*discard)(struct vb_proxy *proxy);
+};
+
+/* A zeroed private object of `size` bytes, with no record yet. NULL and errno on failure. */
+void *vb_proxy_alloc(struct ibv_context *context, size_t size);
+
+/* Gives the proxy a new, unpublished record. NULL if the device has no room. */
+void *vb_proxy_create_record(struct vb_proxy *proxy, enum vb_kind kind, size_t size);
+
+void vb_proxy_free(struct vb_proxy *proxy);
+
+/* For `return vb_proxy_fail(proxy, err)`. */
+void *vb_proxy_fail(struct vb_proxy *proxy, int err);
+
+/* The proxy that this process has of a record, which a guard holds; or NULL. */
+struct vb_proxy *vb_proxy_find_for(struct vb_soft_context *context, const struct vb_object *record);
+
+/* A forked child's copy: the queues behind it still belong to the parent. */
+static inline bool vb_proxy_is_inherited(const struct vb_proxy *proxy)
+{
+	return proxy->owner != vb_self;
+}
+
+static inline void *vb_proxy_acquire(const struct vb_proxy *proxy)
+{
+	return vb_object_acquire(proxy->context->allocator.arena, proxy->handle);
+}
+
+static inline int vb_proxy_retire(const struct vb_proxy *proxy, struct vb_object **record)
+{
+	return vb_object_retire(proxy->context->allocator.arena, proxy->handle, record);
+}
+
+/* Drops a dependency that a record holds by number. */
+void vb_release_number(const struct vb_arena *arena, enum vb_kind kind, uint32_t number);
+
+/* Joins the fabric, which a forked child has yet to do. Says why on failure, and sets errno. */
+bool vb_attach_process(void);
+
+struct vb_context *vb_open_context(struct vb_device *device);
+void vb_close_context(struct ibv_context *context);
+
+extern const struct vb_ops vb_software_ops;

@@ -1,0 +1,102 @@
+#include "provider/cq.h"
+
+#include <stdlib.h>
+
+#include "provider/events.h"
+#include "provider/limits.h"
+
+static bool is_valid_size(uint32_t entries)
+{
+	return entries >= 1 && entries <= vb_limits.cq_entries;
+}
+
+static int dismantle(struct vb_soft_cq *cq)
+{
+	const struct vb_allocator *allocator = &cq->proxy.context->allocator;
+	struct vb_object *record;
+
+	if (vb_proxy_is_inherited(&cq->proxy)) {
+		free(cq->rings.sent);
+		return 0;
+	}
+	/* Finishes a dead sender's work while its receive queue can still ask us to. */
+	if (vb_cq_try_lock(allocator->arena, cq->rings.record))
+		vb_lock_release(&cq->rings.record->lock);
+
+	int err = vb_proxy_retire(&cq->proxy, &record);
+
+	if (err)
+		return err;
+	vb_cq_view_free_rings(&cq->rings, allocator);
+	vb_object_free(allocator, record);
+	return 0;
+}
+
+static void discard(struct vb_proxy *proxy)
+{
+	dismantle((struct vb_soft_cq *)proxy);
+}
+
+struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
+{
+	struct vb_soft_cq *cq =
+		is_valid_size(attr->cqe) ? vb_proxy_alloc(context, sizeof(*cq)) : vb_null(EINVAL);
+
+	if (!cq)
+		return NULL;
+
+	const struct vb_allocator *allocator = &cq->proxy.context->allocator;
+	struct vb_cq_record *record =
+		vb_proxy_create_record(&cq->proxy, VB_KIND_CQ, sizeof(*record));
+
+	if (!record)
+		return vb_proxy_fail(&cq->proxy, ENOMEM);
+	cq->rings.record = record;
+	cq->rings.arena = allocator->arena;
+	if (vb_cq_view_resize(&cq->rings, allocator, attr->cqe)) {
+		vb_object_free(allocator, &record->object);
+		return vb_proxy_fail(&cq->proxy, ENOMEM);
+	}
+	if (attr->channel)
+		record->channel = vb_soft_channel(attr->channel)->mailbox.address;
+	cq->proxy.discard = discard;
+	cq->verbs.handle = record->object.number;
+	cq->verbs.cqe = (int)cq->rings.capacity;
+	vb_object_publish(&record->object);
+	return &cq->extended;
+}
+
+int vb_resize_cq(struct ibv_cq *verbs, int entries)
+{
+	struct vb_soft_cq *cq = vb_soft_cq(verbs);
+
+	if (!is_valid_size((uint32_t)entries) || vb_proxy_is_inherited(&cq->proxy))
+		return EINVAL;
+
+	int err = vb_cq_view_resize(&cq->rings, &cq->proxy.context->allocator, (uint32_t)entries);
+
+	verbs->cqe = (int)cq->rings.capacity;
+	return err;
+}
+
+int vb_destroy_cq(struct ibv_cq *verbs)
+{
+	struct vb_soft_cq *cq = vb_soft_cq(verbs);
+	int err = dismantle(cq);
+
+	if (err)
+		return err;
+	if (verbs->channel && !vb_proxy_is_inherited(&cq->proxy)) {
+		vb_events_withdraw(&vb_soft_channel(verbs->channel)->mailbox, &cq->proxy);
+		vb_events_await_acks(&verbs->mutex, &verbs->cond, &verbs->comp_events_completed,
+				     cq->completions_reported);
+	}
+	vb_events_finish(&cq->proxy, &verbs->mutex, &verbs->cond, &verbs->async_events_completed);
+	return 0;
+}
+
+int vb_req_notify_cq(struct ibv_cq *cq, int solicited_only)
+{
+	vb_cq_arm(vb_soft_cq(cq)->rings.record, solicited_only);
+	return 0;
+}

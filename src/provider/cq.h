@@ -1,0 +1,26 @@
+/* Completion queues. */
+#pragma once
+
+#include "object/cq_view.h"
+#include "provider/context.h"
+
+struct vb_soft_cq {
+	struct vb_proxy proxy;
+	struct vb_cq_view rings;
+	_Atomic uint32_t completions_reported; /* events taken from the channel */
+	union {
+		struct ibv_cq verbs;
+		struct ibv_cq_ex extended;
+	};
+};
+
+static inline struct vb_soft_cq *vb_soft_cq(struct ibv_cq *cq)
+{
+	return vb_container_of(cq, struct vb_soft_cq, verbs);
+}
+
+struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr);
+int vb_resize_cq(struct ibv_cq *cq, int entries);
+int vb_destroy_cq(struct ibv_cq *cq);
+int vb_req_notify_cq(struct ibv_cq *cq, int solicited_only);
+int vb_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);

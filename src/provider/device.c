@@ -1,0 +1,188 @@
+#include "provider/device.h"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#include "provider/context.h"
+#include "provider/limits.h"
+#include "provider/software.h"
+#include "transport/grh.h"
+#include "transport/requester.h"
+
+enum {
+	/* From the locally administered range, so that no program takes us for a real card. */
+	VENDOR_ID = 0x025642,
+	PORT_LINK_UP = 5,
+	PORT_WIDTH_4X = 2,
+	PORT_SPEED_25_GBIT = 32,
+};
+
+static struct vb_device devices[VB_MAX_DEVICES];
+static struct in_addr host_address;
+static unsigned host_interface;
+
+static void find_host_address(void)
+{
+	struct ifaddrs *all = NULL;
+	int best = 0;
+
+	host_address.s_addr = htobe32(INADDR_LOOPBACK);
+	if (getifaddrs(&all))
+		return;
+	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+		int rank = entry->ifa_flags & IFF_LOOPBACK  ? 1
+			   : entry->ifa_flags & IFF_RUNNING ? 3
+							    : 2;
+
+		if (!entry->ifa_addr || entry->ifa_addr->sa_family != AF_INET ||
+		    !(entry->ifa_flags & IFF_UP) || rank <= best)
+			continue;
+		best = rank;
+		host_address = ((const struct sockaddr_in *)(void *)entry->ifa_addr)->sin_addr;
+		host_interface = if_nametoindex(entry->ifa_name);
+	}
+	freeifaddrs(all);
+}
+
+static void describe_devices(void)
+{
+	find_host_address();
+	for (unsigned i = 0; i < VB_MAX_DEVICES; i++) {
+		struct ibv_device *device = &devices[i].verbs;
+
+		device->node_type = IBV_NODE_CA;
+		device->transport_type = IBV_TRANSPORT_IB;
+		snprintf(device->name, sizeof(device->name), "verbena%u", i);
+		snprintf(device->dev_name, sizeof(device->dev_name), "verbena%u", i);
+		snprintf(device->dev_path, sizeof(device->dev_path),
+			 "/sys/class/infiniband_verbs/verbena%u", i);
+		snprintf(device->ibdev_path, sizeof(device->ibdev_path),
+			 "/sys/class/infiniband/verbena%u", i);
+		devices[i].provider = &vb_software_provider;
+		devices[i].guid = htobe64((uint64_t)VENDOR_ID << 40 |
+					  (uint64_t)be32toh(host_address.s_addr) << 8 | i);
+	}
+}
+
+int vb_list_devices(struct vb_device **list)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct vb_error error;
+
+	if (!vb_settings_init(&error)) {
+		vb_log("%s", error.text);
+		errno = error.code;
+		return -1;
+	}
+	pthread_once(&once, describe_devices);
+	*list = devices;
+	return (int)vb_settings()->devices;
+}
+
+struct vb_device *vb_device_at(uint32_t index)
+{
+	struct vb_device *list;
+
+	return (int)index < vb_list_devices(&list) ? &list[index] : NULL;
+}
+
+uint32_t vb_device_index(const struct vb_device *device)
+{
+	return (uint32_t)(device - devices);
+}
+
+void vb_fill_gid_table(union ibv_gid gids[VB_GID_TABLE_SIZE])
+{
+	vb_gid_from_ipv4(gids[0].raw, host_address.s_addr);
+}
+
+void vb_query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
+{
+	const uint32_t *objects = vb_limits.objects;
+	__be64 guid = vb_container_of(context->device, struct vb_device, verbs)->guid;
+
+	attr->orig_attr = (struct ibv_device_attr){
+		.fw_ver = VERBENA_VERSION_TEXT,
+		.node_guid = guid,
+		.sys_image_guid = guid,
+		.max_mr_size = UINT64_MAX,
+		.page_size_cap = ~UINT64_C(0xfff),
+		.vendor_id = VENDOR_ID,
+		.max_qp = (int)objects[VB_KIND_QP],
+		.max_qp_wr = (int)vb_limits.queue_depth,
+		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+				    IBV_DEVICE_RC_RNR_NAK_GEN,
+		.max_sge = (int)vb_limits.sges,
+		.max_sge_rd = (int)vb_limits.sges,
+		.max_cq = (int)objects[VB_KIND_CQ],
+		.max_cqe = (int)vb_limits.cq_entries,
+		.max_mr = (int)objects[VB_KIND_MR],
+		.max_pd = (int)objects[VB_KIND_PD],
+		.max_qp_rd_atom = (int)vb_limits.reads_in_flight,
+		.max_res_rd_atom = (int)(vb_limits.reads_in_flight * objects[VB_KIND_QP]),
+		.max_qp_init_rd_atom = (int)vb_limits.reads_in_flight,
+		.atomic_cap = IBV_ATOMIC_HCA,
+		.max_mcast_grp = (int)objects[VB_KIND_MEMBERSHIP],
+		.max_mcast_qp_attach = (int)objects[VB_KIND_MEMBERSHIP],
+		.max_total_mcast_qp_attach = (int)objects[VB_KIND_MEMBERSHIP],
+		.max_ah = (int)objects[VB_KIND_AH],
+		.max_srq = (int)objects[VB_KIND_SRQ],
+		.max_srq_wr = (int)vb_limits.queue_depth,
+		.max_srq_sge = (int)vb_limits.sges,
+		.max_pkeys = 1,
+		.local_ca_ack_delay = 15,
+		.phys_port_cnt = 1,
+	};
+	attr->device_cap_flags_ex = attr->orig_attr.device_cap_flags;
+	attr->phys_port_cnt_ex = 1;
+}
+
+int vb_query_port(struct ibv_context *context VB_UNUSED, uint32_t port, struct ibv_port_attr *attr)
+{
+	if (port != VB_PORT)
+		return EINVAL;
+	*attr = (struct ibv_port_attr){
+		.state = IBV_PORT_ACTIVE,
+		.max_mtu = vb_limits.mtu,
+		.active_mtu = vb_limits.mtu,
+		.gid_tbl_len = VB_GID_TABLE_SIZE,
+		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+		.max_msg_sz = VB_MAX_MESSAGE,
+		.pkey_tbl_len = 1,
+		.max_vl_num = 1,
+		.active_width = PORT_WIDTH_4X,
+		.active_speed = PORT_SPEED_25_GBIT,
+		.phys_state = PORT_LINK_UP,
+		.link_layer = IBV_LINK_LAYER_ETHERNET,
+		.flags = IBV_QPF_GRH_REQUIRED,
+	};
+	return 0;
+}
+
+int vb_query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
+		 struct ibv_gid_entry *entry)
+{
+	if (port != VB_PORT || index >= VB_GID_TABLE_SIZE)
+		return EINVAL;
+
+	const union ibv_gid *gid = &vb_context_record(vb_arena_of(context))->gids[index];
+
+	if (vb_gid_is_zero(gid))
+		return ENODATA;
+	*entry = (struct ibv_gid_entry){ .gid = *gid,
+					 .gid_index = index,
+					 .port_num = port,
+					 .gid_type = IBV_GID_TYPE_ROCE_V2,
+					 .ndev_ifindex = host_interface };
+	return 0;
+}
+
+int vb_query_pkey(struct ibv_context *context VB_UNUSED, uint32_t port, int index, __be16 *pkey)
+{
+	if (port != VB_PORT || index)
+		return EINVAL;
+	*pkey = htobe16(VB_DEFAULT_PKEY);
+	return 0;
+}

@@ -1,0 +1,30 @@
+/* Completion channels and asynchronous events. */
+#pragma once
+
+#include "provider/context.h"
+
+struct vb_soft_channel {
+	struct ibv_comp_channel verbs;
+	struct vb_mailbox mailbox;
+};
+
+static inline struct vb_soft_channel *vb_soft_channel(struct ibv_comp_channel *channel)
+{
+	return vb_container_of(channel, struct vb_soft_channel, verbs);
+}
+
+struct ibv_comp_channel *vb_create_channel(struct ibv_context *context);
+void vb_destroy_channel(struct ibv_comp_channel *channel);
+int vb_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq);
+int vb_get_async_event(struct ibv_context *context, struct ibv_async_event *event);
+
+/* Takes a retired object's unread events out of a mailbox. */
+void vb_events_withdraw(const struct vb_mailbox *mailbox, const struct vb_proxy *proxy);
+
+/* Waits until the program has acknowledged the events that it was given. More will do. */
+void vb_events_await_acks(pthread_mutex_t *mutex, pthread_cond_t *cond,
+			  const uint32_t *acknowledged, uint32_t reported);
+
+/* The end of a retired object that has asynchronous events: settles them, and frees the proxy. */
+void vb_events_finish(struct vb_proxy *proxy, pthread_mutex_t *mutex, pthread_cond_t *cond,
+		      const uint32_t *acknowledged);

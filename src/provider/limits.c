@@ -1,0 +1,20 @@
+#include "provider/limits.h"
+
+const struct vb_limits vb_limits = {
+	.objects = {
+		[VB_KIND_PD] = 1 << 16,
+		[VB_KIND_MR] = 1 << 18,
+		[VB_KIND_CQ] = 1 << 16,
+		[VB_KIND_QP] = 1 << 16,
+		[VB_KIND_SRQ] = 1 << 16,
+		[VB_KIND_AH] = 1 << 20,
+		[VB_KIND_MEMBERSHIP] = 1 << 12,
+	},
+	.queue_depth = 1 << 15,
+	.sges = VB_MAX_SGE,
+	.inline_bytes = 512,
+	.cq_entries = (1 << 20) - 1,
+	.reads_in_flight = 16,
+	.comp_vectors = 4,
+	.mtu = IBV_MTU_4096,
+};

@@ -1,0 +1,25 @@
+/* Protection domains. */
+#pragma once
+
+#include "provider/context.h"
+
+struct vb_soft_pd {
+	struct vb_proxy proxy;
+	struct ibv_pd verbs;
+};
+
+static inline struct vb_soft_pd *vb_soft_pd(struct ibv_pd *pd)
+{
+	return vb_container_of(pd, struct vb_soft_pd, verbs);
+}
+
+/* Makes a new object depend on the PD. Returns its number; 0 if another holder destroyed it. */
+uint32_t vb_pd_acquire(struct ibv_pd *pd);
+
+static inline void vb_pd_release(const struct vb_arena *arena, uint32_t number)
+{
+	vb_release_number(arena, VB_KIND_PD, number);
+}
+
+struct ibv_pd *vb_alloc_pd(struct ibv_context *context);
+int vb_dealloc_pd(struct ibv_pd *pd);

@@ -1,0 +1,103 @@
+/* Polling a completion queue. */
+#include <sched.h>
+
+#include "provider/cq.h"
+#include "provider/progress.h"
+#include "transport/receive.h"
+
+/* A poller that finds nothing for this long may be keeping its sender off the CPU. */
+enum {
+	POLLS_BEFORE_YIELD = 1024,
+	POLLS_BETWEEN_YIELDS = 64
+};
+
+static VB_THREAD_LOCAL unsigned empty_polls;
+
+static void take_sent(struct vb_cq_view *cq, const struct vb_send_cqe *entry, struct ibv_wc *wc)
+{
+	*wc = (struct ibv_wc){
+		.wr_id = entry->wr_id,
+		.status = entry->status,
+		.opcode = entry->opcode,
+		.vendor_err = entry->vendor_err,
+		.byte_len = entry->byte_len,
+		.qp_num = entry->qp_num,
+		.wc_flags = entry->wc_flags,
+	};
+	atomic_store_explicit(entry->retired, entry->retire_to, memory_order_release);
+	cq->sent_head++;
+}
+
+static void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, struct ibv_wc *wc)
+{
+	*wc = (struct ibv_wc){
+		.wr_id = entry->wr_id,
+		.status = entry->status,
+		.opcode = entry->opcode,
+		.vendor_err = entry->status ? entry->vendor_err : 0,
+		.byte_len = entry->byte_len,
+		.imm_data = entry->immediate,
+		.qp_num = entry->qp_num,
+		.src_qp = entry->src_qp,
+		.wc_flags = entry->wc_flags,
+		.sl = entry->sl,
+	};
+	if (entry->carried)
+		vb_receive_unload(cq->arena, entry);
+	vb_cq_view_pop_received(cq, entry);
+}
+
+/* With the lock. */
+static bool take_oldest(struct vb_cq_view *cq, struct ibv_wc *wc)
+{
+	if (cq->sent_head != cq->sent_tail) {
+		const struct vb_send_cqe *sent = &cq->sent[cq->sent_head & cq->capacity];
+
+		if ((int32_t)(cq->received_head - sent->after) >= 0) {
+			take_sent(cq, sent, wc);
+			return true;
+		}
+	}
+
+	const struct vb_cqe *received = vb_cq_view_received(cq, cq->received_head);
+
+	if (received)
+		take_received(cq, received, wc);
+	return received;
+}
+
+/* Remote senders count only their own ring, so the two together are checked here. */
+static void check_overrun(struct vb_cq_view *cq)
+{
+	uint32_t sent = cq->sent_tail - cq->sent_head;
+
+	if (sent && vb_cq_view_received(cq, cq->received_head) &&
+	    vb_cq_view_received(cq, cq->received_head + cq->capacity - sent))
+		vb_cq_overrun(cq->record);
+}
+
+static int found_nothing(const struct vb_cq_view *cq)
+{
+	if (vb_unlikely(++empty_polls == POLLS_BEFORE_YIELD)) {
+		empty_polls -= POLLS_BETWEEN_YIELDS;
+		sched_yield();
+	}
+	return atomic_load_explicit(&cq->record->overrun, memory_order_relaxed) ? -EOVERFLOW : 0;
+}
+
+int vb_poll_cq(struct ibv_cq *verbs, int count, struct ibv_wc *wc)
+{
+	struct vb_cq_view *cq = &vb_soft_cq(verbs)->rings;
+	int taken = 0;
+
+	vb_progress_poll();
+	vb_spin_lock(&cq->lock);
+	check_overrun(cq);
+	while (taken < count && take_oldest(cq, &wc[taken]))
+		taken++;
+	vb_spin_unlock(&cq->lock);
+	if (!taken)
+		return found_nothing(cq);
+	empty_polls = 0;
+	return taken;
+}

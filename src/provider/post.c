@@ -1,0 +1,87 @@
+/* ibv_post_send and ibv_post_recv. */
+#include "provider/progress.h"
+#include "provider/wqe.h"
+
+static int set_data(const struct vb_soft_qp *qp, struct vb_send_wqe *wqe,
+		    const struct ibv_send_wr *wr)
+{
+	int err = 0;
+
+	if (!(wr->send_flags & IBV_SEND_INLINE))
+		return vb_wqe_set_sges(qp, wqe, wr->sg_list, (size_t)wr->num_sge);
+	if ((uint32_t)wr->num_sge > qp->cap.max_send_sge)
+		return EINVAL;
+	for (int i = 0; !err && i < wr->num_sge; i++)
+		err = vb_wqe_add_inline(qp, wqe, (const void *)(uintptr_t)wr->sg_list[i].addr,
+					wr->sg_list[i].length);
+	return err;
+}
+
+static int set_target(const struct vb_soft_qp *qp, struct vb_send_wqe *wqe,
+		      const struct ibv_send_wr *wr)
+{
+	const struct vb_operation *operation = &vb_operations[wqe->opcode];
+
+	if (operation->has_immediate)
+		wqe->immediate = wr->imm_data;
+	if (qp->verbs.qp_type == IBV_QPT_UD)
+		return vb_wqe_set_destination(wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
+					      wr->wr.ud.remote_qkey);
+	if (operation->action == VB_ACTION_ATOMIC)
+		vb_wqe_set_remote(wqe, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+				  wr->wr.atomic.compare_add, wr->wr.atomic.swap);
+	else if (operation->remote_access)
+		vb_wqe_set_remote(wqe, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr, 0, 0);
+	return 0;
+}
+
+static int queue(struct vb_soft_qp *qp, const struct ibv_send_wr *wr)
+{
+	struct vb_sq_record *sq = &qp->requester.qp->sq;
+	struct vb_send_wqe *wqe;
+	int err = vb_wqe_begin(qp, sq->posted, wr->opcode, wr->wr_id, wr->send_flags, &wqe);
+
+	if (vb_likely(!err))
+		err = set_target(qp, wqe, wr);
+	if (vb_likely(!err))
+		err = set_data(qp, wqe, wr);
+	if (vb_likely(!err))
+		sq->posted++;
+	return err;
+}
+
+int vb_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	struct vb_soft_qp *qp = vb_soft_qp(verbs);
+	int err = 0;
+
+	vb_spin_lock(&qp->requester.lock);
+	while (wr && !(err = queue(qp, wr)))
+		wr = wr->next;
+	vb_progress_run_and_unlock(qp);
+	if (vb_unlikely(err))
+		*bad_wr = wr;
+	return err;
+}
+
+int vb_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	struct vb_soft_qp *qp = vb_soft_qp(verbs);
+	struct vb_rq_record *rq = qp->rq;
+
+	if (vb_unlikely(qp->has_srq || vb_qp_state(qp->requester.qp) == IBV_QPS_RESET)) {
+		*bad_wr = wr;
+		return EINVAL;
+	}
+	vb_spin_lock(&rq->post_lock);
+
+	int err = vb_rq_post(qp->requester.arena, rq, wr, bad_wr);
+	/* Under the lock, so that either we see the failure or its flush sees our requests. */
+	bool failed = vb_qp_state(qp->requester.qp) == IBV_QPS_ERR;
+
+	vb_spin_unlock(&rq->post_lock);
+	if (vb_unlikely(failed))
+		vb_progress_kick(qp);
+	vb_rq_wake_waiter(rq);
+	return err;
+}

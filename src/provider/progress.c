@@ -1,0 +1,250 @@
+#include "provider/progress.h"
+
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "base/fork.h"
+#include "fabric/service.h"
+#include "link/local/local.h"
+#include "transport/receive.h"
+#include "transport/responder.h"
+
+/* The service thread looks again soon after a stall, then ever less often. */
+#define SHORTEST_PAUSE VB_MILLISECOND
+#define LONGEST_PAUSE (64 * VB_MILLISECOND)
+
+enum {
+	QPS_PER_POLL = 2
+};
+
+static void retry_on_timer(struct vb_timer *timer);
+
+/*
+ * Over both lists and the pause. Its holder only tries requesters' locks. A QP's `stalled` is
+ * cleared only with both locks, so the holder of the requester's alone can trust it when set.
+ */
+static pthread_mutex_t progress_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_list all_qps = VB_LIST_INIT(all_qps);
+static struct vb_list stalled_qps = VB_LIST_INIT(stalled_qps);
+static uint64_t pause_length = SHORTEST_PAUSE;
+static struct vb_timer retry_timer = { .fire = retry_on_timer };
+
+_Atomic unsigned vb_stalled_count;
+
+static void lock_progress(void)
+{
+	pthread_mutex_lock(&progress_mutex);
+}
+
+static void unlock_progress(void)
+{
+	pthread_mutex_unlock(&progress_mutex);
+}
+
+static bool finish_failing(struct vb_soft_qp *qp)
+{
+	struct vb_qp_record *record = qp->requester.qp;
+
+	if (!vb_receive_flush(qp->requester.arena, record))
+		return false;
+	if (qp->has_srq && !qp->reported_last_wqe)
+		vb_object_raise(&record->object, IBV_EVENT_QP_LAST_WQE_REACHED);
+	qp->reported_last_wqe = true;
+	return true;
+}
+
+/* What a state other than RTS calls for. False if something has to wait. */
+VB_COLD static bool settle(struct vb_soft_qp *qp, enum ibv_qp_state state)
+{
+	if (state == IBV_QPS_SQD && qp->owes_drained_event &&
+	    !vb_requester_has_begun(&qp->requester)) {
+		qp->owes_drained_event = false;
+		vb_object_raise(&qp->requester.qp->object, IBV_EVENT_SQ_DRAINED);
+	}
+	if (state == IBV_QPS_SQE || state == IBV_QPS_ERR)
+		vb_requester_flush(&qp->requester);
+	return state != IBV_QPS_ERR || finish_failing(qp);
+}
+
+/* With the requester's lock. Returns whether the QP has to be tried again. */
+static bool run(struct vb_soft_qp *qp, bool wake_me)
+{
+	bool waiting = vb_local_run(&qp->requester, wake_me);
+	enum ibv_qp_state state = vb_qp_state(qp->requester.qp);
+
+	return (vb_unlikely(state != IBV_QPS_RTS) && !settle(qp, state)) || waiting;
+}
+
+static void mark_stalled(struct vb_soft_qp *qp)
+{
+	if (!qp->stalled) {
+		qp->stalled = true;
+		vb_list_append(&stalled_qps, &qp->stalled_node);
+		vb_stalled_count++;
+	}
+	pause_length = SHORTEST_PAUSE;
+	vb_timer_arm(&retry_timer, vb_now() + pause_length);
+}
+
+static void unmark_stalled(struct vb_soft_qp *qp)
+{
+	if (qp->stalled) {
+		qp->stalled = false;
+		vb_list_remove(&qp->stalled_node);
+		vb_stalled_count--;
+	}
+}
+
+/* Returns when the QP's wait will end at the latest. */
+static uint64_t retry(struct vb_soft_qp *qp, bool wake_me)
+{
+	if (!vb_spin_try_lock(&qp->requester.lock))
+		return VB_NEVER;
+
+	uint32_t completed = qp->requester.qp->sq.completed;
+
+	if (!run(qp, wake_me))
+		unmark_stalled(qp);
+	else if (completed != qp->requester.qp->sq.completed)
+		pause_length = SHORTEST_PAUSE;
+
+	uint64_t deadline = qp->requester.give_up_at;
+
+	vb_spin_unlock(&qp->requester.lock);
+	return deadline;
+}
+
+static bool has_overrun(const struct vb_soft_cq *cq)
+{
+	return cq && atomic_load(&cq->rings.record->overrun);
+}
+
+/* A peer can fail a QP or overrun a CQ, but only the owner can flush. */
+static void find_failures(void)
+{
+	vb_list_for_each(node, &all_qps) {
+		struct vb_soft_qp *qp = vb_container_of(node, struct vb_soft_qp, node);
+		struct vb_qp_record *record = qp->requester.qp;
+
+		if ((has_overrun(qp->send_cq) || has_overrun(qp->recv_cq)) && vb_qp_fail(record))
+			vb_object_raise(&record->object, IBV_EVENT_QP_FATAL);
+		if (vb_qp_state(record) == IBV_QPS_ERR) {
+			mark_stalled(qp);
+			retry(qp, false);
+		}
+	}
+}
+
+static void take_attention(void)
+{
+	_Atomic uint32_t *attention = &vb_process_get(vb_self)->attention;
+
+	if (vb_self && atomic_load_explicit(attention, memory_order_relaxed) &&
+	    (atomic_exchange(attention, 0) & VB_ATTENTION_ERRORS))
+		find_failures();
+}
+
+static void retry_all(bool wake_me)
+{
+	uint64_t due = VB_NEVER;
+
+	vb_list_for_each(node, &stalled_qps) {
+		uint64_t deadline =
+			retry(vb_container_of(node, struct vb_soft_qp, stalled_node), wake_me);
+
+		due = VB_MIN(due, deadline);
+	}
+	if (vb_stalled_count) {
+		uint64_t now = vb_now();
+
+		due = VB_MAX(due, now + SHORTEST_PAUSE / 8);
+		vb_timer_arm(&retry_timer, VB_MIN(due, now + pause_length));
+	}
+}
+
+static void retry_on_alert(void)
+{
+	lock_progress();
+	take_attention();
+	retry_all(true);
+	unlock_progress();
+}
+
+static void retry_on_timer(struct vb_timer *timer VB_UNUSED)
+{
+	lock_progress();
+	pause_length = VB_MIN(2 * pause_length, LONGEST_PAUSE);
+	retry_all(true);
+	unlock_progress();
+}
+
+void vb_progress_help(void)
+{
+	/* A failure must be visible to the poll that follows it, so that is worth waiting for. */
+	if (atomic_load(&vb_process_get(vb_self)->attention) & VB_ATTENTION_ERRORS)
+		lock_progress();
+	else if (pthread_mutex_trylock(&progress_mutex))
+		return;
+	take_attention();
+	for (unsigned turns = VB_MIN(vb_stalled_count, QPS_PER_POLL); turns--;) {
+		struct vb_list *node = vb_list_take(&stalled_qps);
+
+		vb_list_append(&stalled_qps, node);
+		retry(vb_container_of(node, struct vb_soft_qp, stalled_node), false);
+	}
+	unlock_progress();
+}
+
+void vb_progress_run_and_unlock(struct vb_soft_qp *qp)
+{
+	/* A program with a completion channel may go to sleep, and then helps nobody. */
+	bool newly_stalled = run(qp, qp->send_cq && qp->send_cq->verbs.channel) &&
+			     !atomic_load_explicit(&qp->stalled, memory_order_relaxed);
+
+	vb_spin_unlock(&qp->requester.lock);
+	if (vb_unlikely(newly_stalled)) {
+		lock_progress();
+		mark_stalled(qp);
+		unlock_progress();
+	}
+}
+
+void vb_progress_kick(struct vb_soft_qp *qp)
+{
+	lock_progress();
+	mark_stalled(qp);
+	retry(qp, false);
+	unlock_progress();
+}
+
+void vb_progress_add(struct vb_soft_qp *qp)
+{
+	lock_progress();
+	vb_list_append(&all_qps, &qp->node);
+	unlock_progress();
+}
+
+void vb_progress_remove(struct vb_soft_qp *qp)
+{
+	lock_progress();
+	unmark_stalled(qp);
+	if (vb_list_linked(&qp->node))
+		vb_list_remove(&qp->node);
+	unlock_progress();
+}
+
+static void forget_parents_qps(void)
+{
+	vb_list_for_each(node, &stalled_qps)
+		unmark_stalled(vb_container_of(node, struct vb_soft_qp, stalled_node));
+	while (vb_list_take(&all_qps))
+		;
+	unlock_progress();
+}
+
+__attribute__((constructor)) static void install_handlers(void)
+{
+	vb_process_on_alert(retry_on_alert);
+	vb_fork_register(VB_FORK_PROGRESS, &(struct vb_fork_hooks){ lock_progress, unlock_progress,
+								    forget_parents_qps });
+}

@@ -1,0 +1,46 @@
+/* Queue pairs. */
+#pragma once
+
+#include "provider/cq.h"
+#include "transport/requester.h"
+
+struct vb_soft_qp {
+	struct vb_proxy proxy;
+	struct vb_requester requester;
+	struct vb_rq_record *rq; /* its own or its SRQ's */
+	struct vb_soft_cq *send_cq, *recv_cq;
+	struct ibv_qp_cap cap;
+	uint8_t forced_flags; /* IBV_SEND_SIGNALED, if every request is */
+	bool has_srq;
+
+	/* Under the requester's lock. */
+	bool reported_last_wqe;
+	bool owes_drained_event;
+
+	/* See provider/progress.c. */
+	struct vb_list node, stalled_node;
+	atomic_bool stalled;
+
+	struct vb_list memberships; /* under the public mutex */
+	union {
+		struct ibv_qp verbs;
+		struct ibv_qp_ex extended;
+	};
+	/* Newer headers give ibv_qp_ex more builders, which programs must find NULL. */
+	void *future_builders[8];
+};
+
+static inline struct vb_soft_qp *vb_soft_qp(struct ibv_qp *qp)
+{
+	return vb_container_of(qp, struct vb_soft_qp, verbs);
+}
+
+/* Forgets the QP's requests and completions. Nobody can reach it; the requester's lock is held. */
+void vb_qp_empty(struct vb_soft_qp *qp);
+
+struct ibv_qp *vb_create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
+int vb_destroy_qp(struct ibv_qp *qp);
+int vb_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
+int vb_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
+int vb_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+int vb_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);

@@ -1,0 +1,161 @@
+/* Changing and querying a QP's state and attributes. */
+#include "link/local/local.h"
+#include "provider/ah.h"
+#include "provider/limits.h"
+#include "provider/progress.h"
+#include "transport/qp_states.h"
+
+enum {
+	LONGEST_TIMER = 31,
+	MOST_RETRIES = 7,
+	QP_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+		    IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED |
+		    IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE,
+};
+
+#define FIELD(bit, name)                                                                         \
+	{                                                                                        \
+		bit, offsetof(struct ibv_qp_attr, name), sizeof(((struct ibv_qp_attr *)0)->name) \
+	}
+
+static const struct field {
+	int bit;
+	size_t offset, size;
+} fields[] = {
+	FIELD(IBV_QP_ACCESS_FLAGS, qp_access_flags),
+	FIELD(IBV_QP_PKEY_INDEX, pkey_index),
+	FIELD(IBV_QP_PORT, port_num),
+	FIELD(IBV_QP_QKEY, qkey),
+	FIELD(IBV_QP_AV, ah_attr),
+	FIELD(IBV_QP_PATH_MTU, path_mtu),
+	FIELD(IBV_QP_TIMEOUT, timeout),
+	FIELD(IBV_QP_RETRY_CNT, retry_cnt),
+	FIELD(IBV_QP_RNR_RETRY, rnr_retry),
+	FIELD(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic),
+	FIELD(IBV_QP_MIN_RNR_TIMER, min_rnr_timer),
+	FIELD(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
+	FIELD(IBV_QP_DEST_QPN, dest_qp_num),
+};
+
+static int bit_if(bool condition, int bit)
+{
+	return condition ? bit : 0;
+}
+
+/* The attributes in `mask` whose values are out of range. */
+static int bad_values(const struct vb_soft_qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	uint32_t reads = vb_limits.reads_in_flight;
+	int bad = bit_if(attr->qp_access_flags & ~(unsigned)QP_ACCESS, IBV_QP_ACCESS_FLAGS) |
+		  bit_if(attr->pkey_index, IBV_QP_PKEY_INDEX) |
+		  bit_if(attr->port_num != VB_PORT, IBV_QP_PORT) |
+		  bit_if(attr->path_mtu < IBV_MTU_256 || attr->path_mtu > vb_limits.mtu,
+			 IBV_QP_PATH_MTU) |
+		  bit_if(attr->timeout > LONGEST_TIMER, IBV_QP_TIMEOUT) |
+		  bit_if(attr->min_rnr_timer > LONGEST_TIMER, IBV_QP_MIN_RNR_TIMER) |
+		  bit_if(attr->retry_cnt > MOST_RETRIES, IBV_QP_RETRY_CNT) |
+		  bit_if(attr->rnr_retry > MOST_RETRIES, IBV_QP_RNR_RETRY) |
+		  bit_if(attr->max_rd_atomic > reads, IBV_QP_MAX_QP_RD_ATOMIC) |
+		  bit_if(attr->max_dest_rd_atomic > reads, IBV_QP_MAX_DEST_RD_ATOMIC) |
+		  bit_if(attr->dest_qp_num > VB_PSN_MASK, IBV_QP_DEST_QPN) |
+		  bit_if(attr->path_mig_state != IBV_MIG_MIGRATED, IBV_QP_PATH_MIG_STATE) |
+		  IBV_QP_ALT_PATH; /* there is one port, and no path migration */
+
+	if (mask & IBV_QP_AV)
+		bad |= bit_if(!vb_address_is_valid(qp->requester.arena, &attr->ah_attr), IBV_QP_AV);
+	return bad & mask;
+}
+
+static void store_attributes(struct vb_qp_record *record, const struct ibv_qp_attr *attr, int mask)
+{
+	for (const struct field *field = fields; field < fields + VB_COUNT(fields); field++) {
+		if (mask & field->bit)
+			memcpy((char *)&record->attr + field->offset,
+			       (const char *)attr + field->offset, field->size);
+	}
+	if (record->type == IBV_QPT_UD)
+		record->attr.path_mtu = vb_limits.mtu;
+	if (mask & IBV_QP_RQ_PSN)
+		atomic_store(&record->expected_psn, attr->rq_psn & VB_PSN_MASK);
+	if (mask & IBV_QP_SQ_PSN)
+		record->sq.next_psn = attr->sq_psn & VB_PSN_MASK;
+}
+
+static void reset(struct vb_soft_qp *qp)
+{
+	struct vb_qp_record *record = qp->requester.qp;
+
+	vb_qp_empty(qp);
+	memset(&record->attr, 0, sizeof(record->attr));
+	atomic_store(&record->expected_psn, 0);
+	atomic_store(&record->established, false);
+	record->sq.next_psn = 0;
+	qp->reported_last_wqe = qp->owes_drained_event = false;
+}
+
+static void enter(struct vb_soft_qp *qp, enum ibv_qp_state from, enum ibv_qp_state to)
+{
+	struct vb_qp_record *record = qp->requester.qp;
+	uint32_t expected = from;
+
+	if (to != IBV_QPS_RESET && to != IBV_QPS_ERR) {
+		/* If a peer has just failed the QP, it stays failed. */
+		atomic_compare_exchange_strong(&record->state, &expected, to);
+		return;
+	}
+	atomic_store(&record->state, to);
+	/* After this no byte lands through the QP. */
+	vb_guard_wait(vb_number_name(VB_TABLE_QP, record->object.number));
+	if (to == IBV_QPS_RESET)
+		reset(qp);
+}
+
+static int modify(struct vb_soft_qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	struct vb_qp_record *record = qp->requester.qp;
+	enum ibv_qp_state from = vb_qp_state(record);
+	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : from;
+
+	if (!vb_qp_change_allows(vb_qp_change(record->type, from, to), mask) ||
+	    ((mask & IBV_QP_CUR_STATE) && attr->cur_qp_state != from) || bad_values(qp, attr, mask))
+		return EINVAL;
+	store_attributes(record, attr, mask);
+	if ((mask & IBV_QP_DEST_QPN) || (to == IBV_QPS_RTS && record->type != IBV_QPT_UD))
+		vb_local_introduce(record->attr.dest_qp_num);
+	if (to != from || to != IBV_QPS_SQD)
+		qp->owes_drained_event =
+			(mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) && attr->en_sqd_async_notify;
+	enter(qp, from, to);
+	return 0;
+}
+
+int vb_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
+{
+	struct vb_soft_qp *qp = vb_soft_qp(verbs);
+
+	if (!vb_attach_process())
+		return errno;
+	vb_spin_lock(&qp->requester.lock);
+
+	int err = modify(qp, attr, mask);
+
+	vb_progress_run_and_unlock(qp);
+	return err;
+}
+
+int vb_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)
+{
+	struct vb_soft_qp *qp = vb_soft_qp(verbs);
+	const struct vb_qp_record *record = qp->requester.qp;
+
+	vb_spin_lock(&qp->requester.lock);
+	*attr = record->attr;
+	attr->qp_state = attr->cur_qp_state = vb_qp_state(record);
+	attr->rq_psn = atomic_load(&record->expected_psn);
+	attr->sq_psn = record->sq.next_psn;
+	attr->sq_draining = attr->qp_state == IBV_QPS_SQD && vb_requester_has_begun(&qp->requester);
+	vb_spin_unlock(&qp->requester.lock);
+	attr->cap = init->cap = qp->cap;
+	init->sq_sig_all = qp->forced_flags != 0;
+	return 0;
+}

@@ -1,0 +1,6 @@
+/* The software device. */
+#pragma once
+
+#include "base/provider.h"
+
+extern const struct vb_provider vb_software_provider;

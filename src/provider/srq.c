@@ -1,0 +1,119 @@
+#include "provider/srq.h"
+
+#include "provider/events.h"
+#include "provider/limits.h"
+#include "provider/pd.h"
+
+static void free_record(const struct vb_allocator *allocator, struct vb_rq_record *record)
+{
+	if (record->ring)
+		vb_rq_free_ring(record, allocator);
+	if (record->pd)
+		vb_pd_release(allocator->arena, record->pd);
+	vb_object_free(allocator, &record->object);
+}
+
+static int dismantle(struct vb_soft_srq *srq)
+{
+	struct vb_object *record;
+
+	if (vb_proxy_is_inherited(&srq->proxy))
+		return 0;
+
+	int err = vb_proxy_retire(&srq->proxy, &record);
+
+	if (!err)
+		free_record(&srq->proxy.context->allocator, srq->record);
+	return err;
+}
+
+static void discard(struct vb_proxy *proxy)
+{
+	dismantle((struct vb_soft_srq *)proxy);
+}
+
+static int fill_record(struct vb_soft_srq *srq, struct ibv_srq_init_attr_ex *init)
+{
+	struct vb_rq_record *record = srq->record;
+
+	record->pd = vb_pd_acquire(init->pd);
+	if (!record->pd)
+		return EINVAL;
+	init->attr.max_sge = VB_MAX(init->attr.max_sge, 1);
+	if (!vb_rq_alloc_ring(record, &srq->proxy.context->allocator, init->attr.max_wr,
+			      init->attr.max_sge))
+		return ENOMEM;
+	return 0;
+}
+
+struct ibv_srq *vb_create_srq(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
+{
+	const struct ibv_srq_attr *attr = &init->attr;
+
+	if (!attr->max_wr || attr->max_wr > vb_limits.queue_depth || attr->max_sge > vb_limits.sges)
+		return vb_null(EINVAL);
+
+	struct vb_soft_srq *srq = vb_proxy_alloc(context, sizeof(*srq));
+
+	if (!srq)
+		return NULL;
+	srq->record = vb_proxy_create_record(&srq->proxy, VB_KIND_SRQ, sizeof(*srq->record));
+	if (!srq->record)
+		return vb_proxy_fail(&srq->proxy, ENOMEM);
+
+	int err = fill_record(srq, init);
+
+	if (err) {
+		free_record(&srq->proxy.context->allocator, srq->record);
+		return vb_proxy_fail(&srq->proxy, err);
+	}
+	srq->proxy.discard = discard;
+	srq->verbs.handle = srq->record->object.number;
+	vb_object_publish(&srq->record->object);
+	return &srq->verbs;
+}
+
+int vb_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
+{
+	struct vb_rq_record *record = vb_soft_srq(srq)->record;
+
+	/* That includes IBV_SRQ_MAX_WR: the device does not report IBV_DEVICE_SRQ_RESIZE. */
+	if ((mask & ~IBV_SRQ_LIMIT) || (mask && attr->srq_limit > record->depth))
+		return EINVAL;
+	if (mask)
+		atomic_store(&record->limit, attr->srq_limit);
+	return 0;
+}
+
+int vb_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
+{
+	const struct vb_rq_record *record = vb_soft_srq(srq)->record;
+
+	*attr = (struct ibv_srq_attr){ record->depth, record->max_sge, record->limit };
+	return 0;
+}
+
+int vb_destroy_srq(struct ibv_srq *verbs)
+{
+	struct vb_soft_srq *srq = vb_soft_srq(verbs);
+	int err = dismantle(srq);
+
+	if (!err)
+		vb_events_finish(&srq->proxy, &verbs->mutex, &verbs->cond,
+				 &verbs->events_completed);
+	return err;
+}
+
+int vb_post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	struct vb_soft_srq *srq = vb_soft_srq(verbs);
+	struct vb_rq_record *record = srq->record;
+
+	vb_spin_lock(&record->post_lock);
+
+	int err = vb_rq_post(srq->proxy.context->allocator.arena, record, wr, bad_wr);
+
+	vb_spin_unlock(&record->post_lock);
+	vb_rq_wake_waiter(record);
+	return err;
+}

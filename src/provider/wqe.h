@@ -1,0 +1,85 @@
+/*
+ * Writing requests into a send queue, with the requester's lock held. Requests past the queue's
+ * `posted` position are invisible to the link until the caller moves it.
+ */
+#pragma once
+
+#include "provider/ah.h"
+#include "provider/qp.h"
+
+enum {
+	VB_SEND_FLAGS = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED,
+};
+
+/* Starts a request with no data at `position`. */
+static inline int vb_wqe_begin(struct vb_soft_qp *qp, uint32_t position, unsigned opcode,
+			       uint64_t wr_id, unsigned flags, struct vb_send_wqe **wqe)
+{
+	struct vb_qp_record *record = qp->requester.qp;
+
+	if (vb_unlikely(vb_qp_state(record) < IBV_QPS_RTS ||
+			!vb_operation_allowed(opcode, record->type) || (flags & IBV_SEND_IP_CSUM)))
+		return EINVAL;
+	if (vb_unlikely(position -
+				atomic_load_explicit(&record->sq.retired, memory_order_acquire) >=
+			qp->cap.max_send_wr))
+		return ENOMEM;
+	*wqe = vb_sq_slot(qp->requester.arena, &record->sq, position);
+	(*wqe)->wr_id = wr_id;
+	(*wqe)->length = 0;
+	(*wqe)->opcode = (uint8_t)opcode;
+	(*wqe)->flags = (flags & VB_SEND_FLAGS) | qp->forced_flags;
+	(*wqe)->num_sge = 0;
+	(*wqe)->immediate = 0;
+	return 0;
+}
+
+static inline int vb_wqe_set_sges(const struct vb_soft_qp *qp, struct vb_send_wqe *wqe,
+				  const struct ibv_sge *sges, size_t count)
+{
+	uint64_t length = 0;
+
+	if (vb_unlikely(count > qp->cap.max_send_sge))
+		return EINVAL;
+	for (size_t i = 0; i < count; i++) {
+		wqe->sges[i] = sges[i];
+		length += sges[i].length;
+	}
+	wqe->num_sge = (uint16_t)count;
+	wqe->length = (uint32_t)VB_MIN(length, UINT32_MAX);
+	return 0;
+}
+
+/* Appends to the request's inline bytes. */
+static inline int vb_wqe_add_inline(const struct vb_soft_qp *qp, struct vb_send_wqe *wqe,
+				    const void *bytes, size_t length)
+{
+	if (vb_unlikely(vb_operations[wqe->opcode].fetches ||
+			length > qp->cap.max_inline_data - wqe->length))
+		return EINVAL;
+	if (length)
+		memcpy((char *)wqe->sges + wqe->length, bytes, length);
+	wqe->flags |= IBV_SEND_INLINE;
+	wqe->length += (uint32_t)length;
+	return 0;
+}
+
+static inline void vb_wqe_set_remote(struct vb_send_wqe *wqe, uint32_t rkey, uint64_t address,
+				     uint64_t operand, uint64_t swap)
+{
+	wqe->remote.rkey = rkey;
+	wqe->remote.address = address;
+	wqe->remote.operand = operand;
+	wqe->remote.swap = swap;
+}
+
+static inline int vb_wqe_set_destination(struct vb_send_wqe *wqe, struct ibv_ah *ah, uint32_t qpn,
+					 uint32_t qkey)
+{
+	if (vb_unlikely(!ah))
+		return EINVAL;
+	wqe->datagram.path = vb_soft_ah(ah)->path;
+	wqe->datagram.qpn = qpn & VB_PSN_MASK;
+	wqe->datagram.qkey = qkey;
+	return 0;
+}

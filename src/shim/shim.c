@@ -1,0 +1,2 @@
+/* The shim's identity. */
+const char vb_shim_version[] = VERBENA_VERSION_TEXT;

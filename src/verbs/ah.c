@@ -1,0 +1,41 @@
+/* Address handles. */
+#include "verbs/verbs.h"
+
+VB_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	struct ibv_ah *ah = vb_ops(pd->context)->create_ah(pd, attr);
+
+	if (ah) {
+		ah->context = pd->context;
+		ah->pd = pd;
+	}
+	return ah;
+}
+
+VB_EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
+{
+	return vb_report(vb_ops(ah->context)->destroy_ah(ah));
+}
+
+VB_EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
+				  struct ibv_grh *grh, struct ibv_ah_attr *ah_attr)
+{
+	*ah_attr = (struct ibv_ah_attr){ .dlid = wc->slid,
+					 .sl = wc->sl,
+					 .src_path_bits = wc->dlid_path_bits,
+					 .is_global = !!(wc->wc_flags & IBV_WC_GRH),
+					 .port_num = port_num };
+	if (!ah_attr->is_global)
+		return 0;
+	return vb_report_minus_one(vb_ops(context)->init_ah_from_grh(context, grh, &ah_attr->grh));
+}
+
+VB_EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc,
+					       struct ibv_grh *grh, uint8_t port_num)
+{
+	struct ibv_ah_attr attr;
+
+	return ibv_init_ah_from_wc(pd->context, port_num, wc, grh, &attr)
+		       ? NULL
+		       : ibv_create_ah(pd, &attr);
+}

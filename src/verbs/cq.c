@@ -1,0 +1,70 @@
+/* Completion queues and channels. */
+#include "verbs/verbs.h"
+
+VB_EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
+{
+	struct ibv_comp_channel *channel = vb_ops(context)->create_channel(context);
+
+	if (channel)
+		channel->context = context;
+	return channel;
+}
+
+static int add_to_refcount(struct ibv_comp_channel *channel, int change)
+{
+	return __atomic_add_fetch(&channel->refcnt, change, __ATOMIC_SEQ_CST);
+}
+
+VB_EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
+{
+	if (add_to_refcount(channel, 0))
+		return vb_report(EBUSY);
+	vb_ops(channel->context)->destroy_channel(channel);
+	return 0;
+}
+
+static struct ibv_cq_ex *create_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors ||
+	    (attr->channel && attr->channel->context != context))
+		return vb_null(EINVAL);
+
+	struct ibv_cq_ex *cq = vb_ops(context)->create_cq(context, attr);
+
+	if (!cq)
+		return NULL;
+	cq->context = context;
+	cq->channel = attr->channel;
+	cq->cq_context = attr->cq_context;
+	pthread_mutex_init(&cq->mutex, NULL);
+	pthread_cond_init(&cq->cond, NULL);
+	if (cq->channel)
+		add_to_refcount(cq->channel, 1);
+	return cq;
+}
+
+VB_EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
+				       struct ibv_comp_channel *channel, int comp_vector)
+{
+	struct ibv_cq_init_attr_ex attr = { .cqe = (uint32_t)cqe,
+					    .cq_context = cq_context,
+					    .channel = channel,
+					    .comp_vector = (uint32_t)comp_vector };
+
+	return ibv_cq_ex_to_cq(create_cq(context, &attr));
+}
+
+VB_EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
+{
+	return vb_report(vb_ops(cq->context)->resize_cq(cq, cqe));
+}
+
+VB_EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
+{
+	struct ibv_comp_channel *channel = cq->channel;
+	int err = vb_ops(cq->context)->destroy_cq(cq);
+
+	if (!err && channel)
+		add_to_refcount(channel, -1);
+	return vb_report(err);
+}

@@ -1,0 +1,93 @@
+/* Listing, opening and closing devices. */
+#include <stdlib.h>
+
+#include "provider/software.h"
+#include "verbs/verbs.h"
+
+static struct vb_device *device_of(struct ibv_device *device)
+{
+	return vb_container_of(device, struct vb_device, verbs);
+}
+
+VB_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
+{
+	struct vb_device *devices;
+	int count = vb_software_provider.list_devices(&devices);
+	struct ibv_device **list =
+		count < 0 ? NULL : calloc((size_t)count + 1, sizeof(struct ibv_device *));
+
+	if (num_devices)
+		*num_devices = list ? count : 0;
+	for (int i = 0; list && i < count; i++)
+		list[i] = &devices[i].verbs;
+	return list;
+}
+
+VB_EXPORT void ibv_free_device_list(struct ibv_device **list)
+{
+	free(list);
+}
+
+VB_EXPORT const char *ibv_get_device_name(struct ibv_device *device)
+{
+	return device->name;
+}
+
+VB_EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
+{
+	return device_of(device)->guid;
+}
+
+/* The kernel has no index for it, and UCX would ask RDMA netlink about any that we gave. */
+VB_EXPORT int ibv_get_device_index(struct ibv_device *device VB_UNUSED)
+{
+	return -1;
+}
+
+/* The public header's inline functions call through these. What stays NULL is EOPNOTSUPP. */
+static void fill_tables(struct verbs_context *verbs, const struct vb_ops *ops)
+{
+	struct ibv_context_ops *basic = &verbs->context.ops;
+
+	basic->_compat_query_device = ibv_query_device;
+	basic->_compat_query_port = ibv_query_port;
+	basic->poll_cq = ops->poll_cq;
+	basic->req_notify_cq = ops->req_notify_cq;
+	basic->post_srq_recv = ops->post_srq_recv;
+	basic->post_send = ops->post_send;
+	basic->post_recv = ops->post_recv;
+
+	verbs->sz = sizeof(*verbs);
+	verbs->query_port = vb_verb_query_port;
+	verbs->query_device_ex = vb_verb_query_device_ex;
+}
+
+static struct ibv_context *finish_opening(struct vb_context *opened, struct vb_device *device)
+{
+	if (!opened)
+		return NULL;
+
+	struct ibv_context *context = &opened->verbs.context;
+
+	context->device = &device->verbs;
+	context->abi_compat = __VERBS_ABI_IS_EXTENDED;
+	pthread_mutex_init(&context->mutex, NULL);
+	fill_tables(&opened->verbs, opened->ops);
+	return context;
+}
+
+VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *verbs)
+{
+	if (!verbs)
+		return vb_null(EINVAL);
+
+	struct vb_device *device = device_of(verbs);
+
+	return finish_opening(device->provider->open_context(device), device);
+}
+
+VB_EXPORT int ibv_close_device(struct ibv_context *context)
+{
+	vb_ops(context)->close_context(context);
+	return 0;
+}

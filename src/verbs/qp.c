@@ -1,0 +1,92 @@
+/* Queue pairs. */
+#include "verbs/verbs.h"
+
+static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	struct ibv_qp *qp = vb_ops(context)->create_qp(context, attr);
+
+	if (!qp)
+		return NULL;
+	qp->context = context;
+	qp->qp_context = attr->qp_context;
+	qp->pd = attr->pd;
+	qp->send_cq = attr->send_cq;
+	qp->recv_cq = attr->recv_cq;
+	qp->srq = attr->srq;
+	qp->qp_type = attr->qp_type;
+	qp->state = IBV_QPS_RESET;
+	pthread_mutex_init(&qp->mutex, NULL);
+	pthread_cond_init(&qp->cond, NULL);
+	return qp;
+}
+
+VB_EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+	struct ibv_qp_init_attr_ex attr = {
+		.qp_context = qp_init_attr->qp_context,
+		.send_cq = qp_init_attr->send_cq,
+		.recv_cq = qp_init_attr->recv_cq,
+		.srq = qp_init_attr->srq,
+		.cap = qp_init_attr->cap,
+		.qp_type = qp_init_attr->qp_type,
+		.sq_sig_all = qp_init_attr->sq_sig_all,
+		.comp_mask = IBV_QP_INIT_ATTR_PD,
+		.pd = pd,
+	};
+	struct ibv_qp *qp = create_qp(pd->context, &attr);
+
+	qp_init_attr->cap = attr.cap;
+	return qp;
+}
+
+static void remember_state(struct ibv_qp *qp, enum ibv_qp_state state)
+{
+	__atomic_store_n(&qp->state, state, __ATOMIC_RELAXED);
+}
+
+VB_EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+{
+	int err = vb_ops(qp->context)->modify_qp(qp, attr, attr_mask);
+
+	if (!err && (attr_mask & IBV_QP_STATE))
+		remember_state(qp, attr->qp_state);
+	return vb_report(err);
+}
+
+VB_EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
+			   struct ibv_qp_init_attr *init_attr)
+{
+	*init_attr = (struct ibv_qp_init_attr){ .qp_context = qp->qp_context,
+						.send_cq = qp->send_cq,
+						.recv_cq = qp->recv_cq,
+						.srq = qp->srq,
+						.qp_type = qp->qp_type };
+
+	int err = vb_ops(qp->context)->query_qp(qp, attr, init_attr);
+
+	if (!err && (attr_mask & IBV_QP_STATE))
+		remember_state(qp, attr->qp_state);
+	return vb_report(err);
+}
+
+VB_EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
+{
+	return vb_report(vb_ops(qp->context)->destroy_qp(qp));
+}
+
+/* Only a message's last byte is ordered after the rest. */
+VB_EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp VB_UNUSED,
+					 enum ibv_wr_opcode op VB_UNUSED, uint32_t flags VB_UNUSED)
+{
+	return 0;
+}
+
+VB_EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid VB_UNUSED)
+{
+	return vb_report(vb_ops(qp->context)->attach_mcast(qp, gid));
+}
+
+VB_EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid VB_UNUSED)
+{
+	return vb_report(vb_ops(qp->context)->detach_mcast(qp, gid));
+}

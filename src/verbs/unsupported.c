@@ -1,0 +1,46 @@
+/* Exported verbs that no device here supports. */
+#include "verbs/refusals.h"
+
+VB_REFUSED_WITH_NULL(ibv_import_device);
+VB_REFUSED_WITH_NULL(ibv_import_pd);
+VB_REFUSED_WITH_NULL(ibv_import_mr);
+VB_REFUSED_WITH_NULL(ibv_import_dm);
+VB_IGNORED(ibv_unimport_pd);
+VB_IGNORED(ibv_unimport_mr);
+VB_IGNORED(ibv_unimport_dm);
+VB_REFUSED_WITH_NULL(ibv_qp_to_qp_ex);
+VB_REFUSED_WITH_MINUS_ONE(ibv_rereg_mr);
+
+/* Enhanced connection establishment, and Ethernet neighbour lookup. */
+VB_REFUSED(ibv_query_ece);
+VB_REFUSED(ibv_set_ece);
+VB_REFUSED(ibv_resolve_eth_l2_from_gid);
+
+/* dma-buf, DMA handles and provider-allocated buffers. */
+VB_REFUSED_WITH_NULL(ibv_reg_dmabuf_mr);
+VB_REFUSED_WITH_MINUS_ONE(ibv_dm_export_dmabuf_fd);
+VB_REFUSED_WITH_NULL(ibv_alloc_dmah);
+VB_REFUSED(ibv_dealloc_dmah);
+VB_REFUSED_WITH_NULL(ibv_reg_mr_ex);
+VB_REFUSED_WITH_NULL(ibv_alloc_buf);
+VB_IGNORED(ibv_free_buf);
+VB_REFUSED_WITH_NULL(ibv_reg_buf_mr);
+VB_REFUSED_WITH_MINUS_ONE(ibv_export_buf_dmabuf_fd);
+
+/* Completion counters. */
+VB_REFUSED(_ibv_query_comp_cntr_caps);
+VB_REFUSED_WITH_NULL(ibv_create_comp_cntr);
+VB_REFUSED(ibv_destroy_comp_cntr);
+VB_REFUSED(ibv_inc_comp_cntr);
+VB_REFUSED(ibv_inc_err_comp_cntr);
+VB_REFUSED(ibv_qp_attach_comp_cntr);
+VB_REFUSED(ibv_read_comp_cntr);
+VB_REFUSED(ibv_read_err_comp_cntr);
+VB_REFUSED(ibv_set_comp_cntr);
+VB_REFUSED(ibv_set_err_comp_cntr);
+
+/* Conversions from the kernel's structures, for a librdmacm that talks to the kernel. */
+VB_IGNORED(ibv_copy_ah_attr_from_kern);
+VB_IGNORED(ibv_copy_path_rec_from_kern);
+VB_IGNORED(ibv_copy_path_rec_to_kern);
+VB_IGNORED(ibv_copy_qp_attr_from_kern);
