@@ -11,6 +11,14 @@ static bool owner_is_dead(const struct vb_span *span)
 	return !span->bytes && !vb_process_alive(span->region->owner);
 }
 
+int vb_spans_blame(int result, const struct vb_span *to, const struct vb_span *from)
+{
+	if (result != ESRCH)
+		return result;
+	/* A dying process loses its memory a moment before it is marked dead. */
+	return owner_is_dead(to) ? VB_FAULT_TO : owner_is_dead(from) ? VB_FAULT_FROM : EAGAIN;
+}
+
 int vb_spans_copy_pieces(const struct vb_span *to, const struct vb_span *from, uint32_t length)
 {
 	uint32_t to_done = 0;
@@ -25,10 +33,8 @@ int vb_spans_copy_pieces(const struct vb_span *to, const struct vb_span *from, u
 		struct vb_span source = slice(from, from_done, step);
 		int result = vb_span_copy(&target, &source);
 
-		if (result == ESRCH)
-			return owner_is_dead(&source) ? VB_FAULT_FROM : VB_FAULT_TO;
 		if (result)
-			return result;
+			return vb_spans_blame(result, &target, &source);
 		length -= step;
 		to_done += step;
 		from_done += step;

@@ -88,6 +88,9 @@ static inline bool vb_spans_add_sges(struct vb_spans *spans, const struct vb_acc
 	return true;
 }
 
+/* Turns the ESRCH of a copy or an atomic into a fault on the side whose owner is dead. */
+int vb_spans_blame(int result, const struct vb_span *to, const struct vb_span *from);
+
 int vb_spans_copy_pieces(const struct vb_span *to, const struct vb_span *from, uint32_t length);
 
 /* Copies `length` bytes, which both lists have. Returns 0, EAGAIN, VB_FAULT_TO or VB_FAULT_FROM. */

@@ -55,5 +55,7 @@ struct vb_qp_change vb_qp_change(enum ibv_qp_type type, enum ibv_qp_state from,
 
 	change.required &= attributes_of(type);
 	change.optional &= attributes_of(type);
+	if (from == IBV_QPS_SQD && (type == IBV_QPT_UC || type == IBV_QPT_UD))
+		change.optional &= ~IBV_QP_PORT;
 	return change;
 }

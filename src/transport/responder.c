@@ -78,9 +78,12 @@ static enum vb_outcome apply_atomic(const struct vb_span *target, struct vb_requ
 	if ((target->bytes ? (uintptr_t)target->bytes : target->region->address + target->offset) %
 	    sizeof(uint64_t))
 		return VB_MISALIGNED_ATOMIC;
-	return vb_copy_outcome(
-		vb_span_atomic(target, op, request->operand, request->swap, &request->original),
-		VB_REMOTE_MEMORY_GONE, VB_REMOTE_MEMORY_GONE);
+
+	int result =
+		vb_span_atomic(target, op, request->operand, request->swap, &request->original);
+
+	return vb_copy_outcome(vb_spans_blame(result, target, target), VB_REMOTE_MEMORY_GONE,
+			       VB_REMOTE_MEMORY_GONE);
 }
 
 static enum vb_outcome execute(const struct vb_responder *responder, struct vb_request *request)

@@ -1,8 +1,20 @@
 /* Queue pairs. */
 #include "verbs/verbs.h"
 
+static bool mixes_contexts(const struct ibv_context *context,
+			   const struct ibv_qp_init_attr_ex *attr)
+{
+	return (attr->send_cq && attr->send_cq->context != context) ||
+	       (attr->recv_cq && attr->recv_cq->context != context) ||
+	       (attr->srq && attr->srq->context != context) ||
+	       (attr->pd && attr->pd->context != context);
+}
+
 static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
+	if (mixes_contexts(context, attr))
+		return vb_null(EINVAL);
+
 	struct ibv_qp *qp = vb_ops(context)->create_qp(context, attr);
 
 	if (!qp)
