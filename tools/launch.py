@@ -65,15 +65,12 @@ class Process:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.kill()
+        self._end()
         self._stdout.close()
         self._stderr.close()
 
     def kill(self) -> Result:
-        if self._popen.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self.pid, signal.SIGKILL)
-        status = self._popen.wait()
+        status = self._end()
         return Result(self._command, status, _contents(self._stdout), _contents(self._stderr))
 
     def send_signal(self, number: int) -> None:
@@ -98,8 +95,14 @@ class Process:
         # Connecting to find out would use up the one connection that these servers accept.
         self.wait_until(lambda: _is_listening(self.pid, port), f"listened on port {port}")
 
+    def _end(self) -> int:
+        if self._popen.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
+        return self._popen.wait()
+
     def _ends_within(self, seconds: float) -> bool:
-        """Leaves the process unreaped, so that its id stays ours until kill() has used it."""
+        """Leaves the process unreaped, so that its id stays ours until _end() has used it."""
         deadline = time.monotonic() + seconds
         while self._popen.returncode is None:
             if os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):

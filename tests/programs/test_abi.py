@@ -52,7 +52,8 @@ def test_public_symbols_have_the_systems_versions(ours, theirs):
 
 
 def test_private_symbols_and_version_nodes_are_there(ours, theirs):
-    assert names(theirs) - names(ours) == set()
+    private = {name for name, version in exports(theirs).values() if "PRIVATE" in version}
+    assert private and private - names(ours) == set()
     assert version_nodes(theirs) - version_nodes(ours) == set()
 
 

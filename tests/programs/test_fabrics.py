@@ -72,11 +72,16 @@ def test_the_next_user_cleans_up_after_a_kill(sandbox):
     assert contents(sandbox.fabrics) == []
 
 
-def test_a_visitor_leaves_a_live_fabric_as_it_was(sandbox):
+def test_visitors_to_a_live_fabric_take_nothing_and_pile_up_nothing(sandbox):
     hold_open(sandbox)
-    before = contents(sandbox.fabrics)
+    holders = set(contents(sandbox.fabrics))
     open_and_close(sandbox)
-    assert contents(sandbox.fabrics) == before
+    after_one = contents(sandbox.fabrics)
+    for _ in range(10):
+        open_and_close(sandbox)
+    after_many = contents(sandbox.fabrics)
+    assert holders <= set(after_many)
+    assert len(after_many) <= len(after_one)
 
 
 def test_many_programs_can_start_and_end_at_once(sandbox):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness.sandbox import WAYS_TO_REACH_MEMORY
+from harness.sandbox import DEFAULT, WAYS_TO_REACH_MEMORY, Configuration
 
 ACCEPTED_FLAGS = {
     "ib_send_lat": ["", "-e", "-c UC", "-c UD"],
@@ -25,10 +25,17 @@ def measured_sizes(sandbox, tool, iterations, *flags):
     return [int(size) for size in sizes]
 
 
-@pytest.mark.parametrize("configuration", WAYS_TO_REACH_MEMORY, ids=str)
-@pytest.mark.parametrize(
-    ("tool", "flags"), [(tool, flags) for tool, each in ACCEPTED_FLAGS.items() for flags in each]
-)
+def runs():
+    """perftest spends most of a run calibrating its clock, so flags get only the two extremes."""
+    extremes = [DEFAULT, Configuration("copy", denied=True)]
+    for tool, choices in ACCEPTED_FLAGS.items():
+        for flags in choices:
+            for configuration in extremes if flags else WAYS_TO_REACH_MEMORY:
+                name = f"{tool}{flags.replace(' ', '')}-{configuration}"
+                yield pytest.param(tool, flags, configuration, id=name)
+
+
+@pytest.mark.parametrize(("tool", "flags", "configuration"), runs())
 def test_one_size(sandbox, tool, flags):
     # Past the send queue's depth of 128, so that it wraps. Short of the receive queue's 512, as
     # the unreliable transports would drop the excess and leave the server waiting.
