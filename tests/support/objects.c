@@ -7,13 +7,13 @@
 #include <sys/mman.h>
 
 #define DEFINE_OWNER(name, type, destroy_verb)      \
-	static int destroy_##name(void *object)     \
+	int dispose_##name(void *object)            \
 	{                                           \
 		return destroy_verb(object);        \
 	}                                           \
 	struct type *own_##name(struct type *name)  \
 	{                                           \
-		return defer(destroy_##name, name); \
+		return defer(dispose_##name, name); \
 	}
 
 DEFINE_OWNER(context, ibv_context, ibv_close_device)

@@ -20,6 +20,16 @@ struct ibv_srq *own_srq(struct ibv_srq *srq);
 struct ibv_qp *own_qp(struct ibv_qp *qp);
 struct ibv_ah *own_ah(struct ibv_ah *ah);
 
+/* The destroying verbs, in the form that defer() takes. */
+int dispose_context(void *object);
+int dispose_pd(void *object);
+int dispose_mr(void *object);
+int dispose_channel(void *object);
+int dispose_cq(void *object);
+int dispose_srq(void *object);
+int dispose_qp(void *object);
+int dispose_ah(void *object);
+
 struct ibv_context *open_device(int index);
 struct ibv_pd *make_pd(struct ibv_context *context);
 struct ibv_mr *make_mr(struct ibv_pd *pd, void *memory, size_t length, unsigned access);
