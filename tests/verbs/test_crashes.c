@@ -60,17 +60,18 @@ struct duel {
 	struct endpoint *survivor;
 	struct peer *victim;
 	uint64_t delay_us;
+	enum ibv_wc_status status;
 };
 
 static void survive_or_kill(size_t index, void *argument)
 {
-	const struct duel *duel = argument;
+	struct duel *duel = argument;
 
 	if (index) {
 		sleep_us(duel->delay_us);
 		peer_kill(duel->victim);
 	} else {
-		assert_int_equal(request_until_failure(duel->survivor), IBV_WC_RETRY_EXC_ERR);
+		duel->status = request_until_failure(duel->survivor);
 	}
 }
 
@@ -83,6 +84,7 @@ TEST_EACH(the_survivor_of_two_way_traffic_runs_out_of_retries, memory_kinds)
 		duel.survivor = open_fighter(row);
 		connect_peer(duel.survivor, duel.victim);
 		run_threads(2, survive_or_kill, &duel);
+		assert_int_equal(duel.status, IBV_WC_RETRY_EXC_ERR);
 		expect_state(duel.survivor, IBV_QPS_ERR);
 		assert_int_equal(release_all(), 0);
 	}

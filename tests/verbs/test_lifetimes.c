@@ -130,7 +130,7 @@ TEST_EACH(discarded_completions_give_their_srq_slots_back, endings)
 	}
 	end_qp(b, row->destroy);
 	while (slots--)
-		post_receive(b, 8);
+		assert_int_equal(try_post_receive(b, 0, NULL, 0), 0);
 }
 
 TEST(a_delivered_message_outlives_its_sender)
