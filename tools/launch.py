@@ -17,6 +17,7 @@ BUILD = Path(__file__).resolve().parents[1] / "build"
 LOOPBACK = "127.0.0.1"
 # Generous, because it only has to tell a hang from a busy machine.
 TIMEOUT_SECONDS = 120.0
+POLL_SECONDS = 0.005
 
 Command = Sequence[object]
 
@@ -69,6 +70,15 @@ class Process:
         self._stdout.close()
         self._stderr.close()
 
+    def status(self) -> int | None:
+        """None while it runs. Does not reap it, so its id stays ours until _end() has used it."""
+        if self._popen.returncode is not None:
+            return self._popen.returncode
+        end = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if end is None:
+            return None
+        return end.si_status if end.si_code == os.CLD_EXITED else -end.si_status
+
     def kill(self) -> Result:
         status = self._end()
         return Result(self._command, status, _contents(self._stdout), _contents(self._stderr))
@@ -84,7 +94,7 @@ class Process:
     def wait_until(self, condition: Callable[[], bool], what: str) -> None:
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while not condition():
-            ended = self._ends_within(0.005)
+            ended = self._ends_within(POLL_SECONDS)
             if (ended or time.monotonic() > deadline) and not condition():
                 raise ProgramError(f"never {what}:\n{self.kill()}")
 
@@ -102,14 +112,11 @@ class Process:
         return self._popen.wait()
 
     def _ends_within(self, seconds: float) -> bool:
-        """Leaves the process unreaped, so that its id stays ours until _end() has used it."""
         deadline = time.monotonic() + seconds
-        while self._popen.returncode is None:
-            if os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                break
+        while self.status() is None:
             if time.monotonic() > deadline:
                 return False
-            time.sleep(0.005)
+            time.sleep(POLL_SECONDS)
         return True
 
 
@@ -163,8 +170,15 @@ def run_pair(
 ) -> tuple[Result, Result]:
     """Runs a pair to its end, and requires that both sides succeed."""
     with started_pair(server, client, start) as (serving, calling):
-        try:
-            client_result = calling.wait().check()
-        except ProgramError as error:
-            raise ProgramError(f"{error}\nThe server:\n{serving.kill()}") from None
-        return serving.wait().check(), client_result
+        sides = (serving, calling)
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        # One side's failure would leave the other waiting until the deadline.
+        while (statuses := {side.status() for side in sides}) in ({None}, {None, 0}):
+            if time.monotonic() > deadline:
+                break
+            time.sleep(POLL_SECONDS)
+        results = serving.kill(), calling.kill()
+    if statuses != {0}:
+        problem = "failed" if any(statuses) else f"still ran after {TIMEOUT_SECONDS:g} s"
+        raise ProgramError(f"the pair {problem}:\n{results[0]}\n{results[1]}")
+    return results
