@@ -37,6 +37,23 @@ if(NOT VERBS_INCLUDE_DIR)
 endif()
 include_directories(SYSTEM ${VERBS_INCLUDE_DIR})
 
+find_library(SYSTEM_VERBS_LIBRARY ibverbs)
+
+# Each C file of the folder is one program, linked with the system's library as a user's would be.
+function(add_verbs_programs folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  foreach(source IN LISTS sources)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${folder}-${name} ${source})
+    set_target_properties(${folder}-${name} PROPERTIES
+      OUTPUT_NAME ${name}
+      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+    target_link_libraries(${folder}-${name} PRIVATE ${SYSTEM_VERBS_LIBRARY})
+  endforeach()
+endfunction()
+
+add_verbs_programs(examples)
+add_verbs_programs(bench)
 if(EXISTS ${PROJECT_SOURCE_DIR}/src/CMakeLists.txt)
   add_subdirectory(src)
 endif()

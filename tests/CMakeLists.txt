@@ -6,7 +6,6 @@ if(NOT CMOCKA_LIBRARY)
 endif()
 
 # Tests link the system's library, as any program does, so they also run on other devices.
-find_library(SYSTEM_VERBS_LIBRARY ibverbs)
 set(test_libraries ${SYSTEM_VERBS_LIBRARY} ${CMOCKA_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})

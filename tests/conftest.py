@@ -20,7 +20,9 @@ def build():
         copy = Path(directory).resolve()
         for tree in (".", "sanitized"):
             if (BUILD / tree).exists():
-                copy_build(BUILD / tree, copy / tree, parts=("bin", "lib", "tests"))
+                copy_build(
+                    BUILD / tree, copy / tree, parts=("bin", "lib", "tests", "examples", "bench")
+                )
         yield copy
 
 
