@@ -38,10 +38,9 @@ use_version_script(ibverbs ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map)
 target_link_libraries(ibverbs PRIVATE Threads::Threads)
 target_link_options(ibverbs PRIVATE LINKER:-Bsymbolic-functions)
 
-include(CheckIPOSupported)
-check_ipo_supported(RESULT link_time_optimisation)
-if(link_time_optimisation AND NOT VERBENA_SANITIZE)
-  set_target_properties(ibverbs PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT VERBENA_SANITIZE)
+  target_compile_options(ibverbs PRIVATE -flto)
+  target_link_options(ibverbs PRIVATE -flto=auto)
 endif()
 
 room_sources(shim_sources shim)

@@ -3,6 +3,7 @@
  * checks what holds for any device and fills the public fields; the provider allocates each object,
  * with the public structure inside it, and frees it.
  *
+ * Members of an attribute structure that its comp_mask leaves out reach the provider as zero.
  * Callbacks that return int give 0 or an errno value. Those that return a pointer give NULL and set
  * errno. Verbs that have no callback here are not supported.
  */
@@ -11,6 +12,7 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <stdbool.h>
+#include <time.h>
 
 #include "base/compiler.h"
 
@@ -21,14 +23,45 @@ struct vb_ops {
 	int (*query_gid)(struct ibv_context *context, uint32_t port, uint32_t index,
 			 struct ibv_gid_entry *entry);
 	int (*query_pkey)(struct ibv_context *context, uint32_t port, int index, __be16 *pkey);
+	struct timespec (*read_clock)(struct ibv_context *context);
 	int (*get_async_event)(struct ibv_context *context, struct ibv_async_event *event);
 
 	struct ibv_pd *(*alloc_pd)(struct ibv_context *context);
 	int (*dealloc_pd)(struct ibv_pd *pd);
+	struct ibv_pd *(*import_pd)(struct ibv_context *context, uint32_t handle);
+	void (*unimport_pd)(struct ibv_pd *pd);
+	struct ibv_pd *(*alloc_parent_domain)(struct ibv_context *context,
+					      const struct ibv_parent_domain_init_attr *attr);
+	struct ibv_td *(*alloc_td)(struct ibv_context *context);
+	int (*dealloc_td)(struct ibv_td *td);
+	struct ibv_xrcd *(*open_xrcd)(struct ibv_context *context,
+				      const struct ibv_xrcd_init_attr *attr);
+	int (*close_xrcd)(struct ibv_xrcd *xrcd);
 
 	struct ibv_mr *(*reg_mr)(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
 				 unsigned access);
+	struct ibv_mr *(*reg_dm_mr)(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
+				    size_t length, unsigned access);
+	struct ibv_mr *(*alloc_null_mr)(struct ibv_pd *pd);
+	/* On failure the region is as it was. */
+	int (*rereg_mr)(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address,
+			size_t length, unsigned access);
 	int (*dereg_mr)(struct ibv_mr *mr);
+	/* Sets the handle, the keys and the length. */
+	struct ibv_mr *(*import_mr)(struct ibv_pd *pd, uint32_t handle);
+	void (*unimport_mr)(struct ibv_mr *mr);
+	int (*advise_mr)(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+			 struct ibv_sge *ranges, uint32_t count);
+
+	struct ibv_mw *(*alloc_mw)(struct ibv_pd *pd, enum ibv_mw_type type);
+	int (*bind_mw)(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
+	int (*dealloc_mw)(struct ibv_mw *mw);
+
+	struct ibv_dm *(*alloc_dm)(struct ibv_context *context,
+				   const struct ibv_alloc_dm_attr *attr);
+	int (*free_dm)(struct ibv_dm *dm);
+	struct ibv_dm *(*import_dm)(struct ibv_context *context, uint32_t handle);
+	void (*unimport_dm)(struct ibv_dm *dm);
 
 	struct ibv_comp_channel *(*create_channel)(struct ibv_context *context);
 	void (*destroy_channel)(struct ibv_comp_channel *channel);
@@ -46,10 +79,14 @@ struct vb_ops {
 	int (*modify_srq)(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask);
 	int (*query_srq)(struct ibv_srq *srq, struct ibv_srq_attr *attr);
 	int (*destroy_srq)(struct ibv_srq *srq);
+	int (*get_srq_num)(struct ibv_srq *srq, uint32_t *number);
+	int (*post_srq_ops)(struct ibv_srq *srq, struct ibv_ops_wr *op, struct ibv_ops_wr **bad_op);
 	int (*post_srq_recv)(struct ibv_srq *srq, struct ibv_recv_wr *wr,
 			     struct ibv_recv_wr **bad_wr);
 
 	struct ibv_qp *(*create_qp)(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
+	struct ibv_qp *(*open_qp)(struct ibv_context *context, const struct ibv_qp_open_attr *attr);
+	struct ibv_qp_ex *(*qp_to_qp_ex)(struct ibv_qp *qp);
 	int (*modify_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
 	int (*query_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
 	int (*destroy_qp)(struct ibv_qp *qp);
@@ -83,6 +120,8 @@ struct vb_provider {
 	int (*list_devices)(struct vb_device **devices);
 	/* Sets `ops`, `cmd_fd`, `async_fd` and `num_comp_vectors`. */
 	struct vb_context *(*open_context)(struct vb_device *device);
+	/* The same for a context that is open elsewhere. On success it owns `cmd_fd`. */
+	struct vb_context *(*import_context)(int cmd_fd, struct vb_device **device);
 };
 
 static inline struct vb_context *vb_context_of(struct ibv_context *context)

@@ -138,6 +138,20 @@ int vb_arena_import(int fd, struct vb_arena **arena)
 	return *arena ? 0 : errno;
 }
 
+int vb_arena_hold(const struct vb_arena *arena)
+{
+	char name[VB_FILE_NAME_MAX];
+
+	vb_arena_file(vb_arena_slot(arena), name);
+
+	int fd = openat(vb_fabric_dir(), name, O_RDWR | O_CLOEXEC);
+
+	if (fd < 0 || vb_file_hold(fd))
+		return fd;
+	close(fd);
+	return -1;
+}
+
 void vb_arena_close(struct vb_arena *arena, int fd, bool created)
 {
 	uint32_t slot = vb_arena_slot(arena);

@@ -42,6 +42,9 @@ int vb_arena_create(struct vb_arena **arena, int *fd);
 /* Finds the arena behind a descriptor. EINVAL if it is no arena of this fabric. */
 int vb_arena_import(int fd, struct vb_arena **arena);
 
+/* A new descriptor that keeps an arena alive, or -1. */
+int vb_arena_hold(const struct vb_arena *arena);
+
 /* Closes a descriptor; `created` says that it came from vb_arena_create() in this process. */
 void vb_arena_close(struct vb_arena *arena, int fd, bool created);
 

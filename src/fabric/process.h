@@ -33,8 +33,9 @@ void vb_process_file(vb_pid id, const char *suffix, char name[VB_FILE_NAME_MAX])
 void vb_process_reap(void);
 
 enum vb_attention {
-	VB_ATTENTION_RETRY = 1,	 /* a queued request may now succeed */
-	VB_ATTENTION_ERRORS = 2, /* one of its QPs or CQs has failed */
+	VB_ATTENTION_RETRY = 1, /* a queued request may now succeed */
+	VB_ATTENTION_QUEUES =
+		2, /* a peer has failed one of its QPs or CQs, or queued work on a QP */
 };
 
 /* Sets bits in the process's `attention` and wakes its service thread. */

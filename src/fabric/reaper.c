@@ -46,7 +46,7 @@ static void free_numbers(uint32_t arena_slot, vb_last_rites *last_rites)
 			/* First, so that a killed reaper's successor performs no rites twice. */
 			vb_slot_free(table, slot);
 			if (arena)
-				last_rites(table, vb_arena_at(arena, (vb_ref)entry));
+				last_rites(arena, vb_arena_at(arena, (vb_ref)entry));
 		}
 	}
 }

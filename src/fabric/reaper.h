@@ -4,7 +4,7 @@
 #include "fabric/arena.h"
 
 /* Called for each numbered object of an arena that is being reclaimed, once nobody can use it. */
-typedef void vb_last_rites(enum vb_table table, void *object);
+typedef void vb_last_rites(const struct vb_arena *arena, void *object);
 
 /*
  * Every step can be repeated, so a reaper may be killed too. With `patient` set it waits for peers

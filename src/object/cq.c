@@ -40,7 +40,7 @@ VB_COLD void vb_cq_overrun(struct vb_cq_record *cq)
 	if (cq->ignores_overrun || atomic_exchange(&cq->overrun, true))
 		return;
 	vb_object_raise(&cq->object, IBV_EVENT_CQ_ERR);
-	vb_process_alert(cq->object.owner, VB_ATTENTION_ERRORS);
+	vb_process_alert(cq->object.owner, VB_ATTENTION_QUEUES);
 }
 
 struct vb_cqe *vb_cq_next_entry(struct vb_arena *arena, struct vb_cq_record *cq)

@@ -9,7 +9,15 @@
 #include "object/object.h"
 
 enum {
-	VB_CQE_PAYLOAD = 64
+	VB_CQE_PAYLOAD = 64,
+	VB_CQE_TAGGED_PAYLOAD = 48
+};
+
+/* For IBV_WC_TM_RECV. */
+struct vb_cqe_match {
+	uint64_t tag;
+	uint32_t app_ctx;
+	vb_ref finished; /* the posted tag that polling frees, if any */
 };
 
 /* A receive with up to 16 bytes of payload fills only the first cache line. */
@@ -28,7 +36,13 @@ struct vb_cqe {
 	uint32_t buffer_key;
 	uint32_t src_qp : 24;
 	uint32_t sl : 8;
-	unsigned char payload[VB_CQE_PAYLOAD];
+	union {
+		unsigned char payload[VB_CQE_PAYLOAD];
+		struct {
+			unsigned char tagged_payload[VB_CQE_TAGGED_PAYLOAD];
+			struct vb_cqe_match match;
+		};
+	};
 	uint64_t timestamp;
 	uint32_t vendor_err; /* only if `status` is an error */
 };

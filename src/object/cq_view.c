@@ -60,43 +60,46 @@ static void move_received(struct vb_cqe *to, uint32_t position, const struct vb_
 }
 
 /* Survivors move towards the tail, which belongs to the producers; the head follows them. */
-static void purge_received(struct vb_cq_view *cq, uint32_t qp_num)
+static void purge_received(struct vb_cq_view *cq, struct vb_cq_filter filter)
 {
 	uint32_t kept = received_tail(cq);
 
 	for (uint32_t position = kept; position-- != cq->received_head;) {
 		struct vb_cqe *entry = &cq->received[position & cq->capacity];
 
-		if (entry->qp_num != qp_num) {
+		if (filter.qp_num ? entry->qp_num != filter.qp_num
+				  : entry->retired != filter.receives) {
 			kept--;
 			move_received(&cq->received[kept & cq->capacity], kept, entry);
-		} else if (entry->retired) {
-			atomic_fetch_add((_Atomic uint32_t *)vb_arena_at(cq->arena, entry->retired),
-					 1);
+		} else {
+			vb_cqe_retire(cq->arena, entry);
 		}
 	}
 	cq->received_head = kept;
 	atomic_store_explicit(&cq->record->head, kept, memory_order_release);
 }
 
-static void purge_sent(struct vb_cq_view *cq, uint32_t qp_num)
+static void purge_sent(struct vb_cq_view *cq, struct vb_cq_filter filter)
 {
 	uint32_t kept = cq->sent_head;
 
 	for (uint32_t position = kept; position != cq->sent_tail; position++) {
 		const struct vb_send_cqe *entry = &cq->sent[position & cq->capacity];
 
-		if (entry->qp_num != qp_num)
+		if (filter.qp_num ? entry->qp_num != filter.qp_num
+				  : entry->retired != filter.requests)
 			cq->sent[kept++ & cq->capacity] = *entry;
+		else
+			vb_send_cqe_retire(cq->arena, entry);
 	}
 	cq->sent_tail = kept;
 }
 
-void vb_cq_view_purge(struct vb_cq_view *cq, uint32_t qp_num)
+void vb_cq_view_purge(struct vb_cq_view *cq, struct vb_cq_filter filter)
 {
 	vb_spin_lock(&cq->lock);
-	purge_received(cq, qp_num);
-	purge_sent(cq, qp_num);
+	purge_received(cq, filter);
+	purge_sent(cq, filter);
 	vb_spin_unlock(&cq->lock);
 }
 
@@ -114,10 +117,10 @@ static void swap_rings(struct vb_cq_view *cq, struct vb_cq_view *spare)
 				  .received = cq->received,
 				  .sent = cq->sent };
 
-	for (uint32_t at = cq->received_head; at != cq->record->tail; at++)
+	for (uint32_t at = cq->received_head; old.received && at != cq->record->tail; at++)
 		move_received(&spare->received[at & spare->capacity], at,
 			      &old.received[at & old.capacity]);
-	for (uint32_t at = cq->sent_head; at != cq->sent_tail; at++)
+	for (uint32_t at = cq->sent_head; old.sent && at != cq->sent_tail; at++)
 		spare->sent[at & spare->capacity] = old.sent[at & old.capacity];
 	cq->received = spare->received;
 	cq->sent = spare->sent;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "object/cq.h"
+#include "object/tags.h"
 
 struct vb_send_cqe {
 	uint64_t wr_id;
@@ -15,6 +15,7 @@ struct vb_send_cqe {
 	uint32_t after; /* a position in the shared ring */
 	uint32_t byte_len;
 	uint32_t qp_num;
+	vb_ref finished_tag;
 	uint8_t status;
 	uint8_t opcode;
 	uint8_t wc_flags;
@@ -47,14 +48,22 @@ static inline struct vb_cqe *vb_cq_view_received(const struct vb_cq_view *cq, ui
 											    : NULL;
 }
 
-/* With the lock: gives the oldest receive completion's slot back to its queue and to producers. */
-static inline void vb_cq_view_pop_received(struct vb_cq_view *cq, const struct vb_cqe *entry)
+/* Frees the slots that a completion holds, as it leaves the CQ. */
+static inline void vb_cqe_retire(struct vb_arena *arena, const struct vb_cqe *entry)
 {
-	if (entry->retired)
-		atomic_fetch_add_explicit(
-			(_Atomic uint32_t *)vb_arena_at(cq->arena, entry->retired), 1,
-			memory_order_release);
-	atomic_store_explicit(&cq->record->head, ++cq->received_head, memory_order_release);
+	if (vb_likely(entry->retired))
+		atomic_fetch_add_explicit((_Atomic uint32_t *)vb_arena_at(arena, entry->retired), 1,
+					  memory_order_release);
+	else if (entry->match.finished)
+		vb_tag_release(arena, entry->match.finished);
+}
+
+static inline void vb_send_cqe_retire(struct vb_arena *arena, const struct vb_send_cqe *entry)
+{
+	if (vb_unlikely(entry->finished_tag))
+		vb_tag_release(arena, entry->finished_tag);
+	else
+		atomic_store_explicit(entry->retired, entry->retire_to, memory_order_release);
 }
 
 /* The position in the shared ring that a completion made now would come after. */
@@ -62,5 +71,12 @@ uint32_t vb_cq_view_position(struct vb_cq_view *cq);
 
 void vb_cq_view_push(struct vb_cq_view *cq, const struct vb_send_cqe *completion);
 
-/* Takes out a QP's completions, as a driver does when the QP is reset or destroyed. */
-void vb_cq_view_purge(struct vb_cq_view *cq, uint32_t qp_num);
+/* Picks a QP's completions; or, if `qp_num` is 0, those that would free slots in these counters. */
+struct vb_cq_filter {
+	uint32_t qp_num;
+	vb_ref receives;
+	const _Atomic uint32_t *requests;
+};
+
+/* Takes completions out, as a driver does when their queue is reset or destroyed. */
+void vb_cq_view_purge(struct vb_cq_view *cq, struct vb_cq_filter filter);

@@ -10,6 +10,7 @@ enum vb_table vb_kind_table(enum vb_kind kind)
 	case VB_KIND_QP:
 		return VB_TABLE_QP;
 	case VB_KIND_MR:
+	case VB_KIND_MW:
 		return VB_TABLE_KEY;
 	case VB_KIND_MEMBERSHIP:
 		return VB_TABLE_LISTENER;

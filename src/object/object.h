@@ -15,6 +15,9 @@ enum vb_kind {
 	VB_KIND_SRQ,
 	VB_KIND_AH,
 	VB_KIND_MEMBERSHIP,
+	VB_KIND_MW,
+	VB_KIND_DM,
+	VB_KIND_XRCD,
 	VB_KINDS
 };
 
@@ -29,6 +32,7 @@ struct vb_context_record {
 	union ibv_gid gids[VB_GID_TABLE_SIZE]; /* as its creator sees the port; zero if unused */
 	VB_OWN_LINE _Atomic uint32_t next_serial;
 	_Atomic uint32_t counts[VB_KINDS];
+	_Atomic uint64_t device_memory; /* bytes allocated */
 	struct vb_heap heap;
 };
 

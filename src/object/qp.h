@@ -19,6 +19,11 @@ struct vb_path {
 	uint8_t sl;
 };
 
+/* Beside enum ibv_send_flags: the device made this request, as part of a rendezvous. */
+enum {
+	VB_SEND_RENDEZVOUS = 1 << 7
+};
+
 /* SGEs or inline bytes follow it. */
 struct vb_send_wqe {
 	uint64_t wr_id;
@@ -26,17 +31,25 @@ struct vb_send_wqe {
 	uint8_t opcode;	 /* enum ibv_wr_opcode */
 	uint8_t flags;	 /* enum ibv_send_flags */
 	uint16_t num_sge;
-	uint32_t immediate;
+	uint32_t immediate; /* or the key to invalidate */
+	uint32_t srqn;
 	union {
 		struct {
 			uint64_t address;
 			uint32_t rkey;
+			vb_ref tag; /* that a rendezvous READ fills */
 			uint64_t operand, swap;
 		} remote;
 		struct {
 			struct vb_path path;
 			uint32_t qpn, qkey;
 		} datagram;
+		struct {
+			uint32_t key;	 /* the window's next */
+			uint32_t mr_key; /* of the region, if any */
+			uint64_t address, length;
+			uint32_t access;
+		} bind;
 	};
 	struct ibv_sge sges[];
 };
@@ -46,7 +59,8 @@ struct vb_sq_record {
 	vb_ref ring;
 	uint32_t stride;
 	uint32_t mask;
-	uint32_t posted;
+	uint32_t depth;
+	_Atomic uint32_t posted; /* by the owner; on a tag-matching SRQ, by whoever delivers */
 	uint32_t completed;
 	_Atomic uint32_t
 		retired; /* a completion at or after them was polled: their slots are free */
@@ -61,7 +75,9 @@ struct vb_qp_record {
 	vb_ref rq;
 	vb_ref recv_cq;
 	bool blocks_own_multicast;
-	struct ibv_qp_attr attr; /* as last modified; its states and PSNs are stale */
+	uint64_t xrc_domain;
+	_Atomic uint32_t xrc_handles; /* an XRC receive QP lasts until the last is destroyed */
+	struct ibv_qp_attr attr;      /* as last modified; its states and PSNs are stale */
 
 	/* The sender's line. */
 	VB_OWN_LINE _Atomic uint32_t expected_psn;
@@ -69,6 +85,12 @@ struct vb_qp_record {
 
 	/* The owner's line. */
 	VB_OWN_LINE struct vb_sq_record sq;
+};
+
+/* One opening of an XRC domain. Those of the same domain have the same `id`, which is never 0. */
+struct vb_xrcd_record {
+	struct vb_object object;
+	uint64_t id;
 };
 
 /* A UD QP's place in a multicast group. */
@@ -88,6 +110,22 @@ static inline struct vb_send_wqe *vb_sq_slot(const struct vb_arena *arena,
 					     const struct vb_sq_record *sq, uint32_t position)
 {
 	return vb_arena_at(arena, sq->ring + (position & sq->mask) * sq->stride);
+}
+
+static inline uint32_t vb_sq_posted(const struct vb_sq_record *sq)
+{
+	return atomic_load_explicit(&sq->posted, memory_order_acquire);
+}
+
+/* Hands the requests before `position` to the link. */
+static inline void vb_sq_publish(struct vb_sq_record *sq, uint32_t position)
+{
+	atomic_store_explicit(&sq->posted, position, memory_order_release);
+}
+
+static inline bool vb_sq_has_slot(const struct vb_sq_record *sq, uint32_t position)
+{
+	return position - atomic_load_explicit(&sq->retired, memory_order_acquire) < sq->depth;
 }
 
 static inline uint32_t vb_mtu_bytes(enum ibv_mtu mtu)

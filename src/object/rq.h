@@ -18,13 +18,17 @@ struct vb_rq_record {
 	uint32_t mask;
 	uint32_t depth;
 	uint32_t max_sge;
+	vb_ref cq;   /* of an XRC or tag-matching SRQ */
+	vb_ref tags; /* of a tag-matching SRQ */
+	uint64_t xrc_domain;
 
 	VB_OWN_LINE _Atomic uint32_t limit; /* an SRQ's armed limit */
 	_Atomic vb_pid waiter;		    /* a sender to wake at the next post */
 
 	VB_OWN_LINE struct vb_lock lock; /* for consumers, and over the rest of this line */
 	uint32_t completing_on;		 /* the number of the CQ that the holder may be filling */
-	_Atomic uint64_t consumed;	 /* the low half is the next position */
+	_Atomic uint64_t
+		consumed; /* the next position, and above it a count of unexpected messages */
 
 	/* The owner's line. */
 	VB_OWN_LINE struct vb_spinlock post_lock;

@@ -84,6 +84,28 @@ void vb_proxy_free(struct vb_proxy *proxy)
 	free(proxy);
 }
 
+void vb_proxy_discard(struct vb_proxy *proxy)
+{
+	if (proxy->discard)
+		proxy->discard(proxy);
+	vb_proxy_free(proxy);
+}
+
+void *vb_proxy_import(struct ibv_context *context, size_t size, enum vb_kind kind, uint32_t number,
+		      struct vb_object **record)
+{
+	struct vb_proxy *proxy = vb_proxy_alloc(context, size);
+
+	if (!proxy)
+		return NULL;
+	*record = vb_object_acquire(vb_arena_of(context),
+				    (struct vb_handle){ .kind = kind, .number = number });
+	if (!*record)
+		return vb_proxy_fail(proxy, ENOENT);
+	proxy->handle = vb_handle_of(*record);
+	return proxy;
+}
+
 void *vb_proxy_fail(struct vb_proxy *proxy, int err)
 {
 	vb_proxy_free(proxy);
@@ -114,10 +136,10 @@ void vb_release_number(const struct vb_arena *arena, enum vb_kind kind, uint32_t
 	vb_object_release(vb_arena_at(arena, (vb_ref)vb_number_entry(vb_kind_table(kind), number)));
 }
 
-static void last_rites(enum vb_table table VB_UNUSED, void *record)
+static void last_rites(const struct vb_arena *arena, void *record)
 {
 	if (((struct vb_object *)record)->kind == VB_KIND_MR)
-		vb_mr_release_memory(record);
+		vb_mr_release_memory(arena, record);
 }
 
 /* Takes over `fd`, unless it fails. */
@@ -190,18 +212,35 @@ struct vb_context *vb_open_context(struct vb_device *device)
 	return &context->generic;
 }
 
+struct vb_context *vb_import_context(int cmd_fd, struct vb_device **device)
+{
+	struct vb_arena *arena;
+
+	if (!vb_attach_process())
+		return NULL;
+
+	int err = vb_arena_import(cmd_fd, &arena);
+
+	if (err)
+		return vb_null(err);
+	*device = vb_device_at(vb_context_record(arena)->device);
+
+	struct vb_soft_context *context = wrap_arena(arena, cmd_fd);
+
+	return context ? &context->generic : NULL;
+}
+
 void vb_close_context(struct ibv_context *verbs)
 {
 	struct vb_soft_context *context = vb_soft_context(verbs);
 
 	/* Newest first: an object is younger than those it depends on. */
-	while (!vb_list_empty(&context->proxies)) {
-		struct vb_proxy *proxy =
-			vb_container_of(context->proxies.previous, struct vb_proxy, node);
+	for (struct vb_list *node = context->proxies.previous; node != &context->proxies;) {
+		struct vb_proxy *proxy = vb_container_of(node, struct vb_proxy, node);
 
-		if (proxy->discard)
-			proxy->discard(proxy);
-		vb_proxy_free(proxy);
+		node = node->previous;
+
+		vb_proxy_discard(proxy);
 	}
 	lock_lists();
 	vb_list_remove(&context->node);

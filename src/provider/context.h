@@ -41,7 +41,14 @@ void *vb_proxy_alloc(struct ibv_context *context, size_t size);
 /* Gives the proxy a new, unpublished record. NULL if the device has no room. */
 void *vb_proxy_create_record(struct vb_proxy *proxy, enum vb_kind kind, size_t size);
 
+/* A proxy for an existing record, on which the caller then has a dependency to release. */
+void *vb_proxy_import(struct ibv_context *context, size_t size, enum vb_kind kind, uint32_t number,
+		      struct vb_object **record);
+
 void vb_proxy_free(struct vb_proxy *proxy);
+
+/* Calls its `discard`, and frees it. */
+void vb_proxy_discard(struct vb_proxy *proxy);
 
 /* For `return vb_proxy_fail(proxy, err)`. */
 void *vb_proxy_fail(struct vb_proxy *proxy, int err);
@@ -72,6 +79,7 @@ void vb_release_number(const struct vb_arena *arena, enum vb_kind kind, uint32_t
 bool vb_attach_process(void);
 
 struct vb_context *vb_open_context(struct vb_device *device);
+struct vb_context *vb_import_context(int cmd_fd, struct vb_device **device);
 void vb_close_context(struct ibv_context *context);
 
 extern const struct vb_ops vb_software_ops;

@@ -5,6 +5,13 @@
 #include "provider/events.h"
 #include "provider/limits.h"
 
+enum {
+	TIMESTAMPS =
+		IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
+	READABLE = IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_TM_INFO | TIMESTAMPS,
+	CREATE_FLAGS = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
+};
+
 static bool is_valid_size(uint32_t entries)
 {
 	return entries >= 1 && entries <= vb_limits.cq_entries;
@@ -39,6 +46,9 @@ static void discard(struct vb_proxy *proxy)
 
 struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
 {
+	if ((attr->wc_flags & ~(uint64_t)READABLE) || (attr->flags & ~(uint32_t)CREATE_FLAGS))
+		return vb_null(EOPNOTSUPP);
+
 	struct vb_soft_cq *cq =
 		is_valid_size(attr->cqe) ? vb_proxy_alloc(context, sizeof(*cq)) : vb_null(EINVAL);
 
@@ -59,6 +69,9 @@ struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_
 	}
 	if (attr->channel)
 		record->channel = vb_soft_channel(attr->channel)->mailbox.address;
+	record->wants_timestamps = attr->wc_flags & TIMESTAMPS;
+	record->ignores_overrun = attr->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+	vb_cq_install_iterator(&cq->extended);
 	cq->proxy.discard = discard;
 	cq->verbs.handle = record->object.number;
 	cq->verbs.cqe = (int)cq->rings.capacity;

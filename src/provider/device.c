@@ -5,11 +5,13 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "provider/context.h"
 #include "provider/limits.h"
 #include "provider/software.h"
 #include "transport/grh.h"
 #include "transport/requester.h"
+#include "transport/tag_match.h"
 
 enum {
 	/* From the locally administered range, so that no program takes us for a real card. */
@@ -85,7 +87,7 @@ struct vb_device *vb_device_at(uint32_t index)
 {
 	struct vb_device *list;
 
-	return (int)index < vb_list_devices(&list) ? &list[index] : NULL;
+	return vb_list_devices(&list) < 0 ? NULL : &devices[index];
 }
 
 uint32_t vb_device_index(const struct vb_device *device)
@@ -96,6 +98,33 @@ uint32_t vb_device_index(const struct vb_device *device)
 void vb_fill_gid_table(union ibv_gid gids[VB_GID_TABLE_SIZE])
 {
 	vb_gid_from_ipv4(gids[0].raw, host_address.s_addr);
+}
+
+static void describe_extensions(struct ibv_device_attr_ex *attr)
+{
+	const uint32_t messages = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV;
+	const uint32_t reliable = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_SRQ_RECV |
+				  IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
+				  IBV_ODP_SUPPORT_ATOMIC;
+
+	attr->odp_caps = (struct ibv_odp_caps){
+		.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+		.per_transport_caps = { .rc_odp_caps = messages | reliable,
+					.uc_odp_caps = messages | IBV_ODP_SUPPORT_WRITE,
+					.ud_odp_caps = messages | IBV_ODP_SUPPORT_SRQ_RECV },
+	};
+	attr->xrc_odp_caps = reliable;
+	attr->completion_timestamp_mask = UINT64_MAX;
+	attr->hca_core_clock = VB_SECOND / 1000; /* in kHz: a tick is a nanosecond */
+	attr->tm_caps = (struct ibv_tm_caps){
+		.max_rndv_hdr_size = VB_MAX_RENDEZVOUS_HEADER,
+		.max_num_tags = vb_limits.tags,
+		.flags = IBV_TM_CAP_RC,
+		.max_ops = vb_limits.queue_depth,
+		.max_sge = VB_TAG_SGES,
+	};
+	attr->max_dm_size = vb_limits.device_memory;
+	attr->phys_port_cnt_ex = 1;
 }
 
 void vb_query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
@@ -113,7 +142,9 @@ void vb_query_device(struct ibv_context *context, struct ibv_device_attr_ex *att
 		.max_qp = (int)objects[VB_KIND_QP],
 		.max_qp_wr = (int)vb_limits.queue_depth,
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-				    IBV_DEVICE_RC_RNR_NAK_GEN,
+				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW |
+				    IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS |
+				    IBV_DEVICE_XRC,
 		.max_sge = (int)vb_limits.sges,
 		.max_sge_rd = (int)vb_limits.sges,
 		.max_cq = (int)objects[VB_KIND_CQ],
@@ -127,6 +158,7 @@ void vb_query_device(struct ibv_context *context, struct ibv_device_attr_ex *att
 		.max_mcast_grp = (int)objects[VB_KIND_MEMBERSHIP],
 		.max_mcast_qp_attach = (int)objects[VB_KIND_MEMBERSHIP],
 		.max_total_mcast_qp_attach = (int)objects[VB_KIND_MEMBERSHIP],
+		.max_mw = (int)objects[VB_KIND_MW],
 		.max_ah = (int)objects[VB_KIND_AH],
 		.max_srq = (int)objects[VB_KIND_SRQ],
 		.max_srq_wr = (int)vb_limits.queue_depth,
@@ -136,7 +168,13 @@ void vb_query_device(struct ibv_context *context, struct ibv_device_attr_ex *att
 		.phys_port_cnt = 1,
 	};
 	attr->device_cap_flags_ex = attr->orig_attr.device_cap_flags;
-	attr->phys_port_cnt_ex = 1;
+	describe_extensions(attr);
+}
+
+struct timespec vb_read_clock(struct ibv_context *context VB_UNUSED)
+{
+	/* A count of ticks, which cards put in this member alone. */
+	return (struct timespec){ .tv_nsec = (long)vb_now() };
 }
 
 int vb_query_port(struct ibv_context *context VB_UNUSED, uint32_t port, struct ibv_port_attr *attr)

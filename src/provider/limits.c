@@ -9,6 +9,9 @@ const struct vb_limits vb_limits = {
 		[VB_KIND_SRQ] = 1 << 16,
 		[VB_KIND_AH] = 1 << 20,
 		[VB_KIND_MEMBERSHIP] = 1 << 12,
+[VB_KIND_MW] = 1 << 18,
+[VB_KIND_DM] = 1 << 12,
+[VB_KIND_XRCD] = 1 << 12,
 	},
 	.queue_depth = 1 << 15,
 	.sges = VB_MAX_SGE,
@@ -16,5 +19,7 @@ const struct vb_limits vb_limits = {
 	.cq_entries = (1 << 20) - 1,
 	.reads_in_flight = 16,
 	.comp_vectors = 4,
+	.device_memory = 256 << 10,
+	.tags = 1 << 14,
 	.mtu = IBV_MTU_4096,
 };

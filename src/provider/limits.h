@@ -11,6 +11,8 @@ struct vb_limits {
 	uint32_t cq_entries;
 	uint32_t reads_in_flight;
 	uint32_t comp_vectors;
+	uint32_t device_memory;
+	uint32_t tags;
 	enum ibv_mtu mtu;
 };
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/random.h"
+#include "provider/dm.h"
 #include "provider/pd.h"
 
 enum {
@@ -11,86 +12,295 @@ enum {
 		       IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB,
 };
 
-static int check_registration(uintptr_t address, size_t length, uint64_t iova, unsigned access)
+/* What a program asks to register. */
+struct registration {
+	uintptr_t address;
+	size_t length;
+	uint64_t iova;
+	unsigned access;
+};
+
+static bool is_valid_access(unsigned access)
 {
-	if (access & ~(unsigned)KNOWN_ACCESS)
-		return EINVAL;
-	if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) &&
-	    !(access & IBV_ACCESS_LOCAL_WRITE))
-		return EINVAL;
-	if (access & IBV_ACCESS_ON_DEMAND)
-		return EOPNOTSUPP;
+	return !(access & ~(unsigned)KNOWN_ACCESS) &&
+	       (!(access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) ||
+		(access & IBV_ACCESS_LOCAL_WRITE));
+}
+
+static bool is_valid(const struct registration *asked)
+{
 	/* A NIC translates whole pages, so the kernel wants both at the same offset in one. */
-	if (!length || address + length < address || iova + length - 1 < iova ||
-	    (address ^ iova) % (uintptr_t)getpagesize())
-		return EINVAL;
-	return 0;
+	return is_valid_access(asked->access) && asked->length &&
+	       asked->address + asked->length > asked->address &&
+	       asked->iova + asked->length - 1 >= asked->iova &&
+	       !((asked->address ^ asked->iova) % (uintptr_t)getpagesize());
 }
 
-void vb_mr_release_memory(struct vb_mr_record *record)
+static int pin(const struct vb_allocator *allocator, const struct registration *asked,
+	       vb_ref *memory)
 {
-	/* A process may have died halfway through registering. */
-	if (atomic_exchange(&record->key.key, 0))
-		vb_region_deregister(&record->region);
+	struct vb_region *region = vb_heap_alloc(allocator, sizeof(*region));
+	unsigned flags = (asked->access & IBV_ACCESS_LOCAL_WRITE ? VB_REGION_WRITABLE : 0) |
+			 (asked->access & IBV_ACCESS_ON_DEMAND ? VB_REGION_ON_DEMAND : 0);
+
+	if (!region)
+		return ENOMEM;
+
+	int err = vb_region_register(region, (void *)asked->address, asked->length, flags);
+
+	if (err)
+		vb_heap_free(allocator, region, sizeof(*region));
+	else
+		*memory = vb_arena_ref(allocator->arena, region);
+	return err;
 }
 
-static void publish(struct vb_soft_mr *mr, struct vb_key_record *record)
+static void unpin(const struct vb_allocator *allocator, vb_ref memory)
 {
-	uint32_t key = vb_key_make(record->object.number, vb_random() % UINT8_MAX + 1);
+	struct vb_region *region = vb_arena_at(allocator->arena, memory);
 
-	atomic_store(&record->key, key);
-	mr->verbs.handle = record->object.number;
-	mr->verbs.lkey = mr->verbs.rkey = key;
-	vb_object_publish(&record->object);
+	vb_region_deregister(region);
+	vb_heap_free(allocator, region, sizeof(*region));
 }
 
-static void free_record(const struct vb_allocator *allocator, struct vb_mr_record *record)
+static bool is_pinned(const struct vb_key_record *record)
 {
-	vb_mr_release_memory(record);
-	if (record->key.pd)
-		vb_pd_release(allocator->arena, record->key.pd);
-	vb_object_free(allocator, &record->key.object);
+	return record->object.kind == VB_KIND_MR && record->backing == VB_BACKING_REGION &&
+	       record->memory;
 }
 
-struct ibv_mr *vb_reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
-			 unsigned access)
+void vb_mr_release_memory(const struct vb_arena *arena, const struct vb_key_record *record)
 {
-	int err = check_registration((uintptr_t)address, length, iova, access);
-	struct vb_soft_mr *mr = err ? vb_null(err) : vb_proxy_alloc(pd->context, sizeof(*mr));
+	if (is_pinned(record))
+		vb_region_deregister(vb_arena_at(arena, record->memory));
+}
 
-	if (!mr)
-		return NULL;
+static void free_record(const struct vb_allocator *allocator, struct vb_key_record *record)
+{
+	vb_ref memory = is_pinned(record) ? record->memory : 0;
 
-	struct vb_mr_record *record =
-		vb_proxy_create_record(&mr->proxy, VB_KIND_MR, sizeof(*record));
+	/* Forgotten first, so that a reaper does not unpin it again if we are killed. */
+	record->memory = 0;
+	if (memory)
+		unpin(allocator, memory);
+	vb_key_drop_base(allocator->arena, record);
+	if (record->pd)
+		vb_pd_release(allocator->arena, record->pd);
+	vb_object_free(allocator, &record->object);
+}
+
+struct vb_key_record *vb_key_create(struct vb_proxy *proxy, enum vb_kind kind, struct ibv_pd *pd)
+{
+	struct vb_key_record *record = vb_proxy_create_record(proxy, kind, sizeof(*record));
 
 	if (!record)
-		return vb_proxy_fail(&mr->proxy, ENOMEM);
-	record->key.pd = vb_pd_acquire(pd);
-	record->key.access = access;
-	record->key.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova;
-	record->key.length = length;
-	err = !record->key.pd ? EINVAL
-			      : vb_region_register(
-					&record->region, address, length,
-					access & IBV_ACCESS_LOCAL_WRITE ? VB_REGION_WRITABLE : 0);
-	if (err) {
-		free_record(&mr->proxy.context->allocator, record);
-		return vb_proxy_fail(&mr->proxy, err);
-	}
-	publish(mr, &record->key);
-	return &mr->verbs;
+		return vb_null(ENOMEM);
+	record->pd = vb_pd_acquire(pd);
+	if (record->pd)
+		return record;
+	free_record(&proxy->context->allocator, record);
+	return vb_null(EINVAL);
 }
 
-int vb_dereg_mr(struct ibv_mr *mr)
+uint32_t vb_key_choose(const struct vb_key_record *record)
 {
-	struct vb_proxy *proxy = &vb_soft_mr(mr)->proxy;
+	return vb_key_make(record->object.number, vb_random() % UINT8_MAX + 1);
+}
+
+int vb_key_destroy(struct vb_proxy *proxy)
+{
 	struct vb_object *record;
 	int err = vb_proxy_retire(proxy, &record);
 
 	if (err)
 		return err;
-	free_record(&proxy->context->allocator, (struct vb_mr_record *)record);
+	free_record(&proxy->context->allocator, (struct vb_key_record *)record);
 	vb_proxy_free(proxy);
 	return 0;
+}
+
+static struct vb_soft_mr *begin(struct ibv_pd *pd, struct vb_key_record **record)
+{
+	struct vb_soft_mr *mr = vb_proxy_alloc(pd->context, sizeof(*mr));
+
+	if (mr && !(*record = vb_key_create(&mr->proxy, VB_KIND_MR, pd)))
+		return vb_proxy_fail(&mr->proxy, errno);
+	return mr;
+}
+
+static void describe(struct vb_key_record *record, const struct registration *asked)
+{
+	record->access = asked->access | VB_ACCESS_LOCAL;
+	record->iova = asked->access & IBV_ACCESS_ZERO_BASED ? 0 : asked->iova;
+	record->length = asked->length;
+}
+
+static struct ibv_mr *finish(struct vb_soft_mr *mr, struct vb_key_record *record,
+			     const struct registration *asked, int err)
+{
+	if (err) {
+		free_record(&mr->proxy.context->allocator, record);
+		return vb_proxy_fail(&mr->proxy, err);
+	}
+	describe(record, asked);
+	mr->verbs.handle = record->object.number;
+	mr->verbs.lkey = mr->verbs.rkey = record->key = vb_key_choose(record);
+	vb_object_publish(&record->object);
+	return &mr->verbs;
+}
+
+struct ibv_mr *vb_reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+			 unsigned access)
+{
+	const struct registration asked = { (uintptr_t)address, length, iova, access };
+	struct vb_key_record *record = NULL;
+	struct vb_soft_mr *mr = is_valid(&asked) ? begin(pd, &record) : vb_null(EINVAL);
+
+	return mr ? finish(mr, record, &asked,
+			   pin(&mr->proxy.context->allocator, &asked, &record->memory))
+		  : NULL;
+}
+
+static int cover_device_memory(struct vb_key_record *record, struct ibv_dm *verbs, uint64_t offset,
+			       size_t length)
+{
+	struct vb_dm_record *dm = vb_proxy_acquire(&vb_soft_dm(verbs)->proxy);
+
+	if (!dm)
+		return EINVAL;
+	record->base = vb_arena_ref(vb_arena_of(verbs->context), dm);
+	record->backing = VB_BACKING_DEVICE;
+	record->memory = dm->bytes;
+	record->offset = offset;
+	return offset <= dm->length && length <= dm->length - offset ? 0 : EINVAL;
+}
+
+struct ibv_mr *vb_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset, size_t length,
+			    unsigned access)
+{
+	const struct registration asked = { .length = length, .access = access };
+	bool valid = is_valid_access(access) && (access & IBV_ACCESS_ZERO_BASED) &&
+		     !(access & IBV_ACCESS_ON_DEMAND);
+	struct vb_key_record *record = NULL;
+	struct vb_soft_mr *mr = valid ? begin(pd, &record) : vb_null(EINVAL);
+
+	return mr ? finish(mr, record, &asked, cover_device_memory(record, dm, offset, length))
+		  : NULL;
+}
+
+struct ibv_mr *vb_alloc_null_mr(struct ibv_pd *pd)
+{
+	const struct registration everything = { .length = SIZE_MAX,
+						 .access = IBV_ACCESS_LOCAL_WRITE };
+	struct vb_key_record *record = NULL;
+	struct vb_soft_mr *mr = begin(pd, &record);
+
+	if (!mr)
+		return NULL;
+	record->backing = VB_BACKING_NOTHING;
+	return finish(mr, record, &everything, 0);
+}
+
+/* With the record's lock. Changes nothing unless all of it can be done. */
+static int reregister(const struct vb_allocator *allocator, struct vb_key_record *record,
+		      struct ibv_pd *pd, const struct registration *asked, bool repin)
+{
+	uint32_t key = record->key;
+	uint32_t old_pd = record->pd;
+	uint32_t new_pd = pd ? vb_pd_acquire(pd) : old_pd;
+	vb_ref old_memory = record->memory;
+	vb_ref new_memory = old_memory;
+	int err = !new_pd ? EINVAL : repin ? pin(allocator, asked, &new_memory) : 0;
+
+	if (!err) {
+		vb_key_close(record);
+		record->pd = new_pd;
+		record->memory = new_memory;
+		describe(record, asked);
+		record->key = key;
+		if (repin)
+			unpin(allocator, old_memory);
+	}
+	if (pd && new_pd)
+		vb_pd_release(allocator->arena, err ? new_pd : old_pd);
+	return err;
+}
+
+static int change(const struct vb_allocator *allocator, struct vb_key_record *record, int flags,
+		  struct ibv_pd *pd, struct registration asked)
+{
+	const struct vb_region *region = vb_arena_at(allocator->arena, record->memory);
+	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
+
+	if (!is_pinned(record))
+		return EINVAL;
+	/* We are one dependant; any other is a bound window. */
+	if (record->object.dependants > 1)
+		return EBUSY;
+	if (!moves)
+		asked = (struct registration){ region->address, region->length, region->address,
+					       asked.access };
+	if (!(flags & IBV_REREG_MR_CHANGE_ACCESS))
+		asked.access = record->access & KNOWN_ACCESS;
+	if (!moves && !(record->access & IBV_ACCESS_ZERO_BASED))
+		asked.iova = record->iova;
+
+	bool repin = moves || (asked.access & ~record->access & IBV_ACCESS_LOCAL_WRITE) ||
+		     ((asked.access ^ record->access) & IBV_ACCESS_ON_DEMAND);
+
+	/* An importer cannot pin pages in the exporter. */
+	if (!is_valid(&asked) || (repin && !moves && region->owner != vb_self))
+		return EINVAL;
+	return reregister(allocator, record, flags & IBV_REREG_MR_CHANGE_PD ? pd : NULL, &asked,
+			  repin);
+}
+
+int vb_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, size_t length,
+		unsigned access)
+{
+	struct vb_proxy *proxy = &vb_soft_mr(mr)->proxy;
+	struct vb_key_record *record = vb_attach_process() ? vb_proxy_acquire(proxy) : NULL;
+
+	if (!record)
+		return ENOENT;
+	vb_lock_wait(&record->lock);
+
+	int err = change(
+		&proxy->context->allocator, record, flags, pd,
+		(struct registration){ (uintptr_t)address, length, (uintptr_t)address, access });
+
+	vb_lock_release(&record->lock);
+	vb_object_release(&record->object);
+	return err;
+}
+
+int vb_dereg_mr(struct ibv_mr *mr)
+{
+	return vb_key_destroy(&vb_soft_mr(mr)->proxy);
+}
+
+struct ibv_mr *vb_import_mr(struct ibv_pd *pd, uint32_t handle)
+{
+	struct vb_object *object;
+	struct vb_soft_mr *mr =
+		vb_proxy_import(pd->context, sizeof(*mr), VB_KIND_MR, handle, &object);
+
+	if (!mr)
+		return NULL;
+
+	const struct vb_key_record *record = (struct vb_key_record *)object;
+	int err = record->pd == vb_soft_pd(pd)->proxy.handle.number ? 0 : EINVAL;
+
+	if (!err && is_pinned(record))
+		err = vb_region_adopt(vb_arena_at(vb_arena_of(pd->context), record->memory));
+	mr->verbs.handle = handle;
+	mr->verbs.length = record->length;
+	mr->verbs.lkey = mr->verbs.rkey = record->key;
+	vb_object_release(object);
+	return err ? vb_proxy_fail(&mr->proxy, err) : &mr->verbs;
+}
+
+void vb_unimport_mr(struct ibv_mr *mr)
+{
+	vb_proxy_free(&vb_soft_mr(mr)->proxy);
 }

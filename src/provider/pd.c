@@ -27,11 +27,85 @@ int vb_dealloc_pd(struct ibv_pd *pd)
 {
 	struct vb_proxy *proxy = &vb_soft_pd(pd)->proxy;
 	struct vb_object *record;
+
+	if (vb_soft_pd(pd)->is_parent_domain) {
+		vb_proxy_discard(proxy);
+		return 0;
+	}
+
 	int err = vb_proxy_retire(proxy, &record);
 
 	if (err)
 		return err;
 	vb_object_free(&proxy->context->allocator, record);
 	vb_proxy_free(proxy);
+	return 0;
+}
+
+struct ibv_pd *vb_import_pd(struct ibv_context *context, uint32_t handle)
+{
+	struct vb_object *record;
+	struct vb_soft_pd *pd = vb_proxy_import(context, sizeof(*pd), VB_KIND_PD, handle, &record);
+
+	if (!pd)
+		return NULL;
+	vb_object_release(record);
+	pd->verbs.handle = handle;
+	return &pd->verbs;
+}
+
+void vb_unimport_pd(struct ibv_pd *pd)
+{
+	vb_proxy_discard(&vb_soft_pd(pd)->proxy);
+}
+
+static void discard_parent_domain(struct vb_proxy *proxy)
+{
+	struct vb_soft_pd *pd = (struct vb_soft_pd *)proxy;
+
+	if (pd->td)
+		pd->td->parent_domains--;
+	if (!vb_proxy_is_inherited(proxy))
+		vb_pd_release(proxy->context->allocator.arena, proxy->handle.number);
+}
+
+/* Queues have to be in the fabric's shared memory, so the program's allocators are never called. */
+struct ibv_pd *vb_alloc_parent_domain(struct ibv_context *context,
+				      const struct ibv_parent_domain_init_attr *attr)
+{
+	struct vb_soft_pd *pd = vb_soft_pd(attr->pd)->is_parent_domain
+					? vb_null(EINVAL)
+					: vb_proxy_alloc(context, sizeof(*pd));
+
+	if (!pd)
+		return NULL;
+	if (!vb_pd_acquire(attr->pd))
+		return vb_proxy_fail(&pd->proxy, EINVAL);
+	pd->proxy.handle = vb_soft_pd(attr->pd)->proxy.handle;
+	pd->proxy.discard = discard_parent_domain;
+	pd->is_parent_domain = true;
+	pd->verbs.handle = attr->pd->handle;
+	if (attr->td) {
+		pd->td = vb_container_of(attr->td, struct vb_soft_td, verbs);
+		pd->td->parent_domains++;
+	}
+	return &pd->verbs;
+}
+
+/* A thread domain only lets a device drop its locks, and ours cost too little to bother. */
+struct ibv_td *vb_alloc_td(struct ibv_context *context)
+{
+	struct vb_soft_td *td = vb_proxy_alloc(context, sizeof(*td));
+
+	return td ? &td->verbs : NULL;
+}
+
+int vb_dealloc_td(struct ibv_td *verbs)
+{
+	struct vb_soft_td *td = vb_container_of(verbs, struct vb_soft_td, verbs);
+
+	if (td->parent_domains)
+		return EBUSY;
+	vb_proxy_free(&td->proxy);
 	return 0;
 }

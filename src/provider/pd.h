@@ -1,10 +1,19 @@
-/* Protection domains. */
+/* Protection domains, and the parent and thread domains that wrap them. */
 #pragma once
 
 #include "provider/context.h"
 
+struct vb_soft_td {
+	struct vb_proxy proxy;
+	_Atomic unsigned parent_domains;
+	struct ibv_td verbs;
+};
+
+/* A parent domain is another proxy of its PD's record. */
 struct vb_soft_pd {
 	struct vb_proxy proxy;
+	bool is_parent_domain;
+	struct vb_soft_td *td;
 	struct ibv_pd verbs;
 };
 
@@ -23,3 +32,9 @@ static inline void vb_pd_release(const struct vb_arena *arena, uint32_t number)
 
 struct ibv_pd *vb_alloc_pd(struct ibv_context *context);
 int vb_dealloc_pd(struct ibv_pd *pd);
+struct ibv_pd *vb_import_pd(struct ibv_context *context, uint32_t handle);
+void vb_unimport_pd(struct ibv_pd *pd);
+struct ibv_pd *vb_alloc_parent_domain(struct ibv_context *context,
+				      const struct ibv_parent_domain_init_attr *attr);
+struct ibv_td *vb_alloc_td(struct ibv_context *context);
+int vb_dealloc_td(struct ibv_td *td);

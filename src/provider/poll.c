@@ -13,7 +13,8 @@ enum {
 
 static VB_THREAD_LOCAL unsigned empty_polls;
 
-static void take_sent(struct vb_cq_view *cq, const struct vb_send_cqe *entry, struct ibv_wc *wc)
+static void take_sent(struct vb_cq_view *cq, const struct vb_send_cqe *entry, struct ibv_wc *wc,
+		      struct vb_wc_details *details)
 {
 	*wc = (struct ibv_wc){
 		.wr_id = entry->wr_id,
@@ -24,11 +25,14 @@ static void take_sent(struct vb_cq_view *cq, const struct vb_send_cqe *entry, st
 		.qp_num = entry->qp_num,
 		.wc_flags = entry->wc_flags,
 	};
-	atomic_store_explicit(entry->retired, entry->retire_to, memory_order_release);
+	if (details)
+		*details = (struct vb_wc_details){ .timestamp = entry->timestamp };
+	vb_send_cqe_retire(cq->arena, entry);
 	cq->sent_head++;
 }
 
-static void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, struct ibv_wc *wc)
+static void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, struct ibv_wc *wc,
+			  struct vb_wc_details *details)
 {
 	*wc = (struct ibv_wc){
 		.wr_id = entry->wr_id,
@@ -44,17 +48,26 @@ static void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, str
 	};
 	if (entry->carried)
 		vb_receive_unload(cq->arena, entry);
-	vb_cq_view_pop_received(cq, entry);
+	if (details) {
+		*details = (struct vb_wc_details){ .timestamp = cq->record->wants_timestamps
+									? entry->timestamp
+									: 0 };
+		if (entry->opcode == IBV_WC_TM_RECV)
+			details->match =
+				(struct ibv_wc_tm_info){ entry->match.tag, entry->match.app_ctx };
+	}
+	vb_cqe_retire(cq->arena, entry);
+	atomic_store_explicit(&cq->record->head, ++cq->received_head, memory_order_release);
 }
 
 /* With the lock. */
-static bool take_oldest(struct vb_cq_view *cq, struct ibv_wc *wc)
+static bool take_oldest(struct vb_cq_view *cq, struct ibv_wc *wc, struct vb_wc_details *details)
 {
 	if (cq->sent_head != cq->sent_tail) {
 		const struct vb_send_cqe *sent = &cq->sent[cq->sent_head & cq->capacity];
 
 		if ((int32_t)(cq->received_head - sent->after) >= 0) {
-			take_sent(cq, sent, wc);
+			take_sent(cq, sent, wc, details);
 			return true;
 		}
 	}
@@ -62,7 +75,7 @@ static bool take_oldest(struct vb_cq_view *cq, struct ibv_wc *wc)
 	const struct vb_cqe *received = vb_cq_view_received(cq, cq->received_head);
 
 	if (received)
-		take_received(cq, received, wc);
+		take_received(cq, received, wc, details);
 	return received;
 }
 
@@ -85,19 +98,24 @@ static int found_nothing(const struct vb_cq_view *cq)
 	return atomic_load_explicit(&cq->record->overrun, memory_order_relaxed) ? -EOVERFLOW : 0;
 }
 
-int vb_poll_cq(struct ibv_cq *verbs, int count, struct ibv_wc *wc)
+int vb_cq_take(struct vb_soft_cq *soft, int count, struct ibv_wc *wc, struct vb_wc_details *details)
 {
-	struct vb_cq_view *cq = &vb_soft_cq(verbs)->rings;
+	struct vb_cq_view *cq = &soft->rings;
 	int taken = 0;
 
 	vb_progress_poll();
 	vb_spin_lock(&cq->lock);
 	check_overrun(cq);
-	while (taken < count && take_oldest(cq, &wc[taken]))
+	while (taken < count && take_oldest(cq, &wc[taken], details))
 		taken++;
 	vb_spin_unlock(&cq->lock);
 	if (!taken)
 		return found_nothing(cq);
 	empty_polls = 0;
 	return taken;
+}
+
+int vb_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
+{
+	return vb_cq_take(vb_soft_cq(cq), count, wc, NULL);
 }

@@ -1,4 +1,4 @@
-/* ibv_post_send and ibv_post_recv. */
+/* ibv_post_send, ibv_bind_mw and ibv_post_recv. */
 #include "provider/progress.h"
 #include "provider/wqe.h"
 
@@ -7,6 +7,8 @@ static int set_data(const struct vb_soft_qp *qp, struct vb_send_wqe *wqe,
 {
 	int err = 0;
 
+	if (vb_unlikely(vb_operations[wqe->opcode].is_local || wqe->opcode == IBV_WR_ATOMIC_WRITE))
+		return 0;
 	if (!(wr->send_flags & IBV_SEND_INLINE))
 		return vb_wqe_set_sges(qp, wqe, wr->sg_list, (size_t)wr->num_sge);
 	if ((uint32_t)wr->num_sge > qp->cap.max_send_sge)
@@ -17,13 +19,30 @@ static int set_data(const struct vb_soft_qp *qp, struct vb_send_wqe *wqe,
 	return err;
 }
 
+/* The bytes are taken at once, and need no key. */
+static int set_atomic_write(struct vb_send_wqe *wqe, const struct ibv_send_wr *wr)
+{
+	if (wr->num_sge != 1 || wr->sg_list->length != sizeof(uint64_t))
+		return EINVAL;
+	vb_wqe_set_atomic_write(wqe, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr,
+				(const void *)(uintptr_t)wr->sg_list->addr);
+	return 0;
+}
+
 static int set_target(const struct vb_soft_qp *qp, struct vb_send_wqe *wqe,
 		      const struct ibv_send_wr *wr)
 {
 	const struct vb_operation *operation = &vb_operations[wqe->opcode];
 
-	if (operation->has_immediate)
+	if (operation->has_immediate || operation->invalidates)
 		wqe->immediate = wr->imm_data;
+	if (qp->verbs.qp_type == IBV_QPT_XRC_SEND)
+		wqe->srqn = wr->qp_type.xrc.remote_srqn;
+	if (vb_unlikely(operation->action == VB_ACTION_BIND))
+		return vb_wqe_set_bind(wqe, wr->bind_mw.mw, IBV_MW_TYPE_2, wr->bind_mw.rkey,
+				       &wr->bind_mw.bind_info);
+	if (vb_unlikely(operation->action == VB_ACTION_ATOMIC_WRITE))
+		return set_atomic_write(wqe, wr);
 	if (qp->verbs.qp_type == IBV_QPT_UD)
 		return vb_wqe_set_destination(wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
 					      wr->wr.ud.remote_qkey);
@@ -39,14 +58,15 @@ static int queue(struct vb_soft_qp *qp, const struct ibv_send_wr *wr)
 {
 	struct vb_sq_record *sq = &qp->requester.qp->sq;
 	struct vb_send_wqe *wqe;
-	int err = vb_wqe_begin(qp, sq->posted, wr->opcode, wr->wr_id, wr->send_flags, &wqe);
+	uint32_t position = vb_sq_posted(sq);
+	int err = vb_wqe_begin(qp, position, wr->opcode, wr->wr_id, wr->send_flags, &wqe);
 
 	if (vb_likely(!err))
 		err = set_target(qp, wqe, wr);
 	if (vb_likely(!err))
 		err = set_data(qp, wqe, wr);
 	if (vb_likely(!err))
-		sq->posted++;
+		vb_sq_publish(sq, position + 1);
 	return err;
 }
 
@@ -64,12 +84,34 @@ int vb_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_w
 	return err;
 }
 
+int vb_bind_mw(struct ibv_qp *verbs, struct ibv_mw *mw, struct ibv_mw_bind *bind)
+{
+	struct vb_soft_qp *qp = vb_soft_qp(verbs);
+	struct vb_sq_record *sq = &qp->requester.qp->sq;
+	struct vb_send_wqe *wqe;
+
+	vb_spin_lock(&qp->requester.lock);
+
+	uint32_t position = vb_sq_posted(sq);
+	int err = vb_wqe_begin(qp, position, IBV_WR_BIND_MW, bind->wr_id, bind->send_flags, &wqe);
+
+	if (!err)
+		err = vb_wqe_set_bind(wqe, mw, IBV_MW_TYPE_1, ibv_inc_rkey(mw->rkey),
+				      &bind->bind_info);
+	if (!err) {
+		mw->rkey = wqe->bind.key;
+		vb_sq_publish(sq, position + 1);
+	}
+	vb_progress_run_and_unlock(qp);
+	return err;
+}
+
 int vb_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct vb_soft_qp *qp = vb_soft_qp(verbs);
 	struct vb_rq_record *rq = qp->rq;
 
-	if (vb_unlikely(qp->has_srq || vb_qp_state(qp->requester.qp) == IBV_QPS_RESET)) {
+	if (vb_unlikely(qp->has_srq || !rq || vb_qp_state(qp->requester.qp) == IBV_QPS_RESET)) {
 		*bad_wr = wr;
 		return EINVAL;
 	}

@@ -119,8 +119,15 @@ static bool has_overrun(const struct vb_soft_cq *cq)
 	return cq && atomic_load(&cq->rings.record->overrun);
 }
 
-/* A peer can fail a QP or overrun a CQ, but only the owner can flush. */
-static void find_failures(void)
+static bool has_rendezvous(const struct vb_soft_qp *qp)
+{
+	const struct vb_sq_record *sq = &qp->requester.qp->sq;
+
+	return !qp->postable_opcodes && vb_sq_posted(sq) != atomic_load(&sq->retired);
+}
+
+/* A peer can fail a QP, overrun a CQ or start a rendezvous; the rest is up to the owner. */
+static void find_work(void)
 {
 	vb_list_for_each(node, &all_qps) {
 		struct vb_soft_qp *qp = vb_container_of(node, struct vb_soft_qp, node);
@@ -128,7 +135,7 @@ static void find_failures(void)
 
 		if ((has_overrun(qp->send_cq) || has_overrun(qp->recv_cq)) && vb_qp_fail(record))
 			vb_object_raise(&record->object, IBV_EVENT_QP_FATAL);
-		if (vb_qp_state(record) == IBV_QPS_ERR) {
+		if (vb_qp_state(record) == IBV_QPS_ERR || has_rendezvous(qp)) {
 			mark_stalled(qp);
 			retry(qp, false);
 		}
@@ -140,8 +147,8 @@ static void take_attention(void)
 	_Atomic uint32_t *attention = &vb_process_get(vb_self)->attention;
 
 	if (vb_self && atomic_load_explicit(attention, memory_order_relaxed) &&
-	    (atomic_exchange(attention, 0) & VB_ATTENTION_ERRORS))
-		find_failures();
+	    (atomic_exchange(attention, 0) & VB_ATTENTION_QUEUES))
+		find_work();
 }
 
 static void retry_all(bool wake_me)
@@ -181,7 +188,7 @@ static void retry_on_timer(struct vb_timer *timer VB_UNUSED)
 void vb_progress_help(void)
 {
 	/* A failure must be visible to the poll that follows it, so that is worth waiting for. */
-	if (atomic_load(&vb_process_get(vb_self)->attention) & VB_ATTENTION_ERRORS)
+	if (atomic_load(&vb_process_get(vb_self)->attention) & VB_ATTENTION_QUEUES)
 		lock_progress();
 	else if (pthread_mutex_trylock(&progress_mutex))
 		return;

@@ -1,25 +1,61 @@
 #include "provider/qp.h"
 
+#include "base/clock.h"
+#include "provider/builders.h"
 #include "provider/events.h"
 #include "provider/limits.h"
 #include "provider/multicast.h"
 #include "provider/pd.h"
 #include "provider/progress.h"
 #include "provider/srq.h"
+#include "provider/xrc.h"
+#include "transport/tag_match.h"
+
+enum {
+	CONCURRENT_RENDEZVOUS = 16
+};
+
+static bool matches_tags(const struct ibv_qp_init_attr_ex *init)
+{
+	return init->srq && vb_soft_srq(init->srq)->record->tags;
+}
+
+static bool receives(const struct ibv_qp_init_attr_ex *init)
+{
+	return init->qp_type != IBV_QPT_XRC_SEND;
+}
+
+static int check_queues(const struct ibv_qp_init_attr_ex *init)
+{
+	if (matches_tags(init))
+		return init->qp_type == IBV_QPT_RC ? 0 : EINVAL;
+	if (!init->send_cq || (receives(init) && !init->recv_cq))
+		return EINVAL;
+	if (init->srq && (vb_soft_srq(init->srq)->domain ||
+			  (init->qp_type != IBV_QPT_RC && init->qp_type != IBV_QPT_UD)))
+		return EINVAL;
+	return 0;
+}
 
 static int check_request(const struct ibv_qp_init_attr_ex *init)
 {
 	const struct ibv_qp_cap *cap = &init->cap;
+	const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
+			       IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 
-	if (init->qp_type != IBV_QPT_RC && init->qp_type != IBV_QPT_UC &&
-	    init->qp_type != IBV_QPT_UD)
-		return init->qp_type >= IBV_QPT_RAW_PACKET ? EOPNOTSUPP : EINVAL;
-	if (!init->send_cq || !init->recv_cq || (init->srq && init->qp_type == IBV_QPT_UC))
+	if (init->qp_type == IBV_QPT_RAW_PACKET || init->qp_type == IBV_QPT_DRIVER)
+		return EOPNOTSUPP;
+	if ((unsigned)init->qp_type > IBV_QPT_XRC_SEND ||
+	    !vb_operation_allowed(IBV_WR_SEND, init->qp_type) || check_queues(init))
 		return EINVAL;
+	if ((init->comp_mask & ~known) ||
+	    (init->create_flags & ~(uint32_t)IBV_QP_CREATE_BLOCK_SELF_MCAST_LB) ||
+	    !vb_builders_exist(init->qp_type, init->send_ops_flags))
+		return EOPNOTSUPP;
 	if (cap->max_send_wr > vb_limits.queue_depth || cap->max_send_sge > vb_limits.sges ||
 	    cap->max_inline_data > vb_limits.inline_bytes)
 		return EINVAL;
-	if (!init->srq &&
+	if (!init->srq && receives(init) &&
 	    (cap->max_recv_wr > vb_limits.queue_depth || cap->max_recv_sge > vb_limits.sges))
 		return EINVAL;
 	return 0;
@@ -32,8 +68,11 @@ static struct ibv_qp_cap grant(const struct ibv_qp_init_attr_ex *init)
 
 	cap.max_send_sge = VB_MAX(cap.max_send_sge, 1);
 	cap.max_recv_sge = VB_MAX(cap.max_recv_sge, 1);
-	if (init->srq)
+	if (init->srq || !receives(init))
 		cap.max_recv_wr = cap.max_recv_sge = 0;
+	/* The device keeps that send queue for rendezvous. */
+	if (matches_tags(init))
+		cap = (struct ibv_qp_cap){ 0 };
 	return cap;
 }
 
@@ -42,18 +81,19 @@ static uint64_t send_ring_size(const struct vb_sq_record *sq)
 	return (uint64_t)(sq->mask + 1) * sq->stride;
 }
 
-static int add_send_queue(struct vb_soft_qp *qp, struct ibv_cq *cq)
+static int add_send_queue(struct vb_soft_qp *qp, struct ibv_cq *cq, uint32_t depth)
 {
 	const struct vb_allocator *allocator = &qp->proxy.context->allocator;
 	struct vb_sq_record *sq = &qp->requester.qp->sq;
-	size_t data =
-		VB_MAX(qp->cap.max_send_sge * sizeof(struct ibv_sge), qp->cap.max_inline_data);
+	size_t data = VB_MAX(VB_MAX(qp->cap.max_send_sge, 1) * sizeof(struct ibv_sge),
+			     qp->cap.max_inline_data);
 
 	if (!vb_proxy_acquire(&vb_soft_cq(cq)->proxy))
 		return EINVAL;
 	qp->send_cq = vb_soft_cq(cq);
 	qp->requester.cq = &qp->send_cq->rings;
-	sq->mask = vb_power_of_two(qp->cap.max_send_wr) - 1;
+	sq->depth = depth;
+	sq->mask = vb_power_of_two(depth) - 1;
 	sq->stride =
 		(uint32_t)vb_round_up(sizeof(struct vb_send_wqe) + data, sizeof(struct ibv_sge));
 
@@ -133,21 +173,46 @@ static int fill_record(struct vb_soft_qp *qp, const struct ibv_qp_init_attr_ex *
 	if (!record->pd)
 		return EINVAL;
 
-	int err = add_send_queue(qp, init->send_cq);
+	record->blocks_own_multicast = init->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
 
-	return err ? err : add_receive_queue(qp, init->recv_cq, init->srq);
+	struct ibv_cq *tag_cq = matches_tags(init) ? &vb_soft_srq(init->srq)->cq->verbs : NULL;
+	int err =
+		tag_cq ? add_send_queue(qp, tag_cq, CONCURRENT_RENDEZVOUS * VB_RENDEZVOUS_REQUESTS)
+		       : add_send_queue(qp, init->send_cq, qp->cap.max_send_wr);
+
+	for (unsigned opcode = 0; !tag_cq && opcode < VB_OPCODES; opcode++)
+		qp->postable_opcodes |= (uint32_t)vb_operation_allowed(opcode, record->type)
+					<< opcode;
+	if (err || !receives(init))
+		return err;
+	return add_receive_queue(qp, tag_cq ? tag_cq : init->recv_cq, init->srq);
+}
+
+void vb_qp_enlist(struct vb_soft_qp *qp)
+{
+	qp->verbs.handle = qp->verbs.qp_num = qp->proxy.handle.number;
+	qp->requester.give_up_at = VB_NEVER;
+	vb_list_init(&qp->memberships);
+	vb_progress_add(qp);
 }
 
 void vb_qp_empty(struct vb_soft_qp *qp)
 {
-	uint32_t qpn = qp->proxy.handle.number;
+	struct vb_arena *arena = qp->requester.arena;
+	const struct vb_cq_filter its_own = { .qp_num = qp->proxy.handle.number };
 
-	vb_cq_view_purge(&qp->recv_cq->rings, qpn);
-	if (qp->send_cq != qp->recv_cq)
-		vb_cq_view_purge(&qp->send_cq->rings, qpn);
+	if (qp->recv_cq)
+		vb_cq_view_purge(&qp->recv_cq->rings, its_own);
+	if (qp->send_cq && qp->send_cq != qp->recv_cq)
+		vb_cq_view_purge(&qp->send_cq->rings, its_own);
 	vb_requester_reset(&qp->requester);
-	if (!qp->has_srq)
-		vb_rq_reset(qp->requester.arena, qp->rq);
+	if (qp->rq && !qp->has_srq)
+		vb_rq_reset(arena, qp->rq);
+	if (qp->rq && qp->rq->tags) {
+		vb_rq_lock(arena, qp->rq);
+		vb_tags_abandon(arena, vb_arena_at(arena, qp->rq->tags), its_own.qp_num);
+		vb_rq_unlock(qp->rq);
+	}
 }
 
 static int dismantle(struct vb_soft_qp *qp)
@@ -178,6 +243,9 @@ static void discard(struct vb_proxy *proxy)
 
 struct ibv_qp *vb_create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *init)
 {
+	if (init->qp_type == IBV_QPT_XRC_RECV)
+		return vb_create_xrc_receiver(context, init);
+
 	int err = check_request(init);
 	struct vb_soft_qp *qp = err ? vb_null(err) : vb_proxy_alloc(context, sizeof(*qp));
 
@@ -200,10 +268,9 @@ struct ibv_qp *vb_create_qp(struct ibv_context *context, struct ibv_qp_init_attr
 	init->cap = qp->cap;
 	qp->forced_flags = init->sq_sig_all ? IBV_SEND_SIGNALED : 0;
 	qp->proxy.discard = discard;
-	qp->verbs.handle = qp->verbs.qp_num = record->object.number;
-	vb_list_init(&qp->memberships);
-	vb_requester_reset(&qp->requester);
-	vb_progress_add(qp);
+	if (init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+		vb_builders_install(qp, init->send_ops_flags);
+	vb_qp_enlist(qp);
 	vb_object_publish(&record->object);
 	return &qp->verbs;
 }
@@ -212,6 +279,8 @@ int vb_destroy_qp(struct ibv_qp *verbs)
 {
 	struct vb_soft_qp *qp = vb_soft_qp(verbs);
 
+	if (verbs->qp_type == IBV_QPT_XRC_RECV)
+		return vb_destroy_xrc_receiver(verbs);
 	if (!vb_list_empty(&qp->memberships))
 		return EBUSY;
 

@@ -4,16 +4,26 @@
 #include "provider/cq.h"
 #include "transport/requester.h"
 
+/* The requests between ibv_wr_start and ibv_wr_complete: in the ring, but not yet posted. */
+struct vb_batch {
+	struct vb_send_wqe *wqe; /* that setters apply to; NULL if none may be called */
+	uint32_t end;
+	int err;
+	bool lacks_address;
+};
+
 struct vb_soft_qp {
 	struct vb_proxy proxy;
 	struct vb_requester requester;
-	struct vb_rq_record *rq; /* its own or its SRQ's */
+	struct vb_rq_record *rq; /* its own, its SRQ's, or NULL */
 	struct vb_soft_cq *send_cq, *recv_cq;
 	struct ibv_qp_cap cap;
 	uint8_t forced_flags; /* IBV_SEND_SIGNALED, if every request is */
 	bool has_srq;
+	uint32_t postable_opcodes, builder_opcodes; /* a bit for each */
 
 	/* Under the requester's lock. */
+	struct vb_batch batch;
 	bool reported_last_wqe;
 	bool owes_drained_event;
 
@@ -35,6 +45,9 @@ static inline struct vb_soft_qp *vb_soft_qp(struct ibv_qp *qp)
 	return vb_container_of(qp, struct vb_soft_qp, verbs);
 }
 
+/* The last step in making a proxy, once it has its record. */
+void vb_qp_enlist(struct vb_soft_qp *qp);
+
 /* Forgets the QP's requests and completions. Nobody can reach it; the requester's lock is held. */
 void vb_qp_empty(struct vb_soft_qp *qp);
 
@@ -43,4 +56,5 @@ int vb_destroy_qp(struct ibv_qp *qp);
 int vb_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
 int vb_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
 int vb_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+int vb_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
 int vb_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);

@@ -137,7 +137,7 @@ int vb_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 		return errno;
 	vb_spin_lock(&qp->requester.lock);
 
-	int err = modify(qp, attr, mask);
+	int err = modify(qp, attr, mask & ~vb_qp_ignored_attributes(verbs->qp_type));
 
 	vb_progress_run_and_unlock(qp);
 	return err;

@@ -1,14 +1,18 @@
 #include "provider/software.h"
 
 #include "provider/ah.h"
+#include "provider/builders.h"
 #include "provider/cq.h"
 #include "provider/device.h"
+#include "provider/dm.h"
 #include "provider/events.h"
 #include "provider/mr.h"
 #include "provider/multicast.h"
+#include "provider/mw.h"
 #include "provider/pd.h"
 #include "provider/qp.h"
 #include "provider/srq.h"
+#include "provider/xrc.h"
 
 const struct vb_ops vb_software_ops = {
 	.close_context = vb_close_context,
@@ -16,11 +20,32 @@ const struct vb_ops vb_software_ops = {
 	.query_port = vb_query_port,
 	.query_gid = vb_query_gid,
 	.query_pkey = vb_query_pkey,
+	.read_clock = vb_read_clock,
 	.get_async_event = vb_get_async_event,
 	.alloc_pd = vb_alloc_pd,
 	.dealloc_pd = vb_dealloc_pd,
+	.import_pd = vb_import_pd,
+	.unimport_pd = vb_unimport_pd,
+	.alloc_parent_domain = vb_alloc_parent_domain,
+	.alloc_td = vb_alloc_td,
+	.dealloc_td = vb_dealloc_td,
+	.open_xrcd = vb_open_xrcd,
+	.close_xrcd = vb_close_xrcd,
 	.reg_mr = vb_reg_mr,
+	.reg_dm_mr = vb_reg_dm_mr,
+	.alloc_null_mr = vb_alloc_null_mr,
+	.rereg_mr = vb_rereg_mr,
 	.dereg_mr = vb_dereg_mr,
+	.import_mr = vb_import_mr,
+	.unimport_mr = vb_unimport_mr,
+	.advise_mr = vb_advise_mr,
+	.alloc_mw = vb_alloc_mw,
+	.bind_mw = vb_bind_mw,
+	.dealloc_mw = vb_dealloc_mw,
+	.alloc_dm = vb_alloc_dm,
+	.free_dm = vb_free_dm,
+	.import_dm = vb_import_dm,
+	.unimport_dm = vb_unimport_dm,
 	.create_channel = vb_create_channel,
 	.destroy_channel = vb_destroy_channel,
 	.get_cq_event = vb_get_cq_event,
@@ -33,8 +58,12 @@ const struct vb_ops vb_software_ops = {
 	.modify_srq = vb_modify_srq,
 	.query_srq = vb_query_srq,
 	.destroy_srq = vb_destroy_srq,
+	.get_srq_num = vb_get_srq_num,
+	.post_srq_ops = vb_post_srq_ops,
 	.post_srq_recv = vb_post_srq_recv,
 	.create_qp = vb_create_qp,
+	.open_qp = vb_open_qp,
+	.qp_to_qp_ex = vb_qp_to_qp_ex,
 	.modify_qp = vb_modify_qp,
 	.query_qp = vb_query_qp,
 	.destroy_qp = vb_destroy_qp,
@@ -50,4 +79,5 @@ const struct vb_ops vb_software_ops = {
 const struct vb_provider vb_software_provider = {
 	.list_devices = vb_list_devices,
 	.open_context = vb_open_context,
+	.import_context = vb_import_context,
 };

@@ -3,11 +3,27 @@
 #include "provider/events.h"
 #include "provider/limits.h"
 #include "provider/pd.h"
+#include "provider/xrc.h"
 
-static void free_record(const struct vb_allocator *allocator, struct vb_rq_record *record)
+/* Undoes as much as was done. */
+static void free_record(struct vb_soft_srq *srq)
 {
+	const struct vb_allocator *allocator = &srq->proxy.context->allocator;
+	struct vb_rq_record *record = srq->record;
+
 	if (record->ring)
 		vb_rq_free_ring(record, allocator);
+	if (srq->cq) {
+		vb_cq_view_purge(&srq->cq->rings,
+				 (struct vb_cq_filter){ .receives = vb_arena_ref(allocator->arena,
+										 &record->retired),
+							.requests = &srq->ops_retired });
+		vb_object_release(&srq->cq->rings.record->object);
+	}
+	if (record->tags)
+		vb_tags_destroy(allocator, vb_arena_at(allocator->arena, record->tags));
+	if (srq->domain)
+		vb_object_release(srq->domain);
 	if (record->pd)
 		vb_pd_release(allocator->arena, record->pd);
 	vb_object_free(allocator, &record->object);
@@ -23,13 +39,52 @@ static int dismantle(struct vb_soft_srq *srq)
 	int err = vb_proxy_retire(&srq->proxy, &record);
 
 	if (!err)
-		free_record(&srq->proxy.context->allocator, srq->record);
+		free_record(srq);
 	return err;
 }
 
 static void discard(struct vb_proxy *proxy)
 {
 	dismantle((struct vb_soft_srq *)proxy);
+}
+
+static int add_cq(struct vb_soft_srq *srq, struct ibv_cq *cq)
+{
+	void *record = vb_proxy_acquire(&vb_soft_cq(cq)->proxy);
+
+	if (!record)
+		return EINVAL;
+	srq->cq = vb_soft_cq(cq);
+	srq->record->cq = vb_arena_ref(srq->cq->rings.arena, record);
+	return 0;
+}
+
+static int add_domain(struct vb_soft_srq *srq, struct ibv_xrcd *xrcd)
+{
+	struct vb_xrcd_record *domain = vb_xrcd_acquire(xrcd);
+
+	if (!domain)
+		return EINVAL;
+	srq->domain = &domain->object;
+	srq->record->xrc_domain = domain->id;
+	return 0;
+}
+
+static int add_tags(struct vb_soft_srq *srq, const struct ibv_tm_cap *cap)
+{
+	const struct vb_allocator *allocator = &srq->proxy.context->allocator;
+
+	if (!cap->max_num_tags || cap->max_num_tags > vb_limits.tags || !cap->max_ops ||
+	    cap->max_ops > vb_limits.queue_depth)
+		return EINVAL;
+
+	struct vb_tag_list *tags = vb_tags_create(allocator, cap->max_num_tags);
+
+	if (!tags)
+		return ENOMEM;
+	srq->record->tags = vb_arena_ref(allocator->arena, tags);
+	srq->max_ops = cap->max_ops;
+	return 0;
 }
 
 static int fill_record(struct vb_soft_srq *srq, struct ibv_srq_init_attr_ex *init)
@@ -43,7 +98,15 @@ static int fill_record(struct vb_soft_srq *srq, struct ibv_srq_init_attr_ex *ini
 	if (!vb_rq_alloc_ring(record, &srq->proxy.context->allocator, init->attr.max_wr,
 			      init->attr.max_sge))
 		return ENOMEM;
-	return 0;
+	if (init->srq_type == IBV_SRQT_BASIC)
+		return 0;
+
+	int err = add_cq(srq, init->cq);
+
+	if (err)
+		return err;
+	return init->srq_type == IBV_SRQT_XRC ? add_domain(srq, init->xrcd)
+					      : add_tags(srq, &init->tm_cap);
 }
 
 struct ibv_srq *vb_create_srq(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
@@ -64,7 +127,7 @@ struct ibv_srq *vb_create_srq(struct ibv_context *context, struct ibv_srq_init_a
 	int err = fill_record(srq, init);
 
 	if (err) {
-		free_record(&srq->proxy.context->allocator, srq->record);
+		free_record(srq);
 		return vb_proxy_fail(&srq->proxy, err);
 	}
 	srq->proxy.discard = discard;
@@ -90,6 +153,14 @@ int vb_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 	const struct vb_rq_record *record = vb_soft_srq(srq)->record;
 
 	*attr = (struct ibv_srq_attr){ record->depth, record->max_sge, record->limit };
+	return 0;
+}
+
+int vb_get_srq_num(struct ibv_srq *srq, uint32_t *number)
+{
+	if (!vb_soft_srq(srq)->domain)
+		return EOPNOTSUPP;
+	*number = vb_soft_srq(srq)->proxy.handle.number;
 	return 0;
 }
 

@@ -17,12 +17,10 @@ static inline int vb_wqe_begin(struct vb_soft_qp *qp, uint32_t position, unsigne
 {
 	struct vb_qp_record *record = qp->requester.qp;
 
-	if (vb_unlikely(vb_qp_state(record) < IBV_QPS_RTS ||
-			!vb_operation_allowed(opcode, record->type) || (flags & IBV_SEND_IP_CSUM)))
+	if (vb_unlikely(vb_qp_state(record) < IBV_QPS_RTS || opcode >= VB_OPCODES ||
+			!(qp->postable_opcodes >> opcode & 1) || (flags & IBV_SEND_IP_CSUM)))
 		return EINVAL;
-	if (vb_unlikely(position -
-				atomic_load_explicit(&record->sq.retired, memory_order_acquire) >=
-			qp->cap.max_send_wr))
+	if (vb_unlikely(!vb_sq_has_slot(&record->sq, position)))
 		return ENOMEM;
 	*wqe = vb_sq_slot(qp->requester.arena, &record->sq, position);
 	(*wqe)->wr_id = wr_id;
@@ -39,7 +37,7 @@ static inline int vb_wqe_set_sges(const struct vb_soft_qp *qp, struct vb_send_wq
 {
 	uint64_t length = 0;
 
-	if (vb_unlikely(count > qp->cap.max_send_sge))
+	if (vb_unlikely(count > qp->cap.max_send_sge || wqe->length))
 		return EINVAL;
 	for (size_t i = 0; i < count; i++) {
 		wqe->sges[i] = sges[i];
@@ -71,6 +69,35 @@ static inline void vb_wqe_set_remote(struct vb_send_wqe *wqe, uint32_t rkey, uin
 	wqe->remote.address = address;
 	wqe->remote.operand = operand;
 	wqe->remote.swap = swap;
+}
+
+/* Its 8 bytes travel as an operand, as other atomics' do. */
+static inline void vb_wqe_set_atomic_write(struct vb_send_wqe *wqe, uint32_t rkey, uint64_t address,
+					   const void *bytes)
+{
+	uint64_t value;
+
+	memcpy(&value, bytes, sizeof(value));
+	vb_wqe_set_remote(wqe, rkey, address, value, 0);
+	memcpy(wqe->sges, &value, sizeof(value));
+	wqe->flags |= IBV_SEND_INLINE;
+	wqe->length = sizeof(value);
+}
+
+/* ibv_bind_mw is for type 1 windows, and work requests are for type 2. */
+static inline int vb_wqe_set_bind(struct vb_send_wqe *wqe, const struct ibv_mw *mw,
+				  enum ibv_mw_type type, uint32_t rkey,
+				  const struct ibv_mw_bind_info *info)
+{
+	if (!mw || mw->type != type || (info->length && !info->mr))
+		return EINVAL;
+	/* The program chooses only the tag. */
+	wqe->bind.key = vb_key_make(mw->handle, (uint8_t)rkey);
+	wqe->bind.mr_key = info->mr ? info->mr->lkey : 0;
+	wqe->bind.address = info->addr;
+	wqe->bind.length = info->length;
+	wqe->bind.access = info->mw_access_flags;
+	return 0;
 }
 
 static inline int vb_wqe_set_destination(struct vb_send_wqe *wqe, struct ibv_ah *ah, uint32_t qpn,

@@ -6,9 +6,39 @@ static struct vb_span slice(const struct vb_span *span, uint32_t start, uint32_t
 				 span->offset + start, length };
 }
 
+void vb_spans_add_rest(struct vb_spans *spans, const struct vb_span *from, uint32_t skipped,
+		       uint32_t length)
+{
+	for (uint32_t at = 0; at < length; at += from++->length) {
+		uint32_t start = skipped > at ? skipped - at : 0;
+
+		if (start < from->length)
+			spans->items[spans->count++] = slice(from, start, from->length - start);
+	}
+}
+
+static bool is_nothing(const struct vb_span *span)
+{
+	return !span->bytes && !span->region;
+}
+
+/* May shorten both spans. */
+static int copy_piece(struct vb_span *to, struct vb_span *from)
+{
+	static const char zeros[4096];
+
+	if (is_nothing(to))
+		return 0;
+	if (is_nothing(from)) {
+		from->bytes = (char *)zeros;
+		to->length = from->length = VB_MIN(from->length, (uint32_t)sizeof(zeros));
+	}
+	return vb_span_copy(to, from);
+}
+
 static bool owner_is_dead(const struct vb_span *span)
 {
-	return !span->bytes && !vb_process_alive(span->region->owner);
+	return !span->bytes && span->region && !vb_process_alive(span->region->owner);
 }
 
 int vb_spans_blame(int result, const struct vb_span *to, const struct vb_span *from)
@@ -31,10 +61,11 @@ int vb_spans_copy_pieces(const struct vb_span *to, const struct vb_span *from, u
 
 		struct vb_span target = slice(to, to_done, step);
 		struct vb_span source = slice(from, from_done, step);
-		int result = vb_span_copy(&target, &source);
+		int result = copy_piece(&target, &source);
 
 		if (result)
 			return vb_spans_blame(result, &target, &source);
+		step = target.length;
 		length -= step;
 		to_done += step;
 		from_done += step;

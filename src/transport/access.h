@@ -12,14 +12,15 @@ struct vb_accessor {
 	struct vb_guard *guard;
 	const struct vb_arena *arena;
 	uint32_t pd;
+	uint32_t qpn; /* that a remote request came through */
 };
 
 /* The record behind a valid key of this arena, in any PD; or NULL. */
-static inline const struct vb_key_record *vb_key_find(struct vb_guard *guard,
-						      const struct vb_arena *arena, uint32_t key)
+static inline struct vb_key_record *vb_key_find(struct vb_guard *guard,
+						const struct vb_arena *arena, uint32_t key)
 {
 	struct vb_arena *home = NULL;
-	const struct vb_key_record *record =
+	struct vb_key_record *record =
 		vb_number_find(guard, VB_TABLE_KEY, vb_key_number(key), &home);
 
 	return record && home == arena && key && atomic_load(&record->key) == key ? record : NULL;
@@ -33,26 +34,34 @@ static inline bool vb_key_covers(const struct vb_key_record *record, uint64_t ad
 	return offset <= record->length && length <= record->length - offset;
 }
 
-/* `access` is the rights needed: none for a local read. NULL if anything is amiss. */
+/* `access` is the rights needed. NULL if anything is amiss. */
 static inline const struct vb_key_record *vb_key_check(const struct vb_accessor *who,
 						       const struct ibv_sge *range, unsigned access)
 {
 	const struct vb_key_record *record = vb_key_find(who->guard, who->arena, range->lkey);
 
 	if (vb_unlikely(!record || record->pd != who->pd || (record->access & access) != access ||
+			(record->qpn && record->qpn != who->qpn) ||
 			!vb_key_covers(record, range->addr, range->length)))
 		return NULL;
 	return record;
 }
 
-/* The bytes of a range that the key covers. */
-static inline struct vb_span vb_key_span(const struct vb_key_record *record, uint64_t address,
+/* The bytes of a range that the key covers. The null MR's have neither `bytes` nor `region`. */
+static inline struct vb_span vb_key_span(const struct vb_arena *arena,
+					 const struct vb_key_record *record, uint64_t address,
 					 uint32_t length)
 {
-	const struct vb_region *region = &((const struct vb_mr_record *)record)->region;
-	uint64_t offset = address - record->iova;
+	void *memory = vb_arena_at(arena, record->memory);
+	uint64_t offset = address - record->iova + record->offset;
 
-	return (struct vb_span){ vb_region_direct(region, offset, length), region, offset, length };
+	if (vb_likely(record->backing == VB_BACKING_REGION))
+		return (struct vb_span){ vb_region_direct(memory, offset, length), memory, offset,
+					 length };
+	return (struct vb_span){ .bytes = record->backing == VB_BACKING_DEVICE
+						  ? (char *)memory + offset
+						  : NULL,
+				 .length = length };
 }
 
 /* A message's bytes, in order. No span is empty. */
@@ -78,15 +87,21 @@ static inline bool vb_spans_add_sges(struct vb_spans *spans, const struct vb_acc
 		if (!used.length)
 			continue;
 
-		const struct vb_key_record *record = vb_key_check(who, &used, access);
+		const struct vb_key_record *record =
+			vb_key_check(who, &used, access | VB_ACCESS_LOCAL);
 
 		if (!record)
 			return false;
-		spans->items[spans->count++] = vb_key_span(record, used.addr, used.length);
+		spans->items[spans->count++] =
+			vb_key_span(who->arena, record, used.addr, used.length);
 		length -= used.length;
 	}
 	return true;
 }
+
+/* Adds what is left of a message of `length` bytes after the first `skipped`. */
+void vb_spans_add_rest(struct vb_spans *spans, const struct vb_span *from, uint32_t skipped,
+		       uint32_t length);
 
 /* Turns the ESRCH of a copy or an atomic into a fault on the side whose owner is dead. */
 int vb_spans_blame(int result, const struct vb_span *to, const struct vb_span *from);

@@ -1,7 +1,7 @@
 #include "transport/operation.h"
 
 enum {
-	RELIABLE = VB_QP_TYPE_BIT(IBV_QPT_RC),
+	RELIABLE = VB_QP_TYPE_BIT(IBV_QPT_RC) | VB_QP_TYPE_BIT(IBV_QPT_XRC_SEND),
 	CONNECTED = RELIABLE | VB_QP_TYPE_BIT(IBV_QPT_UC),
 	ALL = CONNECTED | VB_QP_TYPE_BIT(IBV_QPT_UD),
 };
@@ -36,4 +36,21 @@ const struct vb_operation vb_operations[VB_OPCODES] = {
 					  .completion = IBV_WC_FETCH_ADD,
 					  .remote_access = IBV_ACCESS_REMOTE_ATOMIC,
 					  .fetches = true },
+	[IBV_WR_LOCAL_INV] = { .qp_types = CONNECTED,
+			       .action = VB_ACTION_INVALIDATE,
+			       .completion = IBV_WC_LOCAL_INV,
+			       .invalidates = true,
+			       .is_local = true },
+	[IBV_WR_BIND_MW] = { .qp_types = CONNECTED,
+			     .action = VB_ACTION_BIND,
+			     .completion = IBV_WC_BIND_MW,
+			     .is_local = true },
+	[IBV_WR_SEND_WITH_INV] = { .qp_types = RELIABLE,
+				   .action = VB_ACTION_SEND,
+				   .completion = IBV_WC_SEND,
+				   .invalidates = true },
+	[IBV_WR_ATOMIC_WRITE] = { .qp_types = RELIABLE,
+				  .action = VB_ACTION_ATOMIC_WRITE,
+				  .completion = IBV_WC_ATOMIC_WRITE,
+				  .remote_access = IBV_ACCESS_REMOTE_WRITE },
 };

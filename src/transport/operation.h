@@ -8,7 +8,10 @@ enum vb_action {
 	VB_ACTION_SEND,
 	VB_ACTION_WRITE,
 	VB_ACTION_READ,
-	VB_ACTION_ATOMIC
+	VB_ACTION_ATOMIC,
+	VB_ACTION_ATOMIC_WRITE,
+	VB_ACTION_BIND,
+	VB_ACTION_INVALIDATE
 };
 
 #define VB_QP_TYPE_BIT(type) (UINT32_C(1) << (type))
@@ -19,7 +22,9 @@ struct vb_operation {
 	enum ibv_wc_opcode completion;
 	unsigned remote_access; /* what the responder's QP and the rkey must allow */
 	bool has_immediate;
-	bool fetches; /* the requester's SGEs are written, not read */
+	bool invalidates; /* a key, which takes the place of the immediate */
+	bool is_local;	  /* nothing is sent */
+	bool fetches;	  /* the requester's SGEs are written, not read */
 };
 
 enum {
@@ -35,5 +40,5 @@ static inline bool vb_operation_allowed(unsigned opcode, enum ibv_qp_type type)
 
 static inline bool vb_is_reliable(enum ibv_qp_type type)
 {
-	return type == IBV_QPT_RC;
+	return type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV;
 }

@@ -29,6 +29,13 @@ static const struct vb_qp_change changes[STATES][STATES] = {
 	[IBV_QPS_SQE][IBV_QPS_RTS] = { true, 0, IBV_QP_CUR_STATE | RIGHTS },
 };
 
+int vb_qp_ignored_attributes(enum ibv_qp_type type)
+{
+	if (type == IBV_QPT_XRC_SEND)
+		return RESPONDING;
+	return type == IBV_QPT_XRC_RECV ? REQUESTING & ~IBV_QP_TIMEOUT : 0;
+}
+
 static int attributes_of(enum ibv_qp_type type)
 {
 	switch (type) {
@@ -37,7 +44,7 @@ static int attributes_of(enum ibv_qp_type type)
 	case IBV_QPT_UC:
 		return CONNECTED;
 	default:
-		return CONNECTED | RESPONDING | REQUESTING;
+		return (CONNECTED | RESPONDING | REQUESTING) & ~vb_qp_ignored_attributes(type);
 	}
 }
 

@@ -8,8 +8,8 @@
  * WRITE with immediate, whose bytes go to `written`. Nothing is consumed unless it returns VB_DONE
  * or an outcome whose consequence is VB_RECEIVE_FAILED.
  */
-enum vb_outcome vb_receive(const struct vb_responder *responder, const struct vb_request *request,
-			   const struct vb_span *written);
+enum vb_outcome vb_receive(const struct vb_destination *destination,
+			   const struct vb_request *request, const struct vb_span *written);
 
 /* Completes what a failed QP's own receive queue holds. False if it has to be tried again. */
 bool vb_receive_flush(struct vb_arena *arena, struct vb_qp_record *qp);

@@ -15,6 +15,7 @@ struct vb_request {
 	uint64_t operand, swap;
 	uint64_t original; /* out: what an atomic found */
 	uint32_t qkey;
+	uint32_t srqn;
 	uint8_t network; /* for a datagram: enum vb_network */
 	bool solicited;
 	bool wake_sender; /* if no receive is posted, the next post wakes this process */
@@ -26,6 +27,27 @@ struct vb_responder {
 	struct vb_arena *arena;
 	struct vb_qp_record *qp;
 };
+
+/* Where a request's keys and receives are: with the QP, or for XRC with the SRQ that it names. */
+struct vb_destination {
+	struct vb_accessor who;
+	struct vb_qp_record *qp;
+	struct vb_arena *arena;
+	struct vb_rq_record *rq;
+	struct vb_cq_record *cq;
+};
+
+static inline struct vb_destination vb_destination_at(const struct vb_responder *responder)
+{
+	struct vb_arena *arena = responder->arena;
+	struct vb_qp_record *qp = responder->qp;
+
+	return (struct vb_destination){ { responder->guard, arena, qp->pd, qp->object.number },
+					qp,
+					arena,
+					vb_arena_at(arena, qp->rq),
+					vb_arena_at(arena, qp->recv_cq) };
+}
 
 static inline bool vb_state_receives(enum ibv_qp_state state)
 {

@@ -27,11 +27,13 @@ enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struc
 {
 	const struct vb_qp_record *qp = requester->qp;
 	const struct vb_operation *operation = &vb_operations[wqe->opcode];
-	const struct vb_accessor who = { guard, requester->arena, qp->pd };
+	struct vb_accessor who = { .guard = guard, .arena = requester->arena, .pd = qp->pd };
 	enum vb_outcome outcome = check_length(qp, wqe);
 
 	if (vb_unlikely(outcome))
 		return outcome;
+	if (vb_unlikely(wqe->flags & VB_SEND_RENDEZVOUS))
+		who.pd = ((const struct vb_rq_record *)vb_arena_at(who.arena, qp->rq))->pd;
 	if (wqe->flags & IBV_SEND_INLINE)
 		vb_spans_add_bytes(data, wqe->sges, wqe->length);
 	else if (!vb_spans_add_sges(data, &who, wqe->sges, wqe->length,
@@ -43,6 +45,7 @@ enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struc
 		.length = wqe->length,
 		.source_qpn = qp->object.number,
 		.immediate = wqe->immediate,
+		.srqn = wqe->srqn,
 		.solicited = wqe->flags & IBV_SEND_SOLICITED,
 	};
 	if (qp->type == IBV_QPT_UD) {
@@ -130,6 +133,30 @@ static enum ibv_wc_status status_for(const struct vb_qp_record *qp, enum vb_outc
 	return rule->requester;
 }
 
+/* The READ completes the tag. The FIN completes nothing. */
+static void complete_rendezvous(struct vb_requester *requester, const struct vb_send_wqe *wqe,
+				enum ibv_wc_status status, enum vb_outcome outcome)
+{
+	struct vb_qp_record *qp = requester->qp;
+
+	if (wqe->opcode == IBV_WR_RDMA_READ) {
+		atomic_store(&vb_tag_at(requester->arena, wqe->remote.tag)->state, VB_TAG_CONSUMED);
+		vb_cq_view_push(requester->cq,
+				&(struct vb_send_cqe){
+					.wr_id = wqe->wr_id,
+					.after = vb_cq_view_position(requester->cq),
+					.byte_len = wqe->length,
+					.qp_num = qp->object.number,
+					.finished_tag = wqe->remote.tag,
+					.status = status,
+					.opcode = IBV_WC_TM_RECV,
+					.wc_flags = status ? 0 : IBV_WC_TM_DATA_VALID,
+					.vendor_err = outcome,
+				});
+	}
+	atomic_store_explicit(&qp->sq.retired, qp->sq.completed, memory_order_release);
+}
+
 void vb_requester_complete(struct vb_requester *requester, enum vb_outcome outcome, uint32_t after)
 {
 	struct vb_qp_record *qp = requester->qp;
@@ -141,6 +168,10 @@ void vb_requester_complete(struct vb_requester *requester, enum vb_outcome outco
 	/* First, so that whoever polls the error finds the QP failed. */
 	if (vb_unlikely(status) && outcome != VB_FLUSHED)
 		fail(qp);
+	if (vb_unlikely(wqe->flags & VB_SEND_RENDEZVOUS)) {
+		complete_rendezvous(requester, wqe, status, outcome);
+		return;
+	}
 	if (!status && !(wqe->flags & IBV_SEND_SIGNALED))
 		return;
 	vb_cq_view_push(requester->cq,
@@ -168,7 +199,7 @@ void vb_requester_reset(struct vb_requester *requester)
 {
 	struct vb_sq_record *sq = &requester->qp->sq;
 
-	sq->completed = sq->posted;
-	atomic_store(&sq->retired, sq->posted);
+	sq->completed = vb_sq_posted(sq);
+	atomic_store(&sq->retired, sq->completed);
 	stop_waiting(requester);
 }

@@ -26,7 +26,8 @@ static inline const struct vb_send_wqe *vb_requester_oldest(const struct vb_requ
 {
 	const struct vb_sq_record *sq = &requester->qp->sq;
 
-	return sq->completed == sq->posted ? NULL : vb_sq_slot(requester->arena, sq, sq->completed);
+	return sq->completed == vb_sq_posted(sq) ? NULL
+						 : vb_sq_slot(requester->arena, sq, sq->completed);
 }
 
 /* Whether the oldest request has been tried, so that it must finish before the queue has drained.

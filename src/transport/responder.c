@@ -20,39 +20,51 @@ VB_COLD enum vb_outcome vb_responder_suffer(struct vb_qp_record *qp, enum vb_out
 	bool refuses = rule->consequence == VB_REFUSED && vb_is_reliable(qp->type);
 
 	if ((refuses || rule->consequence == VB_RECEIVE_FAILED) && vb_qp_fail(qp)) {
-		vb_process_alert(qp->object.owner, VB_ATTENTION_ERRORS);
+		/* The cause comes before the events that the owner's flush raises. */
 		if (refuses)
 			vb_object_raise(&qp->object, rule->event);
+		vb_process_alert(qp->object.owner, VB_ATTENTION_QUEUES);
 	}
 	return outcome;
+}
+
+/* An XRC receive QP may outlive its creator. */
+static bool is_orphaned(const struct vb_qp_record *qp)
+{
+	return !vb_process_alive(qp->object.owner) && qp->type != IBV_QPT_XRC_RECV;
 }
 
 enum vb_outcome vb_responder_admit(const struct vb_qp_record *qp, enum ibv_qp_type sender_type,
 				   const struct vb_request *request)
 {
-	if (vb_unlikely(!vb_process_alive(qp->object.owner)))
+	if (vb_unlikely(is_orphaned(qp)))
 		return VB_NO_SUCH_QP;
 	if (vb_unlikely(!vb_state_receives(vb_qp_state(qp))))
 		return VB_PEER_NOT_READY;
-	if (vb_unlikely(qp->type != sender_type))
+	if (vb_unlikely(qp->type !=
+			(sender_type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : sender_type)))
 		return VB_PEER_OF_OTHER_TYPE;
 	if (qp->type == IBV_QPT_UD && request->qkey != qp->attr.qkey)
 		return VB_WRONG_QKEY;
 	return VB_DONE;
 }
 
-static enum vb_outcome open_target(const struct vb_responder *responder,
+static bool is_atomic(const struct vb_operation *operation)
+{
+	return operation->action == VB_ACTION_ATOMIC || operation->action == VB_ACTION_ATOMIC_WRITE;
+}
+
+static enum vb_outcome open_target(const struct vb_destination *destination,
 				   const struct vb_request *request, struct vb_span *target)
 {
-	const struct vb_qp_record *qp = responder->qp;
+	const struct vb_qp_record *qp = destination->qp;
 	const struct vb_operation *operation = request->operation;
-	const struct vb_accessor who = { responder->guard, responder->arena, qp->pd };
 	const struct ibv_sge range = { request->address, request->length, request->rkey };
 
 	if (vb_unlikely(!(qp->attr.qp_access_flags & operation->remote_access) ||
 			(operation->fetches && !qp->attr.max_dest_rd_atomic)))
 		return VB_OPERATION_NOT_ENABLED;
-	if (operation->action == VB_ACTION_ATOMIC && request->address % sizeof(uint64_t))
+	if (is_atomic(operation) && request->address % sizeof(uint64_t))
 		return VB_MISALIGNED_ATOMIC;
 	/* The specification has the key of an empty transfer ignored. */
 	if (vb_unlikely(!range.length)) {
@@ -60,22 +72,24 @@ static enum vb_outcome open_target(const struct vb_responder *responder,
 		return VB_DONE;
 	}
 
-	const struct vb_key_record *key = vb_key_check(&who, &range, operation->remote_access);
+	const struct vb_key_record *key =
+		vb_key_check(&destination->who, &range, operation->remote_access);
 
 	if (vb_unlikely(!key))
 		return VB_BAD_RKEY;
-	*target = vb_key_span(key, range.addr, range.length);
+	*target = vb_key_span(destination->arena, key, range.addr, range.length);
 	return VB_DONE;
 }
 
 static enum vb_outcome apply_atomic(const struct vb_span *target, struct vb_request *request)
 {
-	enum vb_atomic_op op = request->operation->completion == IBV_WC_FETCH_ADD
-				       ? VB_ATOMIC_ADD
-				       : VB_ATOMIC_COMPARE_SWAP;
+	enum ibv_wc_opcode kind = request->operation->completion;
+	enum vb_atomic_op op = kind == IBV_WC_FETCH_ADD	  ? VB_ATOMIC_ADD
+			       : kind == IBV_WC_COMP_SWAP ? VB_ATOMIC_COMPARE_SWAP
+							  : VB_ATOMIC_STORE;
 
-	/* An iova can be aligned where the memory behind it is not. */
-	if ((target->bytes ? (uintptr_t)target->bytes : target->region->address + target->offset) %
+	/* A zero-based address can be aligned where the memory behind it is not. */
+	if ((target->region ? target->region->address + target->offset : (uintptr_t)target->bytes) %
 	    sizeof(uint64_t))
 		return VB_MISALIGNED_ATOMIC;
 
@@ -86,25 +100,43 @@ static enum vb_outcome apply_atomic(const struct vb_span *target, struct vb_requ
 			       VB_REMOTE_MEMORY_GONE);
 }
 
-static enum vb_outcome execute(const struct vb_responder *responder, struct vb_request *request)
+static enum vb_outcome redirect_to_srq(struct vb_destination *destination, uint32_t srqn)
+{
+	struct vb_arena *arena = NULL;
+	struct vb_rq_record *srq =
+		vb_number_find(destination->who.guard, VB_TABLE_HANDLE, srqn, &arena);
+
+	if (!srq || srq->object.kind != VB_KIND_SRQ ||
+	    srq->xrc_domain != destination->qp->xrc_domain)
+		return VB_BAD_XRC_SRQ;
+	if (!vb_process_alive(srq->object.owner))
+		return VB_NO_SUCH_QP;
+	destination->who.arena = destination->arena = arena;
+	destination->who.pd = srq->pd;
+	destination->rq = srq;
+	destination->cq = vb_arena_at(arena, srq->cq);
+	return VB_DONE;
+}
+
+static enum vb_outcome execute(const struct vb_destination *destination, struct vb_request *request)
 {
 	const struct vb_operation *operation = request->operation;
 	struct vb_span target;
 
 	if (operation->action == VB_ACTION_SEND)
-		return vb_receive(responder, request, NULL);
+		return vb_receive(destination, request, NULL);
 
-	enum vb_outcome outcome = open_target(responder, request, &target);
+	enum vb_outcome outcome = open_target(destination, request, &target);
 
 	if (vb_unlikely(outcome))
 		return outcome;
-	if (operation->action == VB_ACTION_ATOMIC)
+	if (is_atomic(operation))
 		return apply_atomic(&target, request);
 	if (operation->action == VB_ACTION_READ)
 		return vb_copy_outcome(vb_spans_copy(request->data, &target, request->length),
 				       VB_LOCAL_MEMORY_GONE, VB_REMOTE_MEMORY_GONE);
 	if (operation->has_immediate)
-		return vb_receive(responder, request, &target);
+		return vb_receive(destination, request, &target);
 	return vb_copy_outcome(vb_spans_copy(&target, request->data, request->length),
 			       VB_REMOTE_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
 }
@@ -118,12 +150,17 @@ enum vb_outcome vb_respond(const struct vb_responder *responder, struct vb_reque
 	    !atomic_exchange(&qp->established, true))
 		vb_object_raise(&qp->object, IBV_EVENT_COMM_EST);
 
-	enum vb_outcome outcome = execute(responder, request);
+	struct vb_destination destination = vb_destination_at(responder);
+	enum vb_outcome outcome = vb_unlikely(qp->type == IBV_QPT_XRC_RECV)
+					  ? redirect_to_srq(&destination, request->srqn)
+					  : VB_DONE;
 
+	if (vb_likely(!outcome))
+		outcome = execute(&destination, request);
 	if (vb_likely(!outcome))
 		return VB_DONE;
 	/* Memory vanishes before its process is marked dead; a dead host sends no NAK. */
-	if (!vb_process_alive(qp->object.owner))
+	if (is_orphaned(qp))
 		return VB_NO_SUCH_QP;
 	return vb_responder_suffer(qp, outcome);
 }

@@ -68,3 +68,31 @@ VB_EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 		add_to_refcount(channel, -1);
 	return vb_report(err);
 }
+
+static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context,
+				      struct ibv_cq_init_attr_ex *given)
+{
+	struct ibv_cq_init_attr_ex attr = {
+		.cqe = given->cqe,
+		.cq_context = given->cq_context,
+		.channel = given->channel,
+		.comp_vector = given->comp_vector,
+		.wc_flags = given->wc_flags,
+		.comp_mask = given->comp_mask,
+		.flags = VB_IF_MASKED(given, IBV_CQ_INIT_ATTR_MASK_FLAGS, flags),
+		.parent_domain = VB_IF_MASKED(given, IBV_CQ_INIT_ATTR_MASK_PD, parent_domain),
+	};
+
+	if ((attr.comp_mask &
+	     ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) ||
+	    ((attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) && !attr.parent_domain))
+		return vb_null(EINVAL);
+	return create_cq(context, &attr);
+}
+
+void vb_install_cq_verbs(struct verbs_context *verbs, const struct vb_ops *ops)
+{
+	verbs->context.ops.poll_cq = ops->poll_cq;
+	verbs->context.ops.req_notify_cq = ops->req_notify_cq;
+	verbs->create_cq_ex = create_cq_ex;
+}

@@ -1,4 +1,4 @@
-/* Listing, opening and closing devices. */
+/* Listing, opening, importing and closing devices. */
 #include <stdlib.h>
 
 #include "provider/software.h"
@@ -44,22 +44,15 @@ VB_EXPORT int ibv_get_device_index(struct ibv_device *device VB_UNUSED)
 	return -1;
 }
 
-/* The public header's inline functions call through these. What stays NULL is EOPNOTSUPP. */
 static void fill_tables(struct verbs_context *verbs, const struct vb_ops *ops)
 {
-	struct ibv_context_ops *basic = &verbs->context.ops;
-
-	basic->_compat_query_device = ibv_query_device;
-	basic->_compat_query_port = ibv_query_port;
-	basic->poll_cq = ops->poll_cq;
-	basic->req_notify_cq = ops->req_notify_cq;
-	basic->post_srq_recv = ops->post_srq_recv;
-	basic->post_send = ops->post_send;
-	basic->post_recv = ops->post_recv;
-
 	verbs->sz = sizeof(*verbs);
-	verbs->query_port = vb_verb_query_port;
-	verbs->query_device_ex = vb_verb_query_device_ex;
+	vb_install_query_verbs(verbs);
+	vb_install_domain_verbs(verbs);
+	vb_install_memory_verbs(verbs, ops);
+	vb_install_cq_verbs(verbs, ops);
+	vb_install_srq_verbs(verbs, ops);
+	vb_install_qp_verbs(verbs, ops);
 }
 
 static struct ibv_context *finish_opening(struct vb_context *opened, struct vb_device *device)
@@ -84,6 +77,14 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *verbs)
 	struct vb_device *device = device_of(verbs);
 
 	return finish_opening(device->provider->open_context(device), device);
+}
+
+VB_EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
+{
+	struct vb_device *device = NULL;
+	struct vb_context *context = vb_software_provider.import_context(cmd_fd, &device);
+
+	return finish_opening(context, device);
 }
 
 VB_EXPORT int ibv_close_device(struct ibv_context *context)

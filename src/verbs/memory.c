@@ -1,21 +1,13 @@
-/* Protection domains and memory regions. */
+/* Memory regions, windows and device memory. */
 #include "verbs/verbs.h"
 
-VB_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+/* The optional flags are hints, which a device may ignore. */
+static unsigned without_hints(unsigned access)
 {
-	struct ibv_pd *pd = vb_ops(context)->alloc_pd(context);
-
-	if (pd)
-		pd->context = context;
-	return pd;
+	return access & ~(unsigned)IBV_ACCESS_OPTIONAL_RANGE;
 }
 
-VB_EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
-{
-	return vb_report(vb_ops(pd->context)->dealloc_pd(pd));
-}
-
-static struct ibv_mr *finish_mr(struct ibv_mr *mr, struct ibv_pd *pd, void *address, size_t length)
+struct ibv_mr *vb_finish_mr(struct ibv_mr *mr, struct ibv_pd *pd, void *address, size_t length)
 {
 	if (mr) {
 		mr->context = pd->context;
@@ -29,10 +21,9 @@ static struct ibv_mr *finish_mr(struct ibv_mr *mr, struct ibv_pd *pd, void *addr
 VB_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
 					  uint64_t iova, unsigned int access)
 {
-	/* The optional flags are hints, which a device may ignore. */
-	access &= ~(unsigned)IBV_ACCESS_OPTIONAL_RANGE;
-	return finish_mr(vb_ops(pd->context)->reg_mr(pd, addr, length, iova, access), pd, addr,
-			 length);
+	return vb_finish_mr(
+		vb_ops(pd->context)->reg_mr(pd, addr, length, iova, without_hints(access)), pd,
+		addr, length);
 }
 
 VB_EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length,
@@ -49,6 +40,89 @@ VB_EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length
 VB_EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
 	return vb_report(vb_ops(mr->context)->dereg_mr(mr));
+}
+
+static bool is_valid_change(const struct ibv_mr *mr, int flags, const struct ibv_pd *pd,
+			    const void *address, size_t length, int access)
+{
+	return flags && !(flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) &&
+	       (!(flags & IBV_REREG_MR_CHANGE_TRANSLATION) || (address && length)) &&
+	       (!(flags & IBV_REREG_MR_CHANGE_PD) || (pd && pd->context == mr->context)) &&
+	       ((flags & IBV_REREG_MR_CHANGE_ACCESS) || !access);
+}
+
+VB_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr,
+			   size_t length, int access)
+{
+	if (!is_valid_change(mr, flags, pd, addr, length, access)) {
+		errno = EINVAL;
+		return IBV_REREG_MR_ERR_INPUT;
+	}
+	if (vb_report(vb_ops(mr->context)
+			      ->rereg_mr(mr, flags, pd, addr, length,
+					 without_hints((unsigned)access))))
+		return IBV_REREG_MR_ERR_CMD;
+	if (flags & IBV_REREG_MR_CHANGE_PD)
+		mr->pd = pd;
+	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
+		mr->addr = addr;
+		mr->length = length;
+	}
+	return 0;
+}
+
+static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
+{
+	return vb_finish_mr(vb_ops(pd->context)->alloc_null_mr(pd), pd, NULL, SIZE_MAX);
+}
+
+static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
+{
+	struct ibv_mw *mw = type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2
+				    ? vb_ops(pd->context)->alloc_mw(pd, type)
+				    : vb_null(EINVAL);
+
+	if (mw) {
+		mw->context = pd->context;
+		mw->pd = pd;
+		mw->type = type;
+	}
+	return mw;
+}
+
+struct ibv_dm *vb_finish_dm(struct ibv_dm *dm, struct ibv_context *context)
+{
+	if (dm)
+		dm->context = context;
+	return dm;
+}
+
+static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
+{
+	return attr->comp_mask ? vb_null(EINVAL)
+			       : vb_finish_dm(vb_ops(context)->alloc_dm(context, attr), context);
+}
+
+static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
+				size_t length, unsigned access)
+{
+	if (dm->context != pd->context)
+		return vb_null(EINVAL);
+	return vb_finish_mr(
+		vb_ops(pd->context)->reg_dm_mr(pd, dm, offset, length, without_hints(access)), pd,
+		NULL, length);
+}
+
+void vb_install_memory_verbs(struct verbs_context *verbs, const struct vb_ops *ops)
+{
+	verbs->context.ops.alloc_mw = alloc_mw;
+	verbs->context.ops.bind_mw = ops->bind_mw;
+	verbs->context.ops.dealloc_mw = ops->dealloc_mw;
+	verbs->alloc_null_mr = alloc_null_mr;
+	verbs->advise_mr = ops->advise_mr;
+	verbs->alloc_dm = alloc_dm;
+	verbs->free_dm = ops->free_dm;
+	verbs->reg_dm_mr = reg_dm_mr;
 }
 
 /* A fork never disturbs registered memory, so there is nothing to prepare. */

@@ -7,16 +7,13 @@ static bool mixes_contexts(const struct ibv_context *context,
 	return (attr->send_cq && attr->send_cq->context != context) ||
 	       (attr->recv_cq && attr->recv_cq->context != context) ||
 	       (attr->srq && attr->srq->context != context) ||
-	       (attr->pd && attr->pd->context != context);
+	       (attr->pd && attr->pd->context != context) ||
+	       (attr->xrcd && attr->xrcd->context != context);
 }
 
-static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+static struct ibv_qp *finish_qp(struct ibv_qp *qp, struct ibv_context *context,
+				const struct ibv_qp_init_attr_ex *attr)
 {
-	if (mixes_contexts(context, attr))
-		return vb_null(EINVAL);
-
-	struct ibv_qp *qp = vb_ops(context)->create_qp(context, attr);
-
 	if (!qp)
 		return NULL;
 	qp->context = context;
@@ -30,6 +27,18 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_
 	pthread_mutex_init(&qp->mutex, NULL);
 	pthread_cond_init(&qp->cond, NULL);
 	return qp;
+}
+
+static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	if (attr->qp_type == IBV_QPT_XRC_RECV) {
+		attr->send_cq = attr->recv_cq = NULL;
+		attr->srq = NULL;
+	}
+	if ((attr->qp_type == IBV_QPT_XRC_RECV ? !attr->xrcd : !attr->pd) ||
+	    mixes_contexts(context, attr))
+		return vb_null(EINVAL);
+	return finish_qp(vb_ops(context)->create_qp(context, attr), context, attr);
 }
 
 VB_EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
@@ -49,6 +58,54 @@ VB_EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_att
 
 	qp_init_attr->cap = attr.cap;
 	return qp;
+}
+
+static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *given)
+{
+	struct ibv_qp_init_attr_ex attr = {
+		.pd = VB_IF_MASKED(given, IBV_QP_INIT_ATTR_PD, pd),
+		.xrcd = VB_IF_MASKED(given, IBV_QP_INIT_ATTR_XRCD, xrcd),
+		.create_flags = VB_IF_MASKED(given, IBV_QP_INIT_ATTR_CREATE_FLAGS, create_flags),
+		.send_ops_flags =
+			VB_IF_MASKED(given, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS, send_ops_flags),
+	};
+
+	memcpy(&attr, given, offsetof(struct ibv_qp_init_attr_ex, pd));
+
+	struct ibv_qp *qp = create_qp(context, &attr);
+
+	given->cap = attr.cap;
+	return qp;
+}
+
+static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *given)
+{
+	const uint32_t required =
+		IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+	const struct ibv_qp_init_attr_ex attr = {
+		.qp_context = VB_IF_MASKED(given, IBV_QP_OPEN_ATTR_CONTEXT, qp_context),
+		.qp_type = IBV_QPT_XRC_RECV
+	};
+
+	if (given->comp_mask >= IBV_QP_OPEN_ATTR_RESERVED)
+		return vb_null(EOPNOTSUPP);
+	if ((given->comp_mask & required) != required || given->qp_type != attr.qp_type ||
+	    !given->xrcd || given->xrcd->context != context)
+		return vb_null(EINVAL);
+	return finish_qp(vb_ops(context)->open_qp(context, given), context, &attr);
+}
+
+void vb_install_qp_verbs(struct verbs_context *verbs, const struct vb_ops *ops)
+{
+	verbs->context.ops.post_send = ops->post_send;
+	verbs->context.ops.post_recv = ops->post_recv;
+	verbs->create_qp_ex = create_qp_ex;
+	verbs->open_qp = open_qp;
+}
+
+VB_EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
+{
+	return vb_ops(qp->context)->qp_to_qp_ex(qp);
 }
 
 static void remember_state(struct ibv_qp *qp, enum ibv_qp_state state)

@@ -13,9 +13,9 @@ static void copy_out(void *to, size_t to_size, const void *from, size_t from_siz
 	memcpy(to, from, VB_MIN(to_size, from_size));
 }
 
-int vb_verb_query_device_ex(struct ibv_context *context,
-			    const struct ibv_query_device_ex_input *input,
-			    struct ibv_device_attr_ex *attr, size_t size)
+static int query_device_ex(struct ibv_context *context,
+			   const struct ibv_query_device_ex_input *input,
+			   struct ibv_device_attr_ex *attr, size_t size)
 {
 	struct ibv_device_attr_ex full = { 0 };
 
@@ -28,12 +28,12 @@ int vb_verb_query_device_ex(struct ibv_context *context,
 
 VB_EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
-	return vb_verb_query_device_ex(context, NULL, (struct ibv_device_attr_ex *)device_attr,
-				       sizeof(*device_attr));
+	return query_device_ex(context, NULL, (struct ibv_device_attr_ex *)device_attr,
+			       sizeof(*device_attr));
 }
 
-int vb_verb_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
-		       size_t size)
+static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
+		      size_t size)
 {
 	struct ibv_port_attr full;
 	int err = vb_ops(context)->query_port(context, port, &full);
@@ -46,8 +46,8 @@ int vb_verb_query_port(struct ibv_context *context, uint8_t port, struct ibv_por
 VB_EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 			     struct _compat_ibv_port_attr *port_attr)
 {
-	return vb_verb_query_port(context, port_num, (struct ibv_port_attr *)port_attr,
-				  OLDEST_PORT_ATTR_SIZE);
+	return query_port(context, port_num, (struct ibv_port_attr *)port_attr,
+			  OLDEST_PORT_ATTR_SIZE);
 }
 
 /* In units of 100 Mb/s. */
@@ -148,4 +148,22 @@ VB_EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, 
 			return index;
 	}
 	return -1;
+}
+
+static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
+{
+	if (values->comp_mask & ~(uint32_t)IBV_VALUES_MASK_RAW_CLOCK)
+		return vb_report(EINVAL);
+	if (values->comp_mask)
+		values->raw_clock = vb_ops(context)->read_clock(context);
+	return 0;
+}
+
+void vb_install_query_verbs(struct verbs_context *verbs)
+{
+	verbs->context.ops._compat_query_device = ibv_query_device;
+	verbs->context.ops._compat_query_port = ibv_query_port;
+	verbs->query_port = query_port;
+	verbs->query_device_ex = query_device_ex;
+	verbs->query_rt_values = query_rt_values;
 }

@@ -1,16 +1,6 @@
 /* Exported verbs that no device here supports. */
 #include "verbs/refusals.h"
 
-VB_REFUSED_WITH_NULL(ibv_import_device);
-VB_REFUSED_WITH_NULL(ibv_import_pd);
-VB_REFUSED_WITH_NULL(ibv_import_mr);
-VB_REFUSED_WITH_NULL(ibv_import_dm);
-VB_IGNORED(ibv_unimport_pd);
-VB_IGNORED(ibv_unimport_mr);
-VB_IGNORED(ibv_unimport_dm);
-VB_REFUSED_WITH_NULL(ibv_qp_to_qp_ex);
-VB_REFUSED_WITH_MINUS_ONE(ibv_rereg_mr);
-
 /* Enhanced connection establishment, and Ethernet neighbour lookup. */
 VB_REFUSED(ibv_query_ece);
 VB_REFUSED(ibv_set_ece);

@@ -22,9 +22,18 @@ static inline int vb_report_minus_one(int err)
 	return vb_report(err) ? -1 : 0;
 }
 
-/* Entries of the tables through which the public header's inline functions call us. */
-int vb_verb_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
-		       size_t size);
-int vb_verb_query_device_ex(struct ibv_context *context,
-			    const struct ibv_query_device_ex_input *input,
-			    struct ibv_device_attr_ex *attr, size_t size);
+/* Each fills the public fields of what a provider returned, which may be NULL. */
+struct ibv_pd *vb_finish_pd(struct ibv_pd *pd, struct ibv_context *context);
+struct ibv_mr *vb_finish_mr(struct ibv_mr *mr, struct ibv_pd *pd, void *address, size_t length);
+struct ibv_dm *vb_finish_dm(struct ibv_dm *dm, struct ibv_context *context);
+
+/* The public header's inline functions call through tables. What stays NULL is EOPNOTSUPP. */
+void vb_install_query_verbs(struct verbs_context *verbs);
+void vb_install_domain_verbs(struct verbs_context *verbs);
+void vb_install_memory_verbs(struct verbs_context *verbs, const struct vb_ops *ops);
+void vb_install_cq_verbs(struct verbs_context *verbs, const struct vb_ops *ops);
+void vb_install_srq_verbs(struct verbs_context *verbs, const struct vb_ops *ops);
+void vb_install_qp_verbs(struct verbs_context *verbs, const struct vb_ops *ops);
+
+/* A member of an attribute structure, which counts only if its bit is in `comp_mask`. */
+#define VB_IF_MASKED(attr, bit, member) ((attr)->comp_mask & (bit) ? (attr)->member : 0)

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "transport/grh.h"
 #include "transport/responder.h"
+#include "transport/window.h"
 
 /* The UDP header, BTH, DETH and ICRC that would surround a datagram. */
 enum {
@@ -16,7 +17,7 @@ struct attempt {
 	struct vb_request request;
 	struct vb_responder responder;
 	uint8_t min_rnr_timer;
-	bool looped_back; /* it completed a receive on the requester's own send CQ */
+	bool looped_back; /* it may have completed a receive on the requester's own send CQ */
 };
 
 static bool port_has_gid(const struct vb_arena *arena, const uint8_t gid[16])
@@ -40,8 +41,7 @@ static enum vb_outcome reach(struct attempt *attempt, uint32_t qpn, const uint8_
 		return VB_NO_SUCH_QP;
 	if (dgid && vb_unlikely(!port_has_gid(responder->arena, dgid)))
 		return VB_NO_ROUTE;
-	attempt->looped_back |= vb_arena_at(responder->arena, responder->qp->recv_cq) ==
-				attempt->requester->cq->record;
+	attempt->looped_back |= responder->arena == attempt->requester->arena;
 	return vb_responder_admit(responder->qp, attempt->requester->qp->type, &attempt->request);
 }
 
@@ -176,6 +176,9 @@ static enum vb_outcome carry(struct attempt *attempt, bool wake_me)
 	struct vb_spans data;
 	union vb_grh grh;
 
+	if (vb_unlikely(vb_operations[attempt->wqe->opcode].is_local))
+		return vb_window_execute(attempt->requester->arena, attempt->requester->qp,
+					 attempt->wqe);
 	data.count = 0;
 	if (type == IBV_QPT_UD)
 		vb_spans_add_bytes(&data, &grh, sizeof(grh));

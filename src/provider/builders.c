@@ -1,0 +1,249 @@
+#include "provider/builders.h"
+
+#include "provider/progress.h"
+#include "provider/wqe.h"
+
+/* Each flag of enum ibv_qp_create_send_ops_flags is the bit of its opcode, but for this one. */
+static uint64_t opcodes_in(uint64_t send_ops)
+{
+	uint64_t atomic_write = send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE;
+
+	return (send_ops ^ atomic_write) | (atomic_write ? 1U << IBV_WR_ATOMIC_WRITE : 0);
+}
+
+bool vb_builders_exist(enum ibv_qp_type type, uint64_t send_ops)
+{
+	if (send_ops >= 2 * (uint64_t)IBV_QP_EX_WITH_ATOMIC_WRITE)
+		return false;
+	for (uint64_t opcodes = opcodes_in(send_ops); opcodes; opcodes &= opcodes - 1) {
+		if (!vb_operation_allowed((unsigned)__builtin_ctzll(opcodes), type))
+			return false;
+	}
+	return true;
+}
+
+static struct vb_soft_qp *qp_of(struct ibv_qp_ex *extended)
+{
+	return vb_soft_qp(&extended->qp_base);
+}
+
+/* The first error stands, and later calls do nothing. */
+static void note(struct vb_batch *batch, int err)
+{
+	if (vb_likely(!err))
+		return;
+	if (!batch->err)
+		batch->err = err;
+	batch->wqe = NULL;
+}
+
+static void start(struct ibv_qp_ex *extended)
+{
+	struct vb_soft_qp *qp = qp_of(extended);
+
+	vb_spin_lock(&qp->requester.lock);
+	qp->batch = (struct vb_batch){ .end = vb_sq_posted(&qp->requester.qp->sq) };
+}
+
+static int complete(struct ibv_qp_ex *extended)
+{
+	struct vb_soft_qp *qp = qp_of(extended);
+	int err = qp->batch.err ? qp->batch.err : qp->batch.lacks_address ? EINVAL : 0;
+
+	/* An empty batch must not move the position, which is not ours on a tag-matching SRQ. */
+	if (vb_likely(!err && qp->batch.wqe))
+		vb_sq_publish(&qp->requester.qp->sq, qp->batch.end);
+	vb_progress_run_and_unlock(qp);
+	return err;
+}
+
+static void abandon(struct ibv_qp_ex *extended)
+{
+	vb_progress_run_and_unlock(qp_of(extended));
+}
+
+/* The new request, or NULL if the batch has failed. */
+static inline struct vb_send_wqe *begin(struct ibv_qp_ex *extended, enum ibv_wr_opcode opcode,
+					uint32_t immediate)
+{
+	struct vb_soft_qp *qp = qp_of(extended);
+	struct vb_batch *batch = &qp->batch;
+	enum ibv_qp_type type = qp->verbs.qp_type;
+
+	if (vb_unlikely(batch->err || batch->lacks_address || !(qp->builder_opcodes >> opcode & 1)))
+		note(batch, EINVAL);
+	else
+		note(batch, vb_wqe_begin(qp, batch->end++, opcode, extended->wr_id,
+					 extended->wr_flags, &batch->wqe));
+	if (vb_likely(batch->wqe)) {
+		batch->wqe->immediate = immediate;
+		batch->lacks_address = (type == IBV_QPT_UD || type == IBV_QPT_XRC_SEND) &&
+				       !vb_operations[opcode].is_local;
+	}
+	return batch->wqe;
+}
+
+static inline void begin_remote(struct ibv_qp_ex *qp, enum ibv_wr_opcode opcode, uint32_t immediate,
+				uint32_t rkey, uint64_t address, uint64_t operand, uint64_t swap)
+{
+	struct vb_send_wqe *wqe = begin(qp, opcode, immediate);
+
+	if (vb_likely(wqe))
+		vb_wqe_set_remote(wqe, rkey, address, operand, swap);
+}
+
+static void compare_and_swap(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address,
+			     uint64_t compare, uint64_t swap)
+{
+	begin_remote(qp, IBV_WR_ATOMIC_CMP_AND_SWP, 0, rkey, address, compare, swap);
+}
+
+static void fetch_and_add(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, uint64_t add)
+{
+	begin_remote(qp, IBV_WR_ATOMIC_FETCH_AND_ADD, 0, rkey, address, add, 0);
+}
+
+static void atomic_write(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, const void *bytes)
+{
+	struct vb_send_wqe *wqe = begin(qp, IBV_WR_ATOMIC_WRITE, 0);
+
+	if (wqe)
+		vb_wqe_set_atomic_write(wqe, rkey, address, bytes);
+}
+
+static void rdma_read(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
+{
+	begin_remote(qp, IBV_WR_RDMA_READ, 0, rkey, address, 0, 0);
+}
+
+static void rdma_write(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
+{
+	begin_remote(qp, IBV_WR_RDMA_WRITE, 0, rkey, address, 0, 0);
+}
+
+static void rdma_write_immediate(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address,
+				 __be32 immediate)
+{
+	begin_remote(qp, IBV_WR_RDMA_WRITE_WITH_IMM, immediate, rkey, address, 0, 0);
+}
+
+static void send_plain(struct ibv_qp_ex *qp)
+{
+	begin(qp, IBV_WR_SEND, 0);
+}
+
+static void send_immediate(struct ibv_qp_ex *qp, __be32 immediate)
+{
+	begin(qp, IBV_WR_SEND_WITH_IMM, immediate);
+}
+
+static void send_invalidate(struct ibv_qp_ex *qp, uint32_t rkey)
+{
+	begin(qp, IBV_WR_SEND_WITH_INV, rkey);
+}
+
+static void local_invalidate(struct ibv_qp_ex *qp, uint32_t rkey)
+{
+	begin(qp, IBV_WR_LOCAL_INV, rkey);
+}
+
+static void bind_window(struct ibv_qp_ex *qp, struct ibv_mw *mw, uint32_t rkey,
+			const struct ibv_mw_bind_info *info)
+{
+	struct vb_send_wqe *wqe = begin(qp, IBV_WR_BIND_MW, 0);
+
+	if (wqe)
+		note(&qp_of(qp)->batch, vb_wqe_set_bind(wqe, mw, IBV_MW_TYPE_2, rkey, info));
+}
+
+static void set_sge_list(struct ibv_qp_ex *extended, size_t count, const struct ibv_sge *sges)
+{
+	struct vb_soft_qp *qp = qp_of(extended);
+
+	note(&qp->batch, qp->batch.wqe ? vb_wqe_set_sges(qp, qp->batch.wqe, sges, count) : EINVAL);
+}
+
+static void set_sge(struct ibv_qp_ex *extended, uint32_t lkey, uint64_t address, uint32_t length)
+{
+	struct vb_soft_qp *qp = qp_of(extended);
+	const struct ibv_sge sge = { address, length, lkey };
+
+	note(&qp->batch, qp->batch.wqe ? vb_wqe_set_sges(qp, qp->batch.wqe, &sge, 1) : EINVAL);
+}
+
+static void set_inline_list(struct ibv_qp_ex *extended, size_t count,
+			    const struct ibv_data_buf *buffers)
+{
+	struct vb_soft_qp *qp = qp_of(extended);
+	int err = qp->batch.wqe && !qp->batch.wqe->length ? 0 : EINVAL;
+
+	for (size_t i = 0; !err && i < count; i++)
+		err = vb_wqe_add_inline(qp, qp->batch.wqe, buffers[i].addr, buffers[i].length);
+	note(&qp->batch, err);
+}
+
+static void set_inline(struct ibv_qp_ex *qp, void *bytes, size_t length)
+{
+	set_inline_list(qp, 1, &(struct ibv_data_buf){ bytes, length });
+}
+
+/* The request that an address setter for this type of QP applies to, or NULL. */
+static struct vb_send_wqe *to_address(struct ibv_qp_ex *qp, enum ibv_qp_type type)
+{
+	struct vb_batch *batch = &qp_of(qp)->batch;
+
+	note(batch, batch->wqe && qp->qp_base.qp_type == type ? 0 : EINVAL);
+	batch->lacks_address = false;
+	return batch->wqe;
+}
+
+static void set_ud_address(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
+{
+	struct vb_send_wqe *wqe = to_address(qp, IBV_QPT_UD);
+
+	if (wqe)
+		note(&qp_of(qp)->batch, vb_wqe_set_destination(wqe, ah, qpn, qkey));
+}
+
+static void set_xrc_srqn(struct ibv_qp_ex *qp, uint32_t srqn)
+{
+	struct vb_send_wqe *wqe = to_address(qp, IBV_QPT_XRC_SEND);
+
+	if (wqe)
+		wqe->srqn = srqn;
+}
+
+/* Builders that the program did not ask for exist too: they fail the batch, not the program. */
+void vb_builders_install(struct vb_soft_qp *qp, uint64_t send_ops)
+{
+	struct ibv_qp_ex *table = &qp->extended;
+
+	qp->builder_opcodes = (uint32_t)opcodes_in(send_ops);
+	table->wr_start = start;
+	table->wr_complete = complete;
+	table->wr_abort = abandon;
+	table->wr_atomic_cmp_swp = compare_and_swap;
+	table->wr_atomic_fetch_add = fetch_and_add;
+	table->wr_atomic_write = atomic_write;
+	table->wr_bind_mw = bind_window;
+	table->wr_local_inv = local_invalidate;
+	table->wr_rdma_read = rdma_read;
+	table->wr_rdma_write = rdma_write;
+	table->wr_rdma_write_imm = rdma_write_immediate;
+	table->wr_send = send_plain;
+	table->wr_send_imm = send_immediate;
+	table->wr_send_inv = send_invalidate;
+	table->wr_set_ud_addr = set_ud_address;
+	table->wr_set_xrc_srqn = set_xrc_srqn;
+	table->wr_set_inline_data = set_inline;
+	table->wr_set_inline_data_list = set_inline_list;
+	table->wr_set_sge = set_sge;
+	table->wr_set_sge_list = set_sge_list;
+}
+
+struct ibv_qp_ex *vb_qp_to_qp_ex(struct ibv_qp *qp)
+{
+	struct ibv_qp_ex *extended = &vb_soft_qp(qp)->extended;
+
+	return extended->wr_start ? extended : vb_null(EOPNOTSUPP);
+}

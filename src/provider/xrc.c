@@ -1,0 +1,256 @@
+#include "provider/xrc.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/random.h"
+#include "provider/events.h"
+#include "provider/progress.h"
+
+struct vb_soft_xrcd {
+	struct vb_proxy proxy;
+	int file; /* keeps the inode, which names the domain, from being reused; or -1 */
+	struct ibv_xrcd verbs;
+};
+
+/* A handle to a receive QP. The record stays in its creator's arena, which each handle holds. */
+struct receiver {
+	struct vb_soft_qp qp;
+	struct vb_allocator home;
+	struct vb_xrcd_record *domain;
+};
+
+static struct vb_soft_xrcd *soft_xrcd(struct ibv_xrcd *xrcd)
+{
+	return vb_container_of(xrcd, struct vb_soft_xrcd, verbs);
+}
+
+struct vb_xrcd_record *vb_xrcd_acquire(struct ibv_xrcd *xrcd)
+{
+	return vb_proxy_acquire(&soft_xrcd(xrcd)->proxy);
+}
+
+static bool domain_is_open(struct vb_guard *guard, uint64_t id)
+{
+	bool found = false;
+
+	for (uint32_t number = 0; !found && (number = vb_number_next(VB_TABLE_HANDLE, number));) {
+		struct vb_arena *arena;
+		const struct vb_xrcd_record *record =
+			vb_number_find(guard, VB_TABLE_HANDLE, number, &arena);
+
+		found = record && record->object.kind == VB_KIND_XRCD && record->id == id &&
+			vb_process_alive(record->object.owner);
+		vb_guard_drop_all(guard);
+	}
+	return found;
+}
+
+static int publish_named(struct vb_xrcd_record *record, int file, int oflags, uint32_t device)
+{
+	struct vb_guard *guard = vb_guard_get();
+	struct stat status;
+
+	if (!guard || fstat(file, &status))
+		return guard ? errno : ENOMEM;
+	record->id = vb_mix(vb_mix(status.st_dev + ((uint64_t)device << 56)) + status.st_ino) | 1;
+
+	struct vb_lock *lock = vb_fabric_atomic_lock(record->id);
+
+	vb_lock_wait(lock);
+
+	bool exists = domain_is_open(guard, record->id);
+	int err = exists ? (oflags & O_EXCL ? EINVAL : 0) : (oflags & O_CREAT ? 0 : EAGAIN);
+
+	if (!err)
+		vb_object_publish(&record->object);
+	vb_lock_release(lock);
+	return err;
+}
+
+static int close_domain(struct vb_soft_xrcd *xrcd)
+{
+	struct vb_object *record;
+
+	if (!vb_proxy_is_inherited(&xrcd->proxy)) {
+		int err = vb_proxy_retire(&xrcd->proxy, &record);
+
+		if (err)
+			return err;
+		vb_object_free(&xrcd->proxy.context->allocator, record);
+	}
+	if (xrcd->file >= 0)
+		close(xrcd->file);
+	return 0;
+}
+
+static void discard_domain(struct vb_proxy *proxy)
+{
+	close_domain((struct vb_soft_xrcd *)proxy);
+}
+
+struct ibv_xrcd *vb_open_xrcd(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr)
+{
+	struct vb_soft_xrcd *xrcd = attr->fd == -1 && !(attr->oflags & O_CREAT)
+					    ? vb_null(EINVAL)
+					    : vb_proxy_alloc(context, sizeof(*xrcd));
+
+	if (!xrcd)
+		return NULL;
+
+	struct vb_xrcd_record *record =
+		vb_proxy_create_record(&xrcd->proxy, VB_KIND_XRCD, sizeof(*record));
+	int err = 0;
+
+	if (!record)
+		return vb_proxy_fail(&xrcd->proxy, ENOMEM);
+	if (attr->fd == -1) {
+		record->id = vb_random() | 1;
+		vb_object_publish(&record->object);
+	} else {
+		err = publish_named(record, attr->fd, attr->oflags,
+				    vb_context_record(vb_arena_of(context))->device);
+	}
+	if (err) {
+		vb_object_free(&xrcd->proxy.context->allocator, &record->object);
+		return vb_proxy_fail(&xrcd->proxy, err);
+	}
+	xrcd->file = attr->fd == -1 ? -1 : fcntl(attr->fd, F_DUPFD_CLOEXEC, 0);
+	xrcd->proxy.discard = discard_domain;
+	return &xrcd->verbs;
+}
+
+int vb_close_xrcd(struct ibv_xrcd *verbs)
+{
+	int err = close_domain(soft_xrcd(verbs));
+
+	if (!err)
+		vb_proxy_free(&soft_xrcd(verbs)->proxy);
+	return err;
+}
+
+static void drop_handle(struct vb_proxy *proxy)
+{
+	struct receiver *receiver = (struct receiver *)proxy;
+	struct vb_qp_record *record = receiver->qp.requester.qp;
+	struct vb_object *retired;
+
+	vb_progress_remove(&receiver->qp);
+	if (!vb_proxy_is_inherited(proxy)) {
+		if (record->object.proxy == proxy && record->object.owner == vb_self)
+			record->object.proxy = NULL;
+		vb_guard_wait(vb_number_name(VB_TABLE_QP, proxy->handle.number));
+		if (atomic_fetch_sub(&record->xrc_handles, 1) == 1 &&
+		    !vb_object_retire(receiver->home.arena, proxy->handle, &retired))
+			vb_object_free(&receiver->home, retired);
+		vb_object_release(&receiver->domain->object);
+	}
+	if (receiver->home.fd != proxy->context->allocator.fd)
+		close(receiver->home.fd);
+}
+
+static struct receiver *begin_handle(struct ibv_context *context, struct ibv_xrcd *xrcd)
+{
+	struct receiver *receiver = vb_proxy_alloc(context, sizeof(*receiver));
+
+	if (!receiver)
+		return NULL;
+	receiver->home = receiver->qp.proxy.context->allocator;
+	receiver->domain = vb_xrcd_acquire(xrcd);
+	return receiver->domain ? receiver : vb_proxy_fail(&receiver->qp.proxy, EINVAL);
+}
+
+static struct ibv_qp *finish_handle(struct receiver *receiver, struct vb_qp_record *record, int err)
+{
+	struct vb_soft_qp *qp = &receiver->qp;
+
+	if (!record) {
+		vb_object_release(&receiver->domain->object);
+		return vb_proxy_fail(&qp->proxy, err);
+	}
+	qp->proxy.handle = vb_handle_of(&record->object);
+	qp->proxy.discard = drop_handle;
+	qp->requester.arena = receiver->home.arena;
+	qp->requester.qp = record;
+	qp->has_srq = true;
+	vb_qp_enlist(qp);
+	return &qp->verbs;
+}
+
+struct ibv_qp *vb_create_xrc_receiver(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	struct receiver *receiver = begin_handle(context, attr->xrcd);
+
+	if (!receiver)
+		return NULL;
+
+	struct vb_qp_record *record =
+		vb_proxy_create_record(&receiver->qp.proxy, VB_KIND_QP, sizeof(*record));
+
+	if (record) {
+		record->type = IBV_QPT_XRC_RECV;
+		record->xrc_domain = receiver->domain->id;
+		record->xrc_handles = 1;
+		vb_object_publish(&record->object);
+	}
+	attr->cap = receiver->qp.cap;
+	return finish_handle(receiver, record, ENOMEM);
+}
+
+static bool add_handle(struct vb_qp_record *record)
+{
+	uint32_t count = atomic_load(&record->xrc_handles);
+
+	while (count && !atomic_compare_exchange_weak(&record->xrc_handles, &count, count + 1))
+		;
+	return count;
+}
+
+static struct vb_qp_record *hold_record(struct receiver *receiver, struct vb_guard *guard,
+					uint32_t qpn)
+{
+	struct vb_arena *arena = NULL;
+	struct vb_qp_record *record = vb_number_find(guard, VB_TABLE_QP, qpn, &arena);
+
+	if (!record || record->type != IBV_QPT_XRC_RECV ||
+	    record->xrc_domain != receiver->domain->id)
+		return NULL;
+	if (arena == receiver->home.arena)
+		return add_handle(record) ? record : NULL;
+
+	int fd = vb_arena_hold(arena);
+
+	if (fd < 0)
+		return NULL;
+	/* A reaper may have found the arena unheld just before. */
+	if (!vb_number_entry(VB_TABLE_QP, qpn) || !add_handle(record)) {
+		close(fd);
+		return NULL;
+	}
+	receiver->home = (struct vb_allocator){ arena, &vb_context_record(arena)->heap, fd };
+	return record;
+}
+
+struct ibv_qp *vb_open_qp(struct ibv_context *context, const struct ibv_qp_open_attr *attr)
+{
+	struct vb_guard *guard = vb_guard_get();
+	struct receiver *receiver = guard ? begin_handle(context, attr->xrcd) : vb_null(ENOMEM);
+
+	if (!receiver)
+		return NULL;
+
+	struct vb_qp_record *record = hold_record(receiver, guard, attr->qp_num);
+
+	vb_guard_drop_all(guard);
+	return finish_handle(receiver, record, EINVAL);
+}
+
+int vb_destroy_xrc_receiver(struct ibv_qp *verbs)
+{
+	struct vb_proxy *proxy = &vb_soft_qp(verbs)->proxy;
+
+	drop_handle(proxy);
+	vb_events_finish(proxy, &verbs->mutex, &verbs->cond, &verbs->events_completed);
+	return 0;
+}

@@ -1,0 +1,132 @@
+#include "transport/delivery.h"
+
+#include "transport/window.h"
+
+void vb_delivery_start(struct vb_delivery *delivery, const struct vb_destination *to,
+		       const struct vb_request *request)
+{
+	struct vb_cqe *entry = &delivery->entry;
+
+	delivery->to = to;
+	delivery->invalidating = NULL;
+	memset(entry, 0, offsetof(struct vb_cqe, payload));
+	entry->opcode = IBV_WC_RECV;
+	entry->qp_num = to->qp->object.number;
+	if (!request)
+		return;
+	entry->byte_len = request->length;
+	entry->src_qp = request->source_qpn & VB_PSN_MASK;
+	entry->sl = request->network;
+	entry->immediate = request->immediate;
+	entry->wc_flags = (request->operation->has_immediate ? IBV_WC_WITH_IMM : 0) |
+			  (request->operation->invalidates ? IBV_WC_WITH_INV : 0) |
+			  (request->network ? IBV_WC_GRH : 0);
+}
+
+const struct vb_recv_wqe *vb_delivery_take_oldest(struct vb_delivery *delivery)
+{
+	struct vb_arena *arena = delivery->to->arena;
+	struct vb_rq_record *rq = delivery->to->rq;
+	uint64_t consumed = atomic_load_explicit(&rq->consumed, memory_order_relaxed);
+	uint32_t next = (uint32_t)consumed + 1;
+	const struct vb_recv_wqe *wqe = vb_rq_peek(arena, rq, (uint32_t)consumed);
+
+	delivery->commit_word = &rq->consumed;
+	delivery->commit_value = consumed >> 32 << 32 | next;
+	if (!wqe)
+		return NULL;
+	delivery->entry.wr_id = wqe->wr_id;
+	delivery->entry.retired = vb_arena_ref(arena, &rq->retired);
+	/* The owner wrote them: fetch them now, not while the next message waits. */
+	__builtin_prefetch(vb_rq_slot(arena, rq, next));
+	__builtin_prefetch(vb_rq_slot(arena, rq, next + 4));
+	return wqe;
+}
+
+static uint64_t room_in(const struct ibv_sge *sges, uint32_t count)
+{
+	uint64_t room = 0;
+
+	for (uint32_t i = 0; i < count; i++)
+		room += sges[i].length;
+	return room;
+}
+
+/* A small message travels in its completion: one cache line, and no way into the receiver needed.
+ */
+static bool can_carry(const struct vb_delivery *delivery, const struct vb_spans *buffers,
+		      uint32_t length)
+{
+	uint32_t room =
+		delivery->entry.opcode == IBV_WC_TM_RECV ? VB_CQE_TAGGED_PAYLOAD : VB_CQE_PAYLOAD;
+
+	return length <= room && buffers->count == 1 && buffers->items[0].region &&
+	       buffers->items[0].region->owner == delivery->to->cq->object.owner;
+}
+
+enum vb_outcome vb_delivery_scatter(struct vb_delivery *delivery, const struct ibv_sge *sges,
+				    uint32_t count, const struct vb_span *data, uint32_t length)
+{
+	struct vb_accessor who = delivery->to->who;
+	struct vb_cqe *entry = &delivery->entry;
+	struct vb_spans buffers;
+
+	who.pd = delivery->to->rq->pd;
+	buffers.count = 0;
+	if (vb_unlikely(room_in(sges, count) < length))
+		return VB_RECEIVE_TOO_SHORT;
+	if (!length)
+		return VB_DONE;
+	if (!vb_spans_add_sges(&buffers, &who, sges, length, IBV_ACCESS_LOCAL_WRITE))
+		return VB_BAD_RECEIVE_LKEY;
+	if (can_carry(delivery, &buffers, length) && sges[0].length) {
+		buffers.items[0] =
+			(struct vb_span){ .bytes = (char *)entry->payload, .length = length };
+		entry->carried = (uint8_t)length;
+		entry->buffer_address = sges[0].addr;
+		entry->buffer_key = sges[0].lkey;
+	}
+	return vb_copy_outcome(vb_spans_copy(buffers.items, data, length), VB_RECEIVE_MEMORY_GONE,
+			       VB_LOCAL_MEMORY_GONE);
+}
+
+static void copy_entry(struct vb_cqe *to, const struct vb_cqe *from)
+{
+	const size_t start = offsetof(struct vb_cqe, status);
+	const size_t payload_in_first_line = VB_CACHE_LINE - offsetof(struct vb_cqe, payload);
+
+	memcpy((char *)to + start, (const char *)from + start, VB_CACHE_LINE - start);
+	if (from->carried > payload_in_first_line || from->opcode == IBV_WC_TM_RECV)
+		memcpy(to->payload, from->payload, sizeof(to->payload));
+	if (from->status)
+		to->vendor_err = from->vendor_err;
+}
+
+enum vb_outcome vb_delivery_complete(struct vb_delivery *delivery, enum vb_outcome outcome)
+{
+	struct vb_arena *arena = delivery->to->arena;
+	struct vb_cq_record *cq = delivery->to->cq;
+
+	if (vb_unlikely(outcome)) {
+		if (!vb_outcome_rules[outcome].receiver)
+			return outcome;
+		delivery->entry.status = vb_outcome_rules[outcome].receiver;
+	}
+	delivery->entry.vendor_err = outcome;
+	delivery->to->rq->completing_on = cq->object.number;
+	if (!vb_cq_try_lock(arena, cq))
+		return VB_BUSY;
+	if (vb_unlikely(delivery->invalidating) && !outcome)
+		vb_window_invalidate_remotely(arena, delivery->invalidating);
+
+	struct vb_cqe *entry = vb_cq_next_entry(arena, cq);
+
+	if (vb_likely(entry)) {
+		copy_entry(entry, &delivery->entry);
+		vb_cq_publish(arena, cq, entry, delivery->commit_word, delivery->commit_value);
+	} else {
+		atomic_store(delivery->commit_word, delivery->commit_value);
+	}
+	vb_lock_release(&cq->lock);
+	return outcome;
+}

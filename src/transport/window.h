@@ -1,0 +1,14 @@
+/* Binding and invalidating memory windows. */
+#pragma once
+
+#include "transport/access.h"
+
+/* Executes a bind or a local invalidation. It waits for the old key's users: hold no guard. */
+enum vb_outcome vb_window_execute(struct vb_arena *arena, const struct vb_qp_record *qp,
+				  const struct vb_send_wqe *wqe);
+
+/* The window that a SEND with invalidate may close, or NULL. */
+struct vb_key_record *vb_window_to_invalidate(const struct vb_accessor *who, uint32_t key);
+
+/* It has no users to wait for: the only QP through which it works is the one delivering. */
+void vb_window_invalidate_remotely(const struct vb_arena *arena, struct vb_key_record *window);

@@ -1,0 +1,72 @@
+/* Protection, parent, thread and XRC domains. */
+#include "verbs/verbs.h"
+
+struct ibv_pd *vb_finish_pd(struct ibv_pd *pd, struct ibv_context *context)
+{
+	if (pd)
+		pd->context = context;
+	return pd;
+}
+
+VB_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+	return vb_finish_pd(vb_ops(context)->alloc_pd(context), context);
+}
+
+VB_EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+	return vb_report(vb_ops(pd->context)->dealloc_pd(pd));
+}
+
+static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
+					  struct ibv_parent_domain_init_attr *attr)
+{
+	const uint32_t known =
+		IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+
+	if (!attr->pd || attr->pd->context != context ||
+	    (attr->td && attr->td->context != context) || (attr->comp_mask & ~known))
+		return vb_null(EINVAL);
+	return vb_finish_pd(vb_ops(context)->alloc_parent_domain(context, attr), context);
+}
+
+static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
+{
+	struct ibv_td *td = attr->comp_mask ? vb_null(EINVAL) : vb_ops(context)->alloc_td(context);
+
+	if (td)
+		td->context = context;
+	return td;
+}
+
+static int dealloc_td(struct ibv_td *td)
+{
+	return vb_report(vb_ops(td->context)->dealloc_td(td));
+}
+
+static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
+{
+	if (attr->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
+		return vb_null(attr->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED ? EOPNOTSUPP
+									      : EINVAL);
+
+	struct ibv_xrcd *xrcd = vb_ops(context)->open_xrcd(context, attr);
+
+	if (xrcd)
+		xrcd->context = context;
+	return xrcd;
+}
+
+static int close_xrcd(struct ibv_xrcd *xrcd)
+{
+	return vb_report(vb_ops(xrcd->context)->close_xrcd(xrcd));
+}
+
+void vb_install_domain_verbs(struct verbs_context *verbs)
+{
+	verbs->alloc_parent_domain = alloc_parent_domain;
+	verbs->alloc_td = alloc_td;
+	verbs->dealloc_td = dealloc_td;
+	verbs->open_xrcd = open_xrcd;
+	verbs->close_xrcd = close_xrcd;
+}
