@@ -99,6 +99,15 @@ struct vb_ops {
 				struct ibv_global_route *route);
 	int (*attach_mcast)(struct ibv_qp *qp, const union ibv_gid *gid);
 	int (*detach_mcast)(struct ibv_qp *qp, const union ibv_gid *gid);
+
+	struct ibv_flow *(*create_flow)(struct ibv_qp *qp, struct ibv_flow_attr *attr);
+	int (*destroy_flow)(struct ibv_flow *flow);
+	struct ibv_wq *(*create_wq)(struct ibv_context *context, struct ibv_wq_init_attr *attr);
+	int (*modify_wq)(struct ibv_wq *wq, struct ibv_wq_attr *attr);
+	int (*destroy_wq)(struct ibv_wq *wq);
+	struct ibv_rwq_ind_table *(*create_indirection)(struct ibv_context *context,
+							struct ibv_rwq_ind_table_init_attr *attr);
+	int (*destroy_indirection)(struct ibv_rwq_ind_table *table);
 };
 
 struct vb_context {

@@ -13,6 +13,7 @@ enum vb_table vb_kind_table(enum vb_kind kind)
 	case VB_KIND_MW:
 		return VB_TABLE_KEY;
 	case VB_KIND_MEMBERSHIP:
+	case VB_KIND_FLOW:
 		return VB_TABLE_LISTENER;
 	default:
 		return VB_TABLE_HANDLE;

@@ -18,6 +18,8 @@ enum vb_kind {
 	VB_KIND_MW,
 	VB_KIND_DM,
 	VB_KIND_XRCD,
+	VB_KIND_FLOW,
+	VB_KIND_INDIRECTION,
 	VB_KINDS
 };
 

@@ -50,6 +50,9 @@ struct vb_send_wqe {
 			uint64_t address, length;
 			uint32_t access;
 		} bind;
+		struct {
+			uint16_t header_size, mss;
+		} tso;
 	};
 	struct ibv_sge sges[];
 };
@@ -110,6 +113,12 @@ static inline struct vb_send_wqe *vb_sq_slot(const struct vb_arena *arena,
 					     const struct vb_sq_record *sq, uint32_t position)
 {
 	return vb_arena_at(arena, sq->ring + (position & sq->mask) * sq->stride);
+}
+
+/* A TSO's header takes the last bytes of its request's slot. */
+static inline uint8_t *vb_tso_header(const struct vb_sq_record *sq, const struct vb_send_wqe *wqe)
+{
+	return (uint8_t *)wqe + sq->stride - wqe->tso.header_size;
 }
 
 static inline uint32_t vb_sq_posted(const struct vb_sq_record *sq)

@@ -142,6 +142,15 @@ static void send_invalidate(struct ibv_qp_ex *qp, uint32_t rkey)
 	begin(qp, IBV_WR_SEND_WITH_INV, rkey);
 }
 
+static void send_tso(struct ibv_qp_ex *extended, void *header, uint16_t header_size, uint16_t mss)
+{
+	struct vb_soft_qp *qp = qp_of(extended);
+	struct vb_send_wqe *wqe = begin(extended, IBV_WR_TSO, 0);
+
+	if (wqe)
+		note(&qp->batch, vb_wqe_set_tso(qp, wqe, header, header_size, mss));
+}
+
 static void local_invalidate(struct ibv_qp_ex *qp, uint32_t rkey)
 {
 	begin(qp, IBV_WR_LOCAL_INV, rkey);
@@ -233,6 +242,7 @@ void vb_builders_install(struct vb_soft_qp *qp, uint64_t send_ops)
 	table->wr_send = send_plain;
 	table->wr_send_imm = send_immediate;
 	table->wr_send_inv = send_invalidate;
+	table->wr_send_tso = send_tso;
 	table->wr_set_ud_addr = set_ud_address;
 	table->wr_set_xrc_srqn = set_xrc_srqn;
 	table->wr_set_inline_data = set_inline;

@@ -8,9 +8,11 @@
 #include "base/clock.h"
 #include "provider/context.h"
 #include "provider/limits.h"
+#include "provider/rss.h"
 #include "provider/software.h"
 #include "transport/grh.h"
 #include "transport/requester.h"
+#include "transport/segmentation.h"
 #include "transport/tag_match.h"
 
 enum {
@@ -127,6 +129,20 @@ static void describe_extensions(struct ibv_device_attr_ex *attr)
 	attr->phys_port_cnt_ex = 1;
 }
 
+static void describe_ethernet(struct ibv_device_attr_ex *attr)
+{
+	attr->tso_caps = (struct ibv_tso_caps){ VB_MAX_TSO, VB_QP_TYPE_BIT(IBV_QPT_RAW_PACKET) };
+	attr->rss_caps = (struct ibv_rss_caps){
+		.supported_qpts = VB_QP_TYPE_BIT(IBV_QPT_RAW_PACKET),
+		.max_rwq_indirection_tables = vb_limits.objects[VB_KIND_INDIRECTION],
+		.max_rwq_indirection_table_size = 1 << VB_MAX_INDIRECTION_LOG,
+		.rx_hash_fields_mask = VB_HASH_FIELDS,
+		.rx_hash_function = IBV_RX_HASH_FUNC_TOEPLITZ,
+	};
+	attr->max_wq_type_rq = vb_limits.objects[VB_KIND_QP];
+	attr->raw_packet_caps = IBV_RAW_PACKET_CAP_IP_CSUM;
+}
+
 void vb_query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
 {
 	const uint32_t *objects = vb_limits.objects;
@@ -144,7 +160,8 @@ void vb_query_device(struct ibv_context *context, struct ibv_device_attr_ex *att
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
 				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW |
 				    IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS |
-				    IBV_DEVICE_XRC,
+				    IBV_DEVICE_XRC | IBV_DEVICE_RAW_IP_CSUM |
+				    IBV_DEVICE_MANAGED_FLOW_STEERING,
 		.max_sge = (int)vb_limits.sges,
 		.max_sge_rd = (int)vb_limits.sges,
 		.max_cq = (int)objects[VB_KIND_CQ],
@@ -169,6 +186,7 @@ void vb_query_device(struct ibv_context *context, struct ibv_device_attr_ex *att
 	};
 	attr->device_cap_flags_ex = attr->orig_attr.device_cap_flags;
 	describe_extensions(attr);
+	describe_ethernet(attr);
 }
 
 struct timespec vb_read_clock(struct ibv_context *context VB_UNUSED)

@@ -85,6 +85,8 @@ int vb_get_async_event(struct ibv_context *context, struct ibv_async_event *even
 		event->element.cq = &((struct vb_soft_cq *)proxy)->verbs;
 	else if (message.kind == VB_KIND_SRQ)
 		event->element.srq = &((struct vb_soft_srq *)proxy)->verbs;
+	else if (message.type == IBV_EVENT_WQ_FATAL)
+		event->element.wq = ((struct vb_soft_qp *)proxy)->work_queue;
 	else
 		event->element.qp = &((struct vb_soft_qp *)proxy)->verbs;
 	return 0;

@@ -134,7 +134,8 @@ static void find_work(void)
 		struct vb_qp_record *record = qp->requester.qp;
 
 		if ((has_overrun(qp->send_cq) || has_overrun(qp->recv_cq)) && vb_qp_fail(record))
-			vb_object_raise(&record->object, IBV_EVENT_QP_FATAL);
+			vb_object_raise(&record->object,
+					qp->work_queue ? IBV_EVENT_WQ_FATAL : IBV_EVENT_QP_FATAL);
 		if (vb_qp_state(record) == IBV_QPS_ERR || has_rendezvous(qp)) {
 			mark_stalled(qp);
 			retry(qp, false);

@@ -7,8 +7,10 @@
 #include "provider/multicast.h"
 #include "provider/pd.h"
 #include "provider/progress.h"
+#include "provider/rss.h"
 #include "provider/srq.h"
 #include "provider/xrc.h"
+#include "transport/segmentation.h"
 #include "transport/tag_match.h"
 
 enum {
@@ -22,11 +24,13 @@ static bool matches_tags(const struct ibv_qp_init_attr_ex *init)
 
 static bool receives(const struct ibv_qp_init_attr_ex *init)
 {
-	return init->qp_type != IBV_QPT_XRC_SEND;
+	return init->qp_type != IBV_QPT_XRC_SEND && !vb_wants_rss(init);
 }
 
 static int check_queues(const struct ibv_qp_init_attr_ex *init)
 {
+	if (vb_wants_rss(init))
+		return vb_rss_check(init);
 	if (matches_tags(init))
 		return init->qp_type == IBV_QPT_RC ? 0 : EINVAL;
 	if (!init->send_cq || (receives(init) && !init->recv_cq))
@@ -41,12 +45,21 @@ static int check_request(const struct ibv_qp_init_attr_ex *init)
 {
 	const struct ibv_qp_cap *cap = &init->cap;
 	const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
-			       IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+			       IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS |
+			       IBV_QP_INIT_ATTR_MAX_TSO_HEADER | IBV_QP_INIT_ATTR_IND_TABLE |
+			       IBV_QP_INIT_ATTR_RX_HASH;
 
-	if (init->qp_type == IBV_QPT_RAW_PACKET || init->qp_type == IBV_QPT_DRIVER)
+	if (init->qp_type == IBV_QPT_DRIVER)
 		return EOPNOTSUPP;
 	if ((unsigned)init->qp_type > IBV_QPT_XRC_SEND ||
-	    !vb_operation_allowed(IBV_WR_SEND, init->qp_type) || check_queues(init))
+	    !vb_operation_allowed(IBV_WR_SEND, init->qp_type))
+		return EINVAL;
+
+	int err = check_queues(init);
+
+	if (err)
+		return err;
+	if (init->max_tso_header > (init->qp_type == IBV_QPT_RAW_PACKET ? VB_MAX_TSO_HEADER : 0))
 		return EINVAL;
 	if ((init->comp_mask & ~known) ||
 	    (init->create_flags & ~(uint32_t)IBV_QP_CREATE_BLOCK_SELF_MCAST_LB) ||
@@ -94,8 +107,8 @@ static int add_send_queue(struct vb_soft_qp *qp, struct ibv_cq *cq, uint32_t dep
 	qp->requester.cq = &qp->send_cq->rings;
 	sq->depth = depth;
 	sq->mask = vb_power_of_two(depth) - 1;
-	sq->stride =
-		(uint32_t)vb_round_up(sizeof(struct vb_send_wqe) + data, sizeof(struct ibv_sge));
+	sq->stride = (uint32_t)vb_round_up(sizeof(struct vb_send_wqe) + data + qp->max_tso_header,
+					   sizeof(struct ibv_sge));
 
 	void *ring = vb_heap_alloc(allocator, send_ring_size(sq));
 
@@ -159,6 +172,7 @@ static void free_record(struct vb_soft_qp *qp)
 		vb_object_release(&qp->recv_cq->rings.record->object);
 	if (qp->send_cq)
 		vb_object_release(&qp->send_cq->rings.record->object);
+	vb_rss_release(allocator->arena, &qp->rss);
 	if (record->pd)
 		vb_pd_release(allocator->arena, record->pd);
 	vb_object_free(allocator, &record->object);
@@ -172,7 +186,10 @@ static int fill_record(struct vb_soft_qp *qp, const struct ibv_qp_init_attr_ex *
 	record->pd = vb_pd_acquire(init->pd);
 	if (!record->pd)
 		return EINVAL;
+	if (vb_wants_rss(init))
+		return vb_rss_acquire(&qp->rss, init);
 
+	qp->max_tso_header = init->max_tso_header;
 	record->blocks_own_multicast = init->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
 
 	struct ibv_cq *tag_cq = matches_tags(init) ? &vb_soft_srq(init->srq)->cq->verbs : NULL;
@@ -285,8 +302,11 @@ int vb_destroy_qp(struct ibv_qp *verbs)
 		return EBUSY;
 
 	int err = dismantle(qp);
+	struct ibv_wq *wq = qp->work_queue;
 
-	if (!err)
+	if (!err && wq)
+		vb_events_finish(&qp->proxy, &wq->mutex, &wq->cond, &wq->events_completed);
+	else if (!err)
 		vb_events_finish(&qp->proxy, &verbs->mutex, &verbs->cond, &verbs->events_completed);
 	return err;
 }

@@ -1,6 +1,7 @@
 /* Queue pairs. */
 #pragma once
 
+#include "object/flow.h"
 #include "provider/cq.h"
 #include "transport/requester.h"
 
@@ -21,6 +22,9 @@ struct vb_soft_qp {
 	uint8_t forced_flags; /* IBV_SEND_SIGNALED, if every request is */
 	bool has_srq;
 	uint32_t postable_opcodes, builder_opcodes; /* a bit for each */
+	uint16_t max_tso_header;
+	struct vb_rss rss;	   /* if it has a table, the QP has no queues */
+	struct ibv_wq *work_queue; /* the work queue that this QP is, if any */
 
 	/* Under the requester's lock. */
 	struct vb_batch batch;

@@ -120,7 +120,7 @@ static int modify(struct vb_soft_qp *qp, const struct ibv_qp_attr *attr, int mas
 	    ((mask & IBV_QP_CUR_STATE) && attr->cur_qp_state != from) || bad_values(qp, attr, mask))
 		return EINVAL;
 	store_attributes(record, attr, mask);
-	if ((mask & IBV_QP_DEST_QPN) || (to == IBV_QPS_RTS && record->type != IBV_QPT_UD))
+	if ((mask & IBV_QP_DEST_QPN) || (to == IBV_QPS_RTS && vb_is_connected(record->type)))
 		vb_local_introduce(record->attr.dest_qp_num);
 	if (to != from || to != IBV_QPS_SQD)
 		qp->owes_drained_event =
@@ -133,6 +133,8 @@ int vb_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 {
 	struct vb_soft_qp *qp = vb_soft_qp(verbs);
 
+	if (qp->rss.table)
+		return EOPNOTSUPP;
 	if (!vb_attach_process())
 		return errno;
 	vb_spin_lock(&qp->requester.lock);

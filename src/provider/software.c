@@ -6,12 +6,15 @@
 #include "provider/device.h"
 #include "provider/dm.h"
 #include "provider/events.h"
+#include "provider/flow.h"
 #include "provider/mr.h"
 #include "provider/multicast.h"
 #include "provider/mw.h"
 #include "provider/pd.h"
 #include "provider/qp.h"
+#include "provider/rss.h"
 #include "provider/srq.h"
+#include "provider/wq.h"
 #include "provider/xrc.h"
 
 const struct vb_ops vb_software_ops = {
@@ -74,6 +77,13 @@ const struct vb_ops vb_software_ops = {
 	.init_ah_from_grh = vb_init_ah_from_grh,
 	.attach_mcast = vb_attach_mcast,
 	.detach_mcast = vb_detach_mcast,
+	.create_flow = vb_create_flow,
+	.destroy_flow = vb_destroy_flow,
+	.create_wq = vb_create_wq,
+	.modify_wq = vb_modify_wq,
+	.destroy_wq = vb_destroy_wq,
+	.create_indirection = vb_create_indirection,
+	.destroy_indirection = vb_destroy_indirection,
 };
 
 const struct vb_provider vb_software_provider = {

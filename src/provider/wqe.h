@@ -6,9 +6,10 @@
 
 #include "provider/ah.h"
 #include "provider/qp.h"
+#include "transport/frame.h"
 
 enum {
-	VB_SEND_FLAGS = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED,
+	VB_SEND_FLAGS = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_IP_CSUM,
 };
 
 /* Starts a request with no data at `position`. */
@@ -18,7 +19,8 @@ static inline int vb_wqe_begin(struct vb_soft_qp *qp, uint32_t position, unsigne
 	struct vb_qp_record *record = qp->requester.qp;
 
 	if (vb_unlikely(vb_qp_state(record) < IBV_QPS_RTS || opcode >= VB_OPCODES ||
-			!(qp->postable_opcodes >> opcode & 1) || (flags & IBV_SEND_IP_CSUM)))
+			!(qp->postable_opcodes >> opcode & 1) ||
+			((flags & IBV_SEND_IP_CSUM) && record->type != IBV_QPT_RAW_PACKET)))
 		return EINVAL;
 	if (vb_unlikely(!vb_sq_has_slot(&record->sq, position)))
 		return ENOMEM;
@@ -97,6 +99,17 @@ static inline int vb_wqe_set_bind(struct vb_send_wqe *wqe, const struct ibv_mw *
 	wqe->bind.address = info->addr;
 	wqe->bind.length = info->length;
 	wqe->bind.access = info->mw_access_flags;
+	return 0;
+}
+
+static inline int vb_wqe_set_tso(const struct vb_soft_qp *qp, struct vb_send_wqe *wqe,
+				 const void *header, uint16_t header_size, uint16_t mss)
+{
+	if (!header || !mss || header_size < VB_ETHERNET_HEADER || header_size > qp->max_tso_header)
+		return EINVAL;
+	wqe->tso.header_size = header_size;
+	wqe->tso.mss = mss;
+	memcpy(vb_tso_header(&qp->requester.qp->sq, wqe), header, header_size);
 	return 0;
 }
 

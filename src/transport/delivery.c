@@ -20,7 +20,8 @@ void vb_delivery_start(struct vb_delivery *delivery, const struct vb_destination
 	entry->immediate = request->immediate;
 	entry->wc_flags = (request->operation->has_immediate ? IBV_WC_WITH_IMM : 0) |
 			  (request->operation->invalidates ? IBV_WC_WITH_INV : 0) |
-			  (request->network ? IBV_WC_GRH : 0);
+			  (request->network ? IBV_WC_GRH : 0) |
+			  (request->checksums_ok ? IBV_WC_IP_CSUM_OK : 0);
 }
 
 const struct vb_recv_wqe *vb_delivery_take_oldest(struct vb_delivery *delivery)

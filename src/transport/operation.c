@@ -3,12 +3,15 @@
 enum {
 	RELIABLE = VB_QP_TYPE_BIT(IBV_QPT_RC) | VB_QP_TYPE_BIT(IBV_QPT_XRC_SEND),
 	CONNECTED = RELIABLE | VB_QP_TYPE_BIT(IBV_QPT_UC),
-	ALL = CONNECTED | VB_QP_TYPE_BIT(IBV_QPT_UD),
+	INFINIBAND = CONNECTED | VB_QP_TYPE_BIT(IBV_QPT_UD),
+	RAW = VB_QP_TYPE_BIT(IBV_QPT_RAW_PACKET),
 };
 
 const struct vb_operation vb_operations[VB_OPCODES] = {
-	[IBV_WR_SEND] = { .qp_types = ALL, .action = VB_ACTION_SEND, .completion = IBV_WC_SEND },
-	[IBV_WR_SEND_WITH_IMM] = { .qp_types = ALL,
+	[IBV_WR_SEND] = { .qp_types = INFINIBAND | RAW,
+			  .action = VB_ACTION_SEND,
+			  .completion = IBV_WC_SEND },
+	[IBV_WR_SEND_WITH_IMM] = { .qp_types = INFINIBAND,
 				   .action = VB_ACTION_SEND,
 				   .completion = IBV_WC_SEND,
 				   .has_immediate = true },
@@ -49,6 +52,7 @@ const struct vb_operation vb_operations[VB_OPCODES] = {
 				   .action = VB_ACTION_SEND,
 				   .completion = IBV_WC_SEND,
 				   .invalidates = true },
+	[IBV_WR_TSO] = { .qp_types = RAW, .action = VB_ACTION_SEND, .completion = IBV_WC_TSO },
 	[IBV_WR_ATOMIC_WRITE] = { .qp_types = RELIABLE,
 				  .action = VB_ACTION_ATOMIC_WRITE,
 				  .completion = IBV_WC_ATOMIC_WRITE,

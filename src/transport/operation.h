@@ -38,6 +38,11 @@ static inline bool vb_operation_allowed(unsigned opcode, enum ibv_qp_type type)
 	return opcode < VB_OPCODES && (vb_operations[opcode].qp_types & VB_QP_TYPE_BIT(type));
 }
 
+static inline bool vb_is_connected(enum ibv_qp_type type)
+{
+	return type != IBV_QPT_UD && type != IBV_QPT_RAW_PACKET;
+}
+
 static inline bool vb_is_reliable(enum ibv_qp_type type)
 {
 	return type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV;

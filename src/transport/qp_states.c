@@ -1,5 +1,7 @@
 #include "transport/qp_states.h"
 
+#include "transport/operation.h"
+
 enum {
 	STATES = IBV_QPS_ERR + 1,
 	PLACE = IBV_QP_PKEY_INDEX | IBV_QP_PORT,
@@ -41,6 +43,8 @@ static int attributes_of(enum ibv_qp_type type)
 	switch (type) {
 	case IBV_QPT_UD:
 		return EVERY_TYPE | IBV_QP_SQ_PSN | IBV_QP_QKEY;
+	case IBV_QPT_RAW_PACKET:
+		return EVERY_TYPE & ~IBV_QP_PKEY_INDEX;
 	case IBV_QPT_UC:
 		return CONNECTED;
 	default:
@@ -62,7 +66,7 @@ struct vb_qp_change vb_qp_change(enum ibv_qp_type type, enum ibv_qp_state from,
 
 	change.required &= attributes_of(type);
 	change.optional &= attributes_of(type);
-	if (from == IBV_QPS_SQD && (type == IBV_QPT_UC || type == IBV_QPT_UD))
+	if (from == IBV_QPS_SQD && !vb_is_reliable(type))
 		change.optional &= ~IBV_QP_PORT;
 	return change;
 }

@@ -18,7 +18,8 @@ struct vb_request {
 	uint32_t srqn;
 	uint8_t network; /* for a datagram: enum vb_network */
 	bool solicited;
-	bool wake_sender; /* if no receive is posted, the next post wakes this process */
+	bool checksums_ok; /* for an Ethernet frame */
+	bool wake_sender;  /* if no receive is posted, the next post wakes this process */
 };
 
 /* A QP that a request has reached. The guard names it. */

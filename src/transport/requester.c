@@ -108,6 +108,7 @@ static void stop_waiting(struct vb_requester *requester)
 	requester->waiting_on = VB_FINISHED;
 	requester->give_up_at = VB_NEVER;
 	requester->last_listener = 0;
+	requester->frames_sent = 0;
 	requester->has_original = false;
 }
 

@@ -14,8 +14,9 @@ struct vb_requester {
 	/* While the oldest request waits. */
 	enum vb_consequence waiting_on;
 	uint64_t give_up_at;
-	uint32_t last_listener; /* a multicast has reached those up to this one */
-	bool has_original;	/* an atomic has executed, and must not do so again */
+	uint32_t last_listener; /* a multicast or a frame has reached those up to this one */
+	uint32_t frames_sent;
+	bool has_original; /* an atomic has executed, and must not do so again */
 	uint64_t original;
 };
 

@@ -145,7 +145,7 @@ enum vb_outcome vb_respond(const struct vb_responder *responder, struct vb_reque
 {
 	struct vb_qp_record *qp = responder->qp;
 
-	if (vb_unlikely(vb_qp_state(qp) == IBV_QPS_RTR) && qp->type != IBV_QPT_UD &&
+	if (vb_unlikely(vb_qp_state(qp) == IBV_QPS_RTR) && vb_is_connected(qp->type) &&
 	    !atomic_load_explicit(&qp->established, memory_order_relaxed) &&
 	    !atomic_exchange(&qp->established, true))
 		vb_object_raise(&qp->object, IBV_EVENT_COMM_EST);

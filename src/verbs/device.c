@@ -53,6 +53,7 @@ static void fill_tables(struct verbs_context *verbs, const struct vb_ops *ops)
 	vb_install_cq_verbs(verbs, ops);
 	vb_install_srq_verbs(verbs, ops);
 	vb_install_qp_verbs(verbs, ops);
+	vb_install_ethernet_verbs(verbs);
 }
 
 static struct ibv_context *finish_opening(struct vb_context *opened, struct vb_device *device)

@@ -8,6 +8,7 @@ static bool mixes_contexts(const struct ibv_context *context,
 	       (attr->recv_cq && attr->recv_cq->context != context) ||
 	       (attr->srq && attr->srq->context != context) ||
 	       (attr->pd && attr->pd->context != context) ||
+	       (attr->rwq_ind_tbl && attr->rwq_ind_tbl->context != context) ||
 	       (attr->xrcd && attr->xrcd->context != context);
 }
 
@@ -66,11 +67,16 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 		.pd = VB_IF_MASKED(given, IBV_QP_INIT_ATTR_PD, pd),
 		.xrcd = VB_IF_MASKED(given, IBV_QP_INIT_ATTR_XRCD, xrcd),
 		.create_flags = VB_IF_MASKED(given, IBV_QP_INIT_ATTR_CREATE_FLAGS, create_flags),
+		.max_tso_header =
+			VB_IF_MASKED(given, IBV_QP_INIT_ATTR_MAX_TSO_HEADER, max_tso_header),
+		.rwq_ind_tbl = VB_IF_MASKED(given, IBV_QP_INIT_ATTR_IND_TABLE, rwq_ind_tbl),
 		.send_ops_flags =
 			VB_IF_MASKED(given, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS, send_ops_flags),
 	};
 
 	memcpy(&attr, given, offsetof(struct ibv_qp_init_attr_ex, pd));
+	if (given->comp_mask & IBV_QP_INIT_ATTR_RX_HASH)
+		attr.rx_hash_conf = given->rx_hash_conf;
 
 	struct ibv_qp *qp = create_qp(context, &attr);
 

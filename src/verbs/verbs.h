@@ -34,6 +34,7 @@ void vb_install_memory_verbs(struct verbs_context *verbs, const struct vb_ops *o
 void vb_install_cq_verbs(struct verbs_context *verbs, const struct vb_ops *ops);
 void vb_install_srq_verbs(struct verbs_context *verbs, const struct vb_ops *ops);
 void vb_install_qp_verbs(struct verbs_context *verbs, const struct vb_ops *ops);
+void vb_install_ethernet_verbs(struct verbs_context *verbs);
 
 /* A member of an attribute structure, which counts only if its bit is in `comp_mask`. */
 #define VB_IF_MASKED(attr, bit, member) ((attr)->comp_mask & (bit) ? (attr)->member : 0)

@@ -1,6 +1,7 @@
 #include "link/local/local.h"
 
 #include "base/clock.h"
+#include "link/local/ethernet.h"
 #include "transport/grh.h"
 #include "transport/responder.h"
 #include "transport/window.h"
@@ -191,6 +192,9 @@ static enum vb_outcome carry(struct attempt *attempt, bool wake_me)
 	attempt->request.wake_sender = wake_me && vb_is_reliable(type);
 	if (type == IBV_QPT_UD)
 		return carry_datagram(attempt, &grh);
+	if (vb_unlikely(type == IBV_QPT_RAW_PACKET))
+		return vb_ethernet_carry(attempt->requester, attempt->responder.guard,
+					 &attempt->request);
 	if (attempt->request.operation->action == VB_ACTION_ATOMIC)
 		return carry_atomic(attempt);
 	return carry_connected(attempt);

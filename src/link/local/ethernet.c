@@ -1,0 +1,70 @@
+#include "link/local/ethernet.h"
+
+#include "transport/responder.h"
+#include "transport/segmentation.h"
+#include "transport/steering.h"
+
+static enum vb_outcome deliver(struct vb_guard *guard, uint32_t qpn, struct vb_request *request)
+{
+	struct vb_responder responder = { .guard = guard };
+
+	responder.qp = vb_number_find(guard, VB_TABLE_QP, qpn, &responder.arena);
+	if (!responder.qp)
+		return VB_NO_SUCH_QP;
+
+	enum vb_outcome outcome = vb_responder_admit(responder.qp, IBV_QPT_RAW_PACKET, request);
+
+	return outcome ? outcome : vb_respond(&responder, request);
+}
+
+/* False if a receiver is busy. What else befalls a frame, its sender never learns. */
+static bool transmit(struct vb_requester *requester, struct vb_guard *guard, struct vb_frame *frame)
+{
+	const struct vb_span bytes = { .bytes = (char *)frame->bytes, .length = frame->length };
+	struct vb_request request = { .operation = &vb_operations[IBV_WR_SEND],
+				      .data = &bytes,
+				      .length = frame->length,
+				      .checksums_ok = vb_frame_checksums_ok(frame) };
+	uint32_t *last = &requester->last_listener;
+	unsigned depth = vb_guard_depth(guard);
+	struct vb_steering steering;
+
+	vb_steering_begin(&steering, guard, frame, requester->qp->object.number);
+	for (uint32_t qpn; (qpn = vb_steering_next(&steering, *last)); *last = qpn) {
+		enum vb_outcome outcome = deliver(guard, qpn, &request);
+
+		vb_guard_drop_to(guard, depth);
+		if (outcome == VB_BUSY)
+			return false;
+	}
+	*last = 0;
+	return true;
+}
+
+/* Not inlined, or every request of the local link would have a frame on its stack. */
+__attribute__((noinline)) enum vb_outcome vb_ethernet_carry(struct vb_requester *requester,
+							    struct vb_guard *guard,
+							    const struct vb_request *request)
+{
+	const struct vb_send_wqe *wqe = vb_requester_oldest(requester);
+	struct vb_transmission transmission = { .data = request->data,
+						.length = request->length,
+						.fills_checksums = wqe->flags & IBV_SEND_IP_CSUM };
+	struct vb_frame frame;
+
+	if (wqe->opcode == IBV_WR_TSO) {
+		transmission.header = vb_tso_header(&requester->qp->sq, wqe);
+		transmission.header_size = wqe->tso.header_size;
+		transmission.mss = wqe->tso.mss;
+	}
+	for (; requester->frames_sent < vb_frame_count(&transmission); requester->frames_sent++) {
+		enum vb_outcome outcome =
+			vb_frame_build(&frame, &transmission, requester->frames_sent);
+
+		if (outcome)
+			return outcome;
+		if (!transmit(requester, guard, &frame))
+			return VB_BUSY;
+	}
+	return VB_DONE;
+}
