@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("harness.refusal", "harness.sandbox")
+pytest.register_assert_rewrite("harness.python", "harness.refusal", "harness.sandbox")
