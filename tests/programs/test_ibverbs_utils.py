@@ -64,6 +64,24 @@ def test_pingpong(sandbox, kind, flags):
         assert side.stderr == ""
 
 
+@pytest.mark.parametrize("configuration", WAYS_TO_REACH_MEMORY, ids=str)
+@pytest.mark.parametrize("flags", ["-N -c", "-o -c", "-O -c", "-o -P -c", "-j -c", "-t", "-N -e"])
+def test_rc_pingpong_with_extended_verbs(sandbox, flags):
+    for side in sandbox.run_pair("ibv_rc_pingpong", "-g", 0, "-n", EXCHANGES, *flags.split()):
+        assert f"{EXCHANGES} iters in" in side.stdout
+        assert "invalid data" not in side.stdout
+        assert ("Average receive completion clock cycles" in side.stdout) == ("-t" in flags)
+        assert side.stderr == ""
+
+
+@pytest.mark.parametrize("configuration", WAYS_TO_REACH_MEMORY, ids=str)
+@pytest.mark.parametrize("flags", ["", "-e", "-o"])
+def test_xsrq_pingpong(sandbox, flags):
+    for side in sandbox.run_pair("ibv_xsrq_pingpong", "-g", 0, "-n", EXCHANGES, *flags.split()):
+        assert side.stdout.endswith("success\n")
+        assert side.stderr == ""
+
+
 def test_pingpong_between_two_devices(sandbox):
     sandbox.environment["VERBENA_DEVICES"] = 2
     server, client = (
