@@ -571,6 +571,9 @@ TEST_EACH(creation_accepts_only_the_operations_of_the_type, send_ops)
 
 	for (uint64_t op = 1; op; op <<= 1) {
 		note_case("operation %#llx", (unsigned long long)op);
+		/* The manual allows this, but the specification has no such packet. */
+		if (row->type == IBV_QPT_UC && op == IBV_QP_EX_WITH_SEND_WITH_INV)
+			continue;
 		if (op & row->allowed)
 			release(own_qp(create_qp_with_ops(pd, &init, op)));
 		else

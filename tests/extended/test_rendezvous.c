@@ -194,8 +194,8 @@ static void offer_large(struct peer *parent, const void *argument)
 		make_mr(sender->pd, kind->allocate(LARGE), LARGE, IBV_ACCESS_REMOTE_READ);
 
 	fill_pattern(data->addr, LARGE, 1);
-	post_receive_into(sender, buffer_sge(sender, PAGE, SLOT));
 	connect_peer(sender, parent);
+	post_receive_into(sender, buffer_sge(sender, PAGE, SLOT));
 	send_rendezvous(sender, TAG, data->addr, LARGE, data->rkey);
 	expect_receive(sender, IBV_WC_SUCCESS);
 	assert_int_equal(sender->buffer[PAGE], IBV_TMH_FIN);
