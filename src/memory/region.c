@@ -1,106 +1,205 @@
+/* Registering and deregistering. */
 #include "memory/region.h"
 
 #include <errno.h>
-#include <sys/mman.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
-#include "fabric/lock.h"
+#include "base/spin.h"
+#include "fabric/guard.h"
+#include "memory/exchange.h"
+#include "memory/peers.h"
+#include "memory/pool.h"
+#include "memory/registry.h"
+#include "memory/survey.h"
 
-_Atomic(struct vb_views *) vb_views[VB_MAX_PROCESSES];
+static void lock_for_moving(void)
+{
+	vb_registry_lock_moves();
+	vb_registry_lock();
+}
+
+static void release(uint64_t address, uint64_t serial)
+{
+	lock_for_moving();
+
+	struct vb_record *record = vb_record_find(address, serial);
+
+	if (record)
+		vb_record_drop(record);
+	vb_registry_unlock();
+	vb_registry_unlock_moves();
+}
 
 int vb_memory_attach(void)
 {
+	struct vb_error error;
+
+	if (vb_exchange_is_open()) {
+		vb_memory_sweep();
+		return 0;
+	}
+	if (!vb_self && !vb_process_join(&error))
+		return error.code;
+	vb_registry_lock();
+	vb_mappings_open();
+	if (vb_mappings_known() && vb_settings()->memory != VB_MEMORY_COPY)
+		vb_pool_open();
+	vb_registry_unlock();
+	return vb_exchange_open(release);
+}
+
+/* Regions that another process deregistered, and whose notice has not come. */
+static void drop_ended(struct vb_range pages)
+{
+	for (struct vb_record *record; (record = vb_record_next(pages, NULL)) &&
+				       vb_region_serial(record->region) != record->pages.tag;)
+		vb_record_drop(record);
+}
+
+static void open_window(struct vb_record *record, struct vb_extent *extent, struct vb_range pages,
+			uint64_t position)
+{
+	struct vb_region *region = record->region;
+	uint64_t extent_size = vb_range_size(extent->home);
+	struct vb_range bytes = { region->address, region->address + region->length };
+
+	/* The mapping may have grown past the extent, where no view reaches. */
+	if (position - extent->position + vb_range_size(pages) > extent_size)
+		return;
+	bytes = vb_range_common(bytes, pages);
+	region->window = (struct vb_window){
+		.offset = bytes.start - region->address,
+		.length = vb_range_size(bytes),
+		.position = position + (bytes.start - pages.start),
+		.extent_slot = vb_extent_slot(extent),
+		.extent_pages = (uint32_t)(extent_size / vb_page_size()),
+	};
+	if (extent->locked_atomics)
+		region->state |= VB_STATE_LOCKED_ATOMICS;
+	extent->windows++;
+	record->extent = extent;
+}
+
+/* Gives the region the widest window there is. Returns whether it has pooled pages beside it. */
+static bool choose_window(struct vb_record *record, const struct vb_survey *survey)
+{
+	const struct vb_mapping *pooled = &survey->pooled;
+	struct vb_extent *extent = NULL;
+
+	if (vb_range_size(survey->fresh) > vb_range_size(pooled->range))
+		extent = vb_extent_create(survey->fresh, survey->fresh_mapping_end);
+	if (extent) {
+		open_window(record, extent, extent->home, extent->position);
+		return survey->pooled_count;
+	}
+	if (survey->pooled_count && (extent = vb_extent_of(pooled)))
+		open_window(record, extent, pooled->range, pooled->position);
+	return survey->pooled_count > (record->extent ? 1U : 0U);
+}
+
+static void lock_atomics_of(struct vb_extent *extent)
+{
+	struct vb_range holders = extent->strayed ? VB_ALL_ADDRESSES : extent->home;
+
+	extent->locked_atomics = true;
+	for (struct vb_record *record = NULL; (record = vb_record_next(holders, record));) {
+		if (record->extent == extent && vb_record_begin_change(record)) {
+			record->region->state |= VB_STATE_LOCKED_ATOMICS;
+			vb_record_end_change(record);
+		}
+	}
+}
+
+/*
+ * An atomic that goes through the kernel is a read and a write under a lock, so those that come
+ * through windows on the same pages must take that lock too. Returns whether any did not.
+ */
+static bool lock_atomics_on(struct vb_range pages)
+{
+	bool changed = false;
+
+	for (struct vb_extent *extent = NULL; (extent = vb_extent_next(extent));) {
+		if (!extent->locked_atomics &&
+		    (extent->strayed || vb_range_size(vb_range_common(extent->home, pages)))) {
+			lock_atomics_of(extent);
+			changed = true;
+		}
+	}
+	return changed;
+}
+
+static int enter(struct vb_region *region, unsigned flags, bool *atomics_changed)
+{
+	struct vb_range bytes = { region->address, region->address + region->length };
+	struct vb_range pages = vb_pages_around(region->address, region->length);
+	bool on_demand = flags & VB_REGION_ON_DEMAND;
+	struct vb_survey survey = { .aliased = true };
+
+	drop_ended(pages);
+	if (!on_demand && !vb_survey_range(&survey, bytes, flags & VB_REGION_WRITABLE))
+		return EFAULT;
+
+	struct vb_record *record = vb_record_new();
+
+	if (!record)
+		return ENOMEM;
+	record->pages.range = pages;
+	record->region = region;
+	record->flags = flags;
+	region->direct_for = on_demand ? VB_PID_NEVER_ALIVE : region->owner;
+	region->state = record->pages.tag << VB_STATE_SERIAL_SHIFT |
+			(on_demand ? VB_STATE_ON_DEMAND : 0) |
+			(survey.aliased ? VB_STATE_ALIASED : 0);
+
+	bool beside_window = on_demand || choose_window(record, &survey);
+
+	record->touches_pool = beside_window || record->extent;
+	vb_record_add(record);
+	*atomics_changed = beside_window && lock_atomics_on(pages);
 	return 0;
-}
-void vb_memory_introduce(vb_pid peer VB_UNUSED)
-{
-}
-void vb_memory_sweep(void)
-{
-}
-void vb_region_deregister(struct vb_region *region VB_UNUSED)
-{
-}
-int vb_region_adopt(const struct vb_region *region VB_UNUSED)
-{
-	return 0;
-}
-char *vb_region_map_window(const struct vb_region *region VB_UNUSED)
-{
-	return NULL;
 }
 
 int vb_region_register(struct vb_region *region, void *address, size_t length, unsigned flags)
 {
-	size_t skew = (uintptr_t)address % (size_t)getpagesize();
-	int advice = flags & VB_REGION_WRITABLE ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+	int err = vb_exchange_is_open() ? 0 : vb_memory_attach();
+	bool atomics_changed = false;
 
-	if (!(flags & VB_REGION_ON_DEMAND) && length &&
-	    madvise((char *)address - skew, length + skew, advice))
-		return EFAULT;
+	if (err)
+		return err;
 	*region = (struct vb_region){ .owner = vb_self,
 				      .address = (uintptr_t)address,
-				      .length = length,
-				      .direct_for = flags & VB_REGION_ON_DEMAND ? VB_PID_NEVER_ALIVE
-										: vb_self };
-	return 0;
-}
-
-static int transfer(const struct vb_span *span, size_t at, char *bytes, size_t length, bool write)
-{
-	if (span->bytes) {
-		vb_copy_in_order(write ? span->bytes + at : bytes, write ? bytes : span->bytes + at,
-				 length);
-		return 0;
-	}
-	if (!vb_process_alive(span->region->owner))
-		return ESRCH;
-
-	char *far = (char *)(uintptr_t)(span->region->address + span->offset + at);
-	struct iovec local = { bytes, length },
-		     remote[] = { { far, length - 1 }, { far + length - 1, 1 } };
-	pid_t pid = vb_process_get(span->region->owner)->linux_pid;
-
-	if ((write ? process_vm_writev : process_vm_readv)(pid, &local, 1, remote, 2, 0) ==
-	    (ssize_t)length)
-		return 0;
-	return write ? VB_FAULT_TO : VB_FAULT_FROM;
-}
-
-int vb_span_copy_indirect(const struct vb_span *to, const struct vb_span *from)
-{
-	char bounce[16384];
-	int err = 0;
-
-	for (size_t at = 0; !err && at < to->length; at += sizeof(bounce)) {
-		size_t length = VB_MIN(sizeof(bounce), to->length - at);
-
-		err = transfer(from, at, bounce, length, false);
-		if (!err)
-			err = transfer(to, at, bounce, length, true);
-	}
+				      .length = length };
+	lock_for_moving();
+	err = enter(region, flags, &atomics_changed);
+	vb_registry_unlock();
+	if (atomics_changed)
+		vb_guard_wait(VB_GUARD_LOCK_FREE_ATOMIC);
+	vb_registry_unlock_moves();
 	return err;
 }
 
-int vb_span_atomic(const struct vb_span *target, enum vb_atomic_op op, uint64_t operand,
-		   uint64_t swap, uint64_t *original)
+/* Returns its serial number. Afterwards the owner writes no more to the region. */
+static uint64_t end_registration(struct vb_region *region)
 {
-	struct vb_lock *lock = vb_fabric_atomic_lock(0);
+	unsigned rounds = 0;
 
-	if (vb_lock_try(lock) == VB_LOCK_BUSY) {
-		vb_process_wake(vb_self);
-		return EAGAIN;
+	for (;;) {
+		uint64_t state = atomic_load(&region->state);
+
+		if ((!(state & VB_STATE_BUSY) || !vb_process_alive(region->owner)) &&
+		    atomic_compare_exchange_strong(&region->state, &state, 0))
+			return state >> VB_STATE_SERIAL_SHIFT;
+		vb_back_off(&rounds);
 	}
+}
 
-	int err = transfer(target, 0, (char *)original, 8, false);
-	uint64_t value = op == VB_ATOMIC_ADD	 ? *original + operand
-			 : op == VB_ATOMIC_STORE ? operand
-			 : *original == operand	 ? swap
-						 : *original;
+void vb_region_deregister(struct vb_region *region)
+{
+	uint64_t serial = end_registration(region);
 
-	if (!err)
-		err = transfer(target, 0, (char *)&value, 8, true);
-	vb_lock_release(lock);
-	return err < 0 ? VB_FAULT_TO : err;
+	if (region->owner == vb_self)
+		release(region->address, serial);
+	else if (vb_process_alive(region->owner) && !vb_memory_attach())
+		vb_exchange_tell_ended(region->owner, region->address, serial);
+	else
+		vb_memory_sweep();
 }

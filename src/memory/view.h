@@ -40,3 +40,15 @@ static inline char *vb_view_find(vb_pid owner, uint32_t extent_slot, uint64_t po
 		return NULL;
 	return view->base + within;
 }
+
+/* The rest is called under the peers' lock. */
+
+struct vb_window;
+
+/* Maps the extent behind a window, and returns the window's first byte. NULL if there is no room.
+ */
+char *vb_view_open(struct vb_views **views, vb_pid owner, int pool, const struct vb_window *window);
+
+/* Both accept NULL. A forked child has inherited none of the mappings. */
+void vb_views_withdraw(struct vb_views *views);
+void vb_views_free(struct vb_views *views, bool forked);

@@ -1,0 +1,84 @@
+#include "memory/change.h"
+
+#include <errno.h>
+
+#include "memory/registry.h"
+#include "memory/threads.h"
+
+/* Both belong to the holder of the lock. */
+static int saved_errno;
+static bool pointers_withdrawn;
+
+bool vb_change_begin(const void *address, size_t length, struct vb_range *pages)
+{
+	uint64_t start = (uintptr_t)address;
+
+	if (!vb_registry_watching() || !length || start != vb_page_floor(start) ||
+	    length > INT64_MAX - VB_MIN(start, INT64_MAX))
+		return false;
+	*pages = vb_pages_around(start, length);
+	vb_registry_lock();
+	saved_errno = errno;
+	return true;
+}
+
+void vb_change_end(void)
+{
+	int error = saved_errno;
+	bool wait = pointers_withdrawn;
+
+	pointers_withdrawn = false;
+	vb_registry_unlock();
+	/* A queued request may be running on the service thread at this moment. */
+	if (wait)
+		vb_threads_leave_guards();
+	errno = error;
+}
+
+static bool begin_change(const struct vb_record *record)
+{
+	if ((record->flags & VB_REGION_ON_DEMAND) || !vb_record_begin_change(record))
+		return false;
+	if (atomic_exchange(&record->region->direct_for, VB_PID_NEVER_ALIVE) != VB_PID_NEVER_ALIVE)
+		pointers_withdrawn = true;
+	return true;
+}
+
+void vb_change_protection(struct vb_range pages, int protection)
+{
+	for (struct vb_record *record = NULL; (record = vb_record_next(pages, record));) {
+		int needed = record->flags & VB_REGION_WRITABLE ? VB_READ_WRITE : PROT_READ;
+
+		if ((protection & needed) != needed && begin_change(record))
+			vb_record_end_change(record);
+	}
+}
+
+void vb_change_gone(struct vb_range pages)
+{
+	for (struct vb_record *record = NULL; (record = vb_record_next(pages, record));) {
+		struct vb_region *region = record->region;
+
+		if (!begin_change(record))
+			continue;
+		if (!region->gone_end || pages.start < region->gone_start)
+			region->gone_start = pages.start;
+		if (pages.end > region->gone_end)
+			region->gone_end = pages.end;
+		vb_record_end_change(record);
+	}
+}
+
+void vb_change_pooled(struct vb_range pages, void (*visit)(const struct vb_mapping *mapping))
+{
+	struct vb_mapping_walk walk;
+	struct vb_mapping mapping;
+
+	if (!vb_extent_next(NULL) || (!vb_record_next(pages, NULL) && !vb_extents_any_strayed()))
+		return;
+	vb_mappings_walk(&walk, pages);
+	while (vb_mappings_next(&walk, &mapping)) {
+		if (mapping.kind == VB_MAPPING_POOLED)
+			visit(&mapping);
+	}
+}

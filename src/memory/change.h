@@ -1,0 +1,22 @@
+/* Changes that the program makes to its mappings, as they bear on its regions. */
+#pragma once
+
+#include "memory/mappings.h"
+
+/*
+ * Takes the registry's lock and gives the pages that a call names. False, and no lock, if the call
+ * cannot concern us or the kernel will refuse it.
+ */
+bool vb_change_begin(const void *address, size_t length, struct vb_range *pages);
+
+/* Frees the lock and restores errno. */
+void vb_change_end(void);
+
+/* The regions over these pages stop using their addresses directly, unless `protection` will do. */
+void vb_change_protection(struct vb_range pages, int protection);
+
+/* These addresses no longer lead to the pages that were registered. */
+void vb_change_gone(struct vb_range pages);
+
+/* Visits the pooled mappings among the pages. */
+void vb_change_pooled(struct vb_range pages, void (*visit)(const struct vb_mapping *mapping));

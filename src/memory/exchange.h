@@ -1,0 +1,20 @@
+/* Trading descriptors with peers. Nobody ever waits for an answer on the data path. */
+#pragma once
+
+#include "memory/peers.h"
+
+/* `ended` runs on the service thread when another process has deregistered one of our regions. */
+int vb_exchange_open(void (*ended)(uint64_t address, uint64_t serial));
+bool vb_exchange_is_open(void);
+
+void vb_exchange_tell_ended(vb_pid owner, uint64_t address, uint64_t serial);
+
+/*
+ * The region's owner, which may be this process, and its descriptors; good under a guard. Returns
+ * 0, ENOMEM, ESRCH, or EAGAIN after asking for them.
+ */
+int vb_exchange_reach(const struct vb_region *region, struct vb_peer **owner,
+		      struct vb_descriptors *descriptors);
+
+/* Makes this process retry its queued requests within `delay` nanoseconds. */
+void vb_exchange_retry_in(uint64_t delay);

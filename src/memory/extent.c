@@ -1,0 +1,208 @@
+#include "memory/extent.h"
+
+#include "base/clock.h"
+#include "memory/budget.h"
+#include "memory/move.h"
+#include "memory/pool.h"
+#include "memory/view.h"
+
+/* The rest of the stride stays a hole, for a mapping that grows behind our back. */
+#define LARGEST_EXTENT (VB_EXTENT_STRIDE / 2)
+
+static struct vb_extent extents[VB_MAX_EXTENTS];
+static uint32_t slots_used, live_count;
+static uint64_t last_position;
+static atomic_bool ever_moved;
+
+bool vb_extents_welcome(void)
+{
+	return vb_pool_fd() >= 0 && live_count < VB_MAX_EXTENTS &&
+	       last_position + 2 * VB_EXTENT_STRIDE <= VB_POOL_SIZE && vb_budget_has_time();
+}
+
+/* The lowest, so that a peer's view of a dead extent is soon replaced. */
+static struct vb_extent *take_slot(void)
+{
+	uint32_t slot = 0;
+
+	while (slot < slots_used && extents[slot].position)
+		slot++;
+	slots_used = VB_MAX(slots_used, slot + 1);
+	live_count++;
+	return &extents[slot];
+}
+
+struct vb_extent *vb_extent_create(struct vb_range pages, uint64_t mapping_end)
+{
+	uint64_t began = vb_now(), position = last_position + VB_EXTENT_STRIDE;
+
+	pages.end = VB_MIN(pages.end, pages.start + LARGEST_EXTENT);
+
+	uint64_t moved = vb_budget_has_mappings() ? vb_move_in(pages, mapping_end, position) : 0;
+	uint64_t now = vb_now();
+
+	if (!moved) {
+		vb_budget_charge(now - began, 0);
+		return NULL;
+	}
+
+	struct vb_extent *extent = take_slot();
+
+	*extent = (struct vb_extent){ .position = position,
+				      .home = { pages.start, pages.start + moved },
+				      .mapped = moved,
+				      .born = now,
+				      .cost = now - began };
+	last_position = position;
+	ever_moved = true;
+	return extent;
+}
+
+uint32_t vb_extent_slot(const struct vb_extent *extent)
+{
+	return (uint32_t)(extent - extents);
+}
+
+struct vb_extent *vb_extent_next(const struct vb_extent *previous)
+{
+	for (uint32_t slot = previous ? vb_extent_slot(previous) + 1 : 0; slot < slots_used;
+	     slot++) {
+		if (extents[slot].position)
+			return &extents[slot];
+	}
+	return NULL;
+}
+
+static bool maps_extent(const struct vb_mapping *mapping, const struct vb_extent *extent)
+{
+	return mapping->kind == VB_MAPPING_POOLED &&
+	       mapping->position - extent->position < VB_EXTENT_STRIDE;
+}
+
+struct vb_extent *vb_extent_of(const struct vb_mapping *mapping)
+{
+	struct vb_extent *extent = NULL;
+
+	while ((extent = vb_extent_next(extent)) && !maps_extent(mapping, extent))
+		;
+	return extent;
+}
+
+static bool find_mapping(const struct vb_extent *extent, struct vb_range range,
+			 struct vb_mapping *mapping)
+{
+	struct vb_mapping_walk walk;
+
+	vb_mappings_walk(&walk, range);
+	while (vb_mappings_next(&walk, mapping)) {
+		if (maps_extent(mapping, extent))
+			return true;
+	}
+	return false;
+}
+
+static bool is_at_home(const struct vb_mapping *mapping, const struct vb_extent *extent)
+{
+	return mapping->range.start - extent->home.start == mapping->position - extent->position &&
+	       mapping->whole.end <= extent->home.end;
+}
+
+static bool move_out(struct vb_extent *extent, const struct vb_mapping *mapping)
+{
+	extent->strayed |= !is_at_home(mapping, extent);
+	/* A window may still lead to pages that have left their region's addresses. */
+	if (extent->windows && (extent->strayed || !vb_budget_has_mappings()))
+		return false;
+	if (!vb_move_out(mapping))
+		return false;
+	extent->mapped -= VB_MIN(extent->mapped, vb_range_size(mapping->range));
+	return true;
+}
+
+/* Only what the kernel says is ours: programs unmap before they deregister. */
+static void move_out_uncovered(struct vb_extent *extent, struct vb_range range,
+			       struct vb_interval *live)
+{
+	struct vb_mapping mapping;
+
+	for (struct vb_range gap; vb_range_size(gap = vb_intervals_gap(live, range));
+	     range.start = gap.end) {
+		for (struct vb_range left = gap; find_mapping(extent, left, &mapping);
+		     left.start = mapping.range.end) {
+			if (!move_out(extent, &mapping))
+				extent->strayed = true;
+		}
+	}
+}
+
+/* Returns whether no mapping of the extent is left anywhere. */
+static bool move_out_strays(struct vb_extent *extent, struct vb_interval *live)
+{
+	struct vb_range left = VB_ALL_ADDRESSES;
+	struct vb_mapping mapping, rest;
+	bool gone = true;
+
+	for (; find_mapping(extent, left, &mapping); left.start = mapping.range.end) {
+		extent->strayed |= !is_at_home(&mapping, extent);
+		move_out_uncovered(extent, mapping.range, live);
+		gone &= !find_mapping(extent, mapping.range, &rest);
+	}
+	return gone;
+}
+
+/* Also frees the pages of zeros that faults on remnants have put between its live neighbours. */
+static void retire(struct vb_extent *extent)
+{
+	struct vb_range unused = { 0, VB_POOL_SIZE };
+
+	for (struct vb_extent *other = NULL; (other = vb_extent_next(other));) {
+		if (other->position < extent->position)
+			unused.start = VB_MAX(unused.start, other->position + VB_EXTENT_STRIDE);
+		else if (other != extent)
+			unused.end = VB_MIN(unused.end, other->position);
+	}
+	vb_pool_discard(unused.start, vb_range_size(unused));
+	extent->position = 0;
+	live_count--;
+	while (slots_used && !extents[slots_used - 1].position)
+		slots_used--;
+}
+
+void vb_extent_settle(struct vb_extent *extent, struct vb_range pages, struct vb_interval *live)
+{
+	uint64_t began = vb_now();
+
+	move_out_uncovered(extent, vb_range_common(pages, extent->home), live);
+
+	bool finished = !extent->windows &&
+			((!extent->mapped && !extent->strayed) || move_out_strays(extent, live));
+
+	if (finished)
+		retire(extent);
+	extent->cost += vb_now() - began;
+	if (finished)
+		vb_budget_charge(extent->cost, began - extent->born);
+}
+
+bool vb_extents_any_strayed(void)
+{
+	for (struct vb_extent *extent = NULL; (extent = vb_extent_next(extent));) {
+		if (extent->strayed)
+			return true;
+	}
+	return false;
+}
+
+bool vb_extents_ever(void)
+{
+	return ever_moved;
+}
+
+void vb_extents_forget(void)
+{
+	while (slots_used)
+		extents[--slots_used].position = 0;
+	live_count = 0;
+	last_position = 0;
+	vb_budget_reset();
+}

@@ -1,0 +1,40 @@
+/* The runs of this process's pages that are in the pool. Use them under the registry's lock. */
+#pragma once
+
+#include "memory/intervals.h"
+#include "memory/mappings.h"
+
+struct vb_extent {
+	uint64_t position;    /* in the pool; 0 for a free slot */
+	struct vb_range home; /* where its pages were when they moved in */
+	uint64_t mapped;      /* bytes that have not been moved out */
+	uint64_t born, cost;  /* nanoseconds */
+	uint32_t windows;     /* the regions that reach it through a window */
+	bool strayed;	      /* its pages may be mapped outside the regions that hold them */
+	bool locked_atomics;  /* some region reaches its pages without a window */
+};
+
+/* Moves the pages in, or as many of the first ones as it can. NULL if it cannot or should not. */
+struct vb_extent *vb_extent_create(struct vb_range pages, uint64_t mapping_end);
+
+/* Whether a new extent is worth looking for. */
+bool vb_extents_welcome(void);
+
+/* The extent of a pooled mapping, or NULL. */
+struct vb_extent *vb_extent_of(const struct vb_mapping *mapping);
+
+uint32_t vb_extent_slot(const struct vb_extent *extent);
+
+/* Visits the extents: start with NULL. */
+struct vb_extent *vb_extent_next(const struct vb_extent *previous);
+
+/* After a region over `pages` has gone: moves out what none of the `live` regions covers. */
+void vb_extent_settle(struct vb_extent *extent, struct vb_range pages, struct vb_interval *live);
+
+bool vb_extents_any_strayed(void);
+
+/* Whether this process, or one that it was forked from, has ever moved pages. Needs no lock. */
+bool vb_extents_ever(void);
+
+/* In a forked child. */
+void vb_extents_forget(void);

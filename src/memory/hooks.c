@@ -1,0 +1,143 @@
+/* Unmapping, protecting and advising. Remapping has a file of its own. */
+#include "memory/hooks.h"
+
+#include <errno.h>
+
+#include "memory/change.h"
+#include "memory/pool.h"
+
+#define MOVED_KINDS (1U << VB_MAPPING_POOLED | 1U << VB_MAPPING_REMNANT)
+
+void verbena_before_mprotect(void *address, size_t length, int protection)
+{
+	struct vb_range pages;
+
+	if ((protection & VB_READ_WRITE) == VB_READ_WRITE ||
+	    !vb_change_begin(address, length, &pages))
+		return;
+	vb_change_protection(pages, protection);
+	vb_change_end();
+}
+
+void verbena_before_replacing(void *address, size_t length)
+{
+	verbena_before_mprotect(address, length, PROT_NONE);
+}
+
+void verbena_after_replacing(void *address, size_t length)
+{
+	struct vb_range pages;
+
+	if (!vb_change_begin(address, length, &pages))
+		return;
+	vb_change_gone(pages);
+	vb_change_end();
+}
+
+/* The pages stay in the pool for their regions, as pinned pages would. */
+static void detach(const struct vb_mapping *mapping)
+{
+	vb_replace_with_zeros(mapping->range, mapping->protection);
+}
+
+void verbena_before_munmap(void *address, size_t length)
+{
+	struct vb_range pages;
+
+	verbena_after_replacing(address, length);
+	if (!vb_change_begin(address, length, &pages))
+		return;
+	/* Else a deregistration could find them, and remap addresses that are free by then. */
+	vb_change_pooled(pages, detach);
+	vb_change_end();
+}
+
+void verbena_before_shmdt(const void *address)
+{
+	struct vb_mapping mapping;
+	struct vb_range pages;
+
+	if (!vb_change_begin(address, 1, &pages))
+		return;
+	if (vb_mapping_at(pages, &mapping) && mapping.kind == VB_MAPPING_FILE && mapping.shared &&
+	    !mapping.position)
+		vb_change_gone(mapping.whole);
+	vb_change_end();
+}
+
+static void discard(const struct vb_mapping *mapping)
+{
+	vb_pool_discard(mapping->position, vb_range_size(mapping->range));
+}
+
+static void discard_unless_locked(const struct vb_mapping *mapping)
+{
+	if (!vb_is_locked(mapping->range))
+		discard(mapping);
+}
+
+static void zero_pooled(void *address, size_t length, int advice)
+{
+	struct vb_range pages;
+
+	if (!vb_change_begin(address, length, &pages))
+		return;
+	vb_change_pooled(pages, advice == MADV_DONTNEED ? discard_unless_locked : discard);
+	vb_change_end();
+}
+
+/* The kinds of mapping in a range, as a set of bits. */
+static unsigned kinds_in(void *address, size_t length)
+{
+	struct vb_mapping_walk walk;
+	struct vb_mapping mapping;
+	struct vb_range pages;
+	unsigned kinds = 0;
+
+	if (!vb_change_begin(address, length, &pages))
+		return 0;
+	vb_mappings_walk(&walk, pages);
+	while (vb_mappings_next(&walk, &mapping))
+		kinds |= 1U << mapping.kind;
+	vb_change_end();
+	return kinds;
+}
+
+/* The kernel refuses it on a file. It may leave the bytes as they are, so doing nothing is right.
+ */
+static int free_lazily(vb_madvise_call *next, void *address, size_t length)
+{
+	int result = next(address, length, MADV_FREE);
+
+	if (!result || errno != EINVAL)
+		return result;
+
+	unsigned kinds = kinds_in(address, length);
+
+	return (kinds & MOVED_KINDS) && !(kinds & 1U << VB_MAPPING_FILE) ? 0 : result;
+}
+
+int verbena_madvise(vb_madvise_call *next, void *address, size_t length, int advice)
+{
+	switch (advice) {
+	case MADV_DONTNEED:
+	case MADV_DONTNEED_LOCKED:
+		zero_pooled(address, length, advice);
+		break;
+	case MADV_FREE:
+		return free_lazily(next, address, length);
+	case MADV_REMOVE:
+		if (!(kinds_in(address, length) & MOVED_KINDS))
+			break;
+		errno = EINVAL;
+		return -1;
+	case MADV_DONTFORK:
+	case MADV_DONTDUMP:
+	case MADV_WIPEONFORK:
+		vb_mappings_expect_advice();
+		break;
+	default:
+		break;
+	}
+	return next(address, length, advice);
+}

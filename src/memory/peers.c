@@ -1,0 +1,160 @@
+#include "memory/peers.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "fabric/service.h"
+#include "memory/state.h"
+#include "memory/threads.h"
+
+static void sweep(struct vb_timer *timer);
+
+static pthread_mutex_t peers_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_peer *by_slot[VB_MAX_PROCESSES];
+static struct vb_list peers = VB_LIST_INIT(peers);
+static struct vb_list leaving = VB_LIST_INIT(leaving); /* unlisted, but perhaps still in use */
+static struct vb_timer sweeper = { .fire = sweep };
+
+void vb_peers_lock(void)
+{
+	pthread_mutex_lock(&peers_mutex);
+}
+
+void vb_peers_unlock(void)
+{
+	pthread_mutex_unlock(&peers_mutex);
+}
+
+static struct vb_peer *peer_of(struct vb_list *node)
+{
+	return vb_container_of(node, struct vb_peer, node);
+}
+
+static void prune_adoptions(struct vb_peer *peer)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < peer->adoption_count; i++) {
+		if (vb_region_serial(peer->adoptions[i].region) == peer->adoptions[i].serial)
+			peer->adoptions[kept++] = peer->adoptions[i];
+	}
+	peer->adoption_count = kept;
+}
+
+static bool make_room_to_adopt(struct vb_peer *peer)
+{
+	prune_adoptions(peer);
+	if (peer->adoption_count * 2 < peer->adoption_room)
+		return true;
+
+	size_t room = VB_MAX(peer->adoption_room * 2, 8);
+	struct vb_adoption *larger = realloc(peer->adoptions, room * sizeof(*larger));
+
+	if (!larger)
+		return false;
+	peer->adoptions = larger;
+	peer->adoption_room = room;
+	return true;
+}
+
+bool vb_peer_adopt(struct vb_peer *peer, const struct vb_region *region)
+{
+	uint64_t serial = vb_region_serial(region);
+
+	if (!serial)
+		return true;
+	if (peer->adoption_count == peer->adoption_room && !make_room_to_adopt(peer))
+		return false;
+	peer->adoptions[peer->adoption_count++] = (struct vb_adoption){ region, serial };
+	return true;
+}
+
+static bool is_finished(struct vb_peer *peer)
+{
+	if (vb_process_alive(peer->id))
+		return false;
+	prune_adoptions(peer);
+	return !peer->adoption_count;
+}
+
+static void request_sweep(void)
+{
+	vb_list_for_each(node, &peers) {
+		if (is_finished(peer_of(node))) {
+			vb_timer_arm(&sweeper, 0);
+			return;
+		}
+	}
+}
+
+void vb_memory_sweep(void)
+{
+	vb_peers_lock();
+	request_sweep();
+	vb_peers_unlock();
+}
+
+struct vb_peer *vb_peer_get(vb_pid id)
+{
+	struct vb_peer **first = &by_slot[VB_PID_SLOT(id)], *peer = *first;
+
+	while (peer && peer->id != id)
+		peer = peer->same_slot;
+	if (peer || !(peer = malloc(sizeof(*peer))))
+		return peer;
+	request_sweep();
+	*peer = (struct vb_peer){ .same_slot = *first, .id = id, .descriptors = { -1, -1 } };
+	*first = peer;
+	vb_list_append(&peers, &peer->node);
+	return peer;
+}
+
+static void unlist(struct vb_peer *peer)
+{
+	struct vb_peer **link = &by_slot[VB_PID_SLOT(peer->id)];
+
+	while (*link != peer)
+		link = &(*link)->same_slot;
+	*link = peer->same_slot;
+	vb_views_withdraw(peer->views);
+	vb_list_remove(&peer->node);
+	vb_list_append(&leaving, &peer->node);
+}
+
+static void free_leaving(bool forked)
+{
+	for (struct vb_list *node; (node = vb_list_take(&leaving));) {
+		struct vb_peer *peer = peer_of(node);
+
+		vb_views_free(peer->views, forked);
+		vb_close(&peer->descriptors.memory);
+		vb_close(&peer->descriptors.pool);
+		free(peer->adoptions);
+		free(peer);
+	}
+}
+
+static void sweep(struct vb_timer *timer)
+{
+	vb_peers_lock();
+	vb_list_for_each(node, &peers) {
+		if (is_finished(peer_of(node)))
+			unlist(peer_of(node));
+	}
+	vb_peers_unlock();
+	if (!vb_threads_leave_guards()) {
+		vb_timer_arm(timer, vb_now() + 100 * VB_MILLISECOND);
+		return;
+	}
+	vb_peers_lock();
+	free_leaving(false);
+	vb_peers_unlock();
+}
+
+void vb_peers_forget(void)
+{
+	vb_list_for_each(node, &peers)
+		unlist(peer_of(node));
+	free_leaving(true);
+}

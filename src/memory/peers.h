@@ -1,0 +1,45 @@
+/* What this process holds of other processes: their descriptors, and views of their pools. */
+#pragma once
+
+#include "base/list.h"
+#include "memory/region.h"
+
+/* Either may be -1. */
+struct vb_descriptors {
+	int memory; /* its /proc/self/mem */
+	int pool;
+};
+
+struct vb_adoption {
+	const struct vb_region *region;
+	uint64_t serial;
+};
+
+struct vb_peer {
+	struct vb_list node;
+	struct vb_peer *same_slot; /* an older process, kept for its pool */
+	vb_pid id;
+	bool introduced;	  /* our descriptors are on their way to it */
+	bool known;		  /* `descriptors` is its answer */
+	atomic_bool out_of_reach; /* of process_vm_readv() and process_vm_writev() */
+	struct vb_descriptors descriptors;
+	uint64_t asked_at;
+	struct vb_views *views;
+	struct vb_adoption *adoptions;
+	size_t adoption_count, adoption_room;
+};
+
+void vb_peers_lock(void);
+void vb_peers_unlock(void);
+
+/*
+ * Under the lock. Finds or adds the record; NULL without memory. A thread that holds a guard may go
+ * on using it, and its descriptors, after the lock.
+ */
+struct vb_peer *vb_peer_get(vb_pid id);
+
+/* Under the lock. Keeps the peer's pool for as long as the region is registered. */
+bool vb_peer_adopt(struct vb_peer *peer, const struct vb_region *region);
+
+/* In a forked child, under the lock. */
+void vb_peers_forget(void);

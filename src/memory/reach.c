@@ -1,0 +1,171 @@
+#include "memory/reach.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/uio.h>
+
+#include "memory/mappings.h"
+#include "memory/state.h"
+
+struct transfer {
+	char *bytes;
+	uint32_t length;
+	bool writing;
+	bool ordered; /* it ends a write of several bytes */
+};
+
+char *vb_region_map_window(const struct vb_region *region)
+{
+	struct vb_reach reach;
+
+	/* A view of our own pool could not be told from the program's mappings of it. */
+	if (region->owner == vb_self || vb_reach_open(&reach, region) || reach.descriptors.pool < 0)
+		return NULL;
+	vb_peers_lock();
+
+	/* A sweep may have unlisted the record since, and must not be undone. */
+	char *start = vb_peer_get(region->owner) == reach.owner
+			      ? vb_view_open(&reach.owner->views, region->owner,
+					     reach.descriptors.pool, &region->window)
+			      : NULL;
+
+	vb_peers_unlock();
+	return start;
+}
+
+static bool through_file(int fd, uint64_t position, struct transfer transfer)
+{
+	uint32_t first = transfer.length - transfer.ordered;
+	uint64_t address = (uintptr_t)transfer.bytes;
+
+	return vb_file_transfer(fd, position, address, first, transfer.writing) &&
+	       vb_file_transfer(fd, position + first, address + first, transfer.ordered,
+				transfer.writing);
+}
+
+static int through_window(const struct vb_reach *reach, uint64_t offset, struct transfer transfer)
+{
+	const struct vb_window *window = &reach->region->window;
+	char *direct = vb_region_direct(reach->region, offset, transfer.length);
+
+	if (direct) {
+		vb_copy_in_order(transfer.writing ? direct : transfer.bytes,
+				 transfer.writing ? transfer.bytes : direct, transfer.length);
+		return 0;
+	}
+	if (through_file(reach->descriptors.pool, window->position + (offset - window->offset),
+			 transfer))
+		return 0;
+	return vb_process_alive(reach->region->owner) ? EFAULT : ESRCH;
+}
+
+/* The owner's Linux pid, if that number names it here as well; else 0. */
+static pid_t visible_pid(vb_pid owner)
+{
+	const struct vb_process *process = vb_process_get(owner);
+	uint64_t own_namespace = vb_process_get(vb_self)->pid_namespace;
+
+	if (owner != vb_self && (!own_namespace || process->pid_namespace != own_namespace))
+		return 0;
+	return process->linux_pid;
+}
+
+/* Returns 0, EFAULT for bad memory, or EPERM if this way is closed. */
+static int through_pid(struct vb_peer *owner, pid_t pid, uint64_t address, struct transfer transfer)
+{
+	uint32_t first = transfer.length - transfer.ordered;
+	struct iovec local = { transfer.bytes, transfer.length };
+	struct iovec remote[] = { { vb_pointer(address), first },
+				  { vb_pointer(address + first), 1 } };
+
+	if (!pid || atomic_load_explicit(&owner->out_of_reach, memory_order_relaxed))
+		return EPERM;
+
+	long done = syscall(transfer.writing ? SYS_process_vm_writev : SYS_process_vm_readv,
+			    (long)pid, &local, 1L, remote, transfer.ordered ? 2L : 1L, 0L);
+
+	if (done == transfer.length)
+		return 0;
+	if (done >= 0 || errno == EFAULT || errno == ENOMEM)
+		return EFAULT;
+	atomic_store_explicit(&owner->out_of_reach, true, memory_order_relaxed);
+	return EPERM;
+}
+
+/* True, too, if the owner's mappings cannot be read. */
+static bool is_permitted(pid_t pid, struct vb_range bytes, bool writing)
+{
+	struct vb_mapping_walk walk;
+	struct vb_mapping mapping;
+	bool permitted = true;
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/maps", pid);
+
+	int fd = pid ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+
+	if (fd < 0)
+		return true;
+	vb_mappings_walk_file(&walk, fd, bytes);
+	while (permitted && vb_mappings_next(&walk, &mapping))
+		permitted = mapping.protection & (writing ? PROT_WRITE : PROT_READ);
+	close(fd);
+	return permitted;
+}
+
+static bool is_gone(const struct vb_region *region, struct vb_range bytes)
+{
+	return region->gone_end > bytes.start && region->gone_start < bytes.end;
+}
+
+/* Like a NIC on pinned pages, /proc/self/mem ignores protection. On-demand paging must not. */
+static int through_kernel(const struct vb_reach *reach, uint64_t offset, struct transfer transfer)
+{
+	const struct vb_region *region = reach->region;
+	struct vb_range bytes = { region->address + offset,
+				  region->address + offset + transfer.length };
+	pid_t pid = visible_pid(region->owner);
+
+	/* After the pid was read, and just before it is used: it may be reused after a death. */
+	if (!vb_process_alive(region->owner))
+		return ESRCH;
+	if (is_gone(region, bytes))
+		return EFAULT;
+
+	int err = through_pid(reach->owner, pid, bytes.start, transfer);
+
+	if (!err)
+		return 0;
+
+	bool may_force = !(region->state & VB_STATE_ON_DEMAND) ||
+			 (err == EPERM && is_permitted(pid, bytes, transfer.writing));
+
+	if (may_force && through_file(reach->descriptors.memory, bytes.start, transfer))
+		return 0;
+	return vb_process_alive(region->owner) ? EFAULT : ESRCH;
+}
+
+int vb_reach_transfer(const struct vb_reach *reach, uint64_t offset, char *bytes, uint32_t length,
+		      bool writing)
+{
+	const struct vb_window *window = &reach->region->window;
+	struct vb_range shared = { window->offset, window->offset + window->length };
+	int err = 0;
+
+	while (!err && length) {
+		struct transfer part = { .bytes = bytes, .length = length, .writing = writing };
+		bool inside = vb_range_has(shared, offset);
+
+		if (offset < shared.end)
+			part.length = (uint32_t)VB_MIN(
+				length, (inside ? shared.end : shared.start) - offset);
+		part.ordered = writing && part.length == length && length > 1;
+		err = inside ? through_window(reach, offset, part)
+			     : through_kernel(reach, offset, part);
+		offset += part.length;
+		bytes += part.length;
+		length -= part.length;
+	}
+	return err;
+}

@@ -1,0 +1,140 @@
+#include "memory/registry.h"
+
+#include <pthread.h>
+
+#include "base/random.h"
+
+enum {
+	RECORDS_PER_BLOCK = 1024
+};
+
+static pthread_mutex_t moves_mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t registry_mutex = PTHREAD_MUTEX_INITIALIZER;
+static VB_THREAD_LOCAL volatile bool inside;
+
+static struct vb_interval *intervals, *spares;
+static atomic_size_t record_count;
+static uint64_t last_serial;
+
+void vb_registry_lock(void)
+{
+	inside = true;
+	pthread_mutex_lock(&registry_mutex);
+}
+
+void vb_registry_unlock(void)
+{
+	pthread_mutex_unlock(&registry_mutex);
+	inside = false;
+}
+
+void vb_registry_lock_moves(void)
+{
+	pthread_mutex_lock(&moves_mutex);
+}
+
+void vb_registry_unlock_moves(void)
+{
+	pthread_mutex_unlock(&moves_mutex);
+}
+
+bool vb_registry_watching(void)
+{
+	return (record_count || vb_extents_ever()) && !inside;
+}
+
+struct vb_interval *vb_registry_intervals(void)
+{
+	return intervals;
+}
+
+static struct vb_record *record_of(struct vb_interval *pages)
+{
+	return pages ? vb_container_of(pages, struct vb_record, pages) : NULL;
+}
+
+static void keep_spare(struct vb_record *record)
+{
+	record->pages.child[0] = spares;
+	spares = &record->pages;
+}
+
+struct vb_record *vb_record_new(void)
+{
+	if (!spares) {
+		struct vb_record *block =
+			vb_pointer(vb_map_zeros(RECORDS_PER_BLOCK * sizeof(*block)));
+
+		if (!block)
+			return NULL;
+		for (size_t i = 0; i < RECORDS_PER_BLOCK; i++)
+			keep_spare(&block[i]);
+	}
+	/* At random, so that another process's region in the same place has another number. */
+	if (!last_serial)
+		last_serial = vb_random() >> (VB_STATE_SERIAL_SHIFT + 1);
+
+	struct vb_record *record = record_of(spares);
+
+	spares = spares->child[0];
+	*record = (struct vb_record){ .pages.tag = ++last_serial };
+	return record;
+}
+
+void vb_record_add(struct vb_record *record)
+{
+	vb_intervals_add(&intervals, &record->pages);
+	record_count++;
+}
+
+struct vb_record *vb_record_find(uint64_t address, uint64_t serial)
+{
+	return record_of(vb_intervals_find(intervals, vb_page_floor(address), serial));
+}
+
+struct vb_record *vb_record_next(struct vb_range pages, const struct vb_record *previous)
+{
+	return record_of(vb_intervals_next(intervals, pages, previous ? &previous->pages : NULL));
+}
+
+void vb_record_drop(struct vb_record *record)
+{
+	struct vb_range pages = record->pages.range;
+
+	vb_intervals_remove(&intervals, &record->pages);
+	if (record->extent)
+		record->extent->windows--;
+	for (struct vb_extent *extent = NULL;
+	     record->touches_pool && (extent = vb_extent_next(extent));) {
+		if (extent == record->extent || (extent->strayed && !extent->windows) ||
+		    vb_range_size(vb_range_common(extent->home, pages)))
+			vb_extent_settle(extent, pages, intervals);
+	}
+	keep_spare(record);
+	record_count--;
+}
+
+bool vb_record_begin_change(const struct vb_record *record)
+{
+	uint64_t state = atomic_load(&record->region->state);
+
+	/* Only deregistration can make the exchange fail. */
+	return state >> VB_STATE_SERIAL_SHIFT == record->pages.tag &&
+	       atomic_compare_exchange_strong(&record->region->state, &state,
+					      state | VB_STATE_BUSY);
+}
+
+void vb_record_end_change(const struct vb_record *record)
+{
+	atomic_fetch_and(&record->region->state, ~(uint64_t)VB_STATE_BUSY);
+}
+
+void vb_registry_forget(void)
+{
+	intervals = spares = NULL;
+	record_count = 0;
+	last_serial = 0;
+	/* Another thread of the parent may have held it. */
+	pthread_mutex_init(&registry_mutex, NULL);
+	vb_registry_unlock_moves();
+}

@@ -1,0 +1,227 @@
+/* Copies and atomics on spans. */
+#include <errno.h>
+
+#include "base/clock.h"
+#include "base/random.h"
+#include "fabric/guard.h"
+#include "fabric/lock.h"
+#include "memory/reach.h"
+#include "memory/state.h"
+#include "memory/system.h"
+
+#define LOCK_RETRY (100 * VB_MICROSECOND)
+
+enum {
+	BOUNCE_SIZE = 16384,
+	WORD = sizeof(uint64_t),
+};
+
+static int blame(int err, int fault)
+{
+	return err == EFAULT || err == ENOMEM ? fault : err;
+}
+
+static int read_span(const struct vb_reach *reach, const struct vb_span *from, uint32_t at,
+		     char *bytes, uint32_t length)
+{
+	return blame(vb_reach_transfer(reach, from->offset + at, bytes, length, false),
+		     VB_FAULT_FROM);
+}
+
+static int write_span(const struct vb_reach *reach, const struct vb_span *to, uint32_t at,
+		      char *bytes, uint32_t length)
+{
+	return blame(vb_reach_transfer(reach, to->offset + at, bytes, length, true), VB_FAULT_TO);
+}
+
+/* The kernel copies in no set order, so the last byte is fetched by itself. */
+static int read_in_order(const struct vb_reach *source, const struct vb_span *from, char *to)
+{
+	char tail[256];
+	uint32_t last = from->length <= sizeof(tail) ? from->length : 1;
+	uint32_t first = from->length - last;
+	int err = read_span(source, from, 0, to, first);
+
+	if (!err)
+		err = read_span(source, from, first, tail, last);
+	if (!err)
+		vb_copy_in_order(to + first, tail, last);
+	return err;
+}
+
+/* Not inlined, so that only this case needs the stack. */
+__attribute__((noinline)) static int bounce(const struct vb_reach *target, const struct vb_span *to,
+					    const struct vb_reach *source,
+					    const struct vb_span *from)
+{
+	char buffer[BOUNCE_SIZE];
+	int err = 0;
+
+	for (uint32_t at = 0, length; !err && at < to->length; at += length) {
+		length = VB_MIN(to->length - at, (uint32_t)BOUNCE_SIZE);
+		err = read_span(source, from, at, buffer, length);
+		if (!err)
+			err = write_span(target, to, at, buffer, length);
+	}
+	return err;
+}
+
+int vb_span_copy_indirect(const struct vb_span *to, const struct vb_span *from)
+{
+	struct vb_reach target = { 0 }, source = { 0 };
+	int err = 0;
+
+	if (!to->length)
+		return 0;
+	if (!to->bytes)
+		err = blame(vb_reach_open(&target, to->region), VB_FAULT_TO);
+	if (!err && !from->bytes)
+		err = blame(vb_reach_open(&source, from->region), VB_FAULT_FROM);
+	if (err)
+		return err;
+	if (from->bytes)
+		return write_span(&target, to, 0, from->bytes, to->length);
+	return to->bytes ? read_in_order(&source, from, to->bytes)
+			 : bounce(&target, to, &source, from);
+}
+
+struct atomic {
+	enum vb_atomic_op op;
+	uint64_t operand, swap;
+	uint64_t original;
+};
+
+static bool is_aligned(const char *bytes)
+{
+	return (uintptr_t)bytes % WORD == 0;
+}
+
+static void apply_on_cpu(struct atomic *atomic, char *bytes)
+{
+	_Atomic uint64_t *word = (void *)bytes;
+
+	atomic->original = atomic->operand;
+	if (atomic->op == VB_ATOMIC_ADD)
+		atomic->original = atomic_fetch_add(word, atomic->operand);
+	else if (atomic->op == VB_ATOMIC_STORE)
+		atomic->original = atomic_exchange(word, atomic->operand);
+	else
+		atomic_compare_exchange_strong(word, &atomic->original, atomic->swap);
+}
+
+static int apply_by_copying(struct atomic *atomic, const struct vb_span *target)
+{
+	_Alignas(WORD) char bytes[WORD];
+	struct vb_span copy = { .bytes = bytes, .length = WORD }, word = *target;
+
+	word.length = WORD;
+
+	int err = vb_span_copy(&copy, &word);
+
+	if (err)
+		return err == VB_FAULT_FROM ? VB_FAULT_TO : err;
+	apply_on_cpu(atomic, bytes);
+	return memcmp(bytes, &atomic->original, WORD) ? vb_span_copy(&word, &copy) : 0;
+}
+
+static bool is_in_window(const struct vb_span *target)
+{
+	const struct vb_window *window = &target->region->window;
+
+	return target->offset - window->offset < window->length &&
+	       (target->region->address + target->offset) % WORD == 0;
+}
+
+/* Others use the CPU on these bytes, so we must too, even if we have no view of them. */
+static int apply_in_pool(struct atomic *atomic, const struct vb_span *target)
+{
+	const struct vb_window *window = &target->region->window;
+	uint64_t position = window->position + (target->offset - window->offset);
+	struct vb_reach reach;
+	int err = vb_reach_open(&reach, target->region);
+
+	if (err)
+		return blame(err, VB_FAULT_TO);
+
+	uint64_t page = vb_map(0, vb_page_size(), VB_READ_WRITE, MAP_SHARED, reach.descriptors.pool,
+			       vb_page_floor(position));
+
+	if (!page)
+		return vb_process_alive(target->region->owner) ? VB_FAULT_TO : ESRCH;
+	apply_on_cpu(atomic, vb_pointer(page + position % vb_page_size()));
+	vb_unmap(page, vb_page_size());
+	return 0;
+}
+
+static int apply(struct atomic *atomic, const struct vb_span *target)
+{
+	if (target->bytes && is_aligned(target->bytes)) {
+		apply_on_cpu(atomic, target->bytes);
+		return 0;
+	}
+	if (target->region && is_in_window(target))
+		return apply_in_pool(atomic, target);
+	return apply_by_copying(atomic, target);
+}
+
+/* A registration that sets the flag waits for the guard, so no such atomic outlasts it. */
+static bool apply_without_lock(struct atomic *atomic, const struct vb_span *target)
+{
+	struct vb_guard *guard = vb_own_guard;
+
+	if (!guard || !target->bytes || !is_in_window(target))
+		return false;
+
+	unsigned depth = vb_guard_depth(guard);
+
+	vb_guard_hold(guard, VB_GUARD_LOCK_FREE_ATOMIC);
+
+	bool allowed = !(target->region->state & VB_STATE_LOCKED_ATOMICS);
+
+	if (allowed)
+		apply_on_cpu(atomic, target->bytes);
+	vb_guard_drop_to(guard, depth);
+	return allowed;
+}
+
+static int lose_lock(void)
+{
+	vb_exchange_retry_in(LOCK_RETRY);
+	return EAGAIN;
+}
+
+/* All that the addresses of a shared mapping have in common is their place within a page. */
+static int apply_under_locks(struct atomic *atomic, const struct vb_span *target)
+{
+	const struct vb_region *region = target->region;
+	uint64_t address = region->address + target->offset;
+	struct vb_lock *own = vb_fabric_atomic_lock(vb_mix(address / WORD ^ vb_mix(region->owner)));
+	struct vb_lock *common = region->state & VB_STATE_ALIASED
+					 ? vb_fabric_atomic_lock(address % vb_page_size() / WORD)
+					 : own;
+
+	if (vb_lock_try(common) == VB_LOCK_BUSY)
+		return lose_lock();
+
+	bool locked = own == common || vb_lock_try(own) != VB_LOCK_BUSY;
+	int err = locked ? apply(atomic, target) : lose_lock();
+
+	if (locked && own != common)
+		vb_lock_release(own);
+	vb_lock_release(common);
+	return err;
+}
+
+int vb_span_atomic(const struct vb_span *target, enum vb_atomic_op op, uint64_t operand,
+		   uint64_t swap, uint64_t *original)
+{
+	struct atomic atomic = { .op = op, .operand = operand, .swap = swap };
+	int err = 0;
+
+	if (!target->region)
+		err = apply(&atomic, target);
+	else if (!apply_without_lock(&atomic, target))
+		err = apply_under_locks(&atomic, target);
+	*original = atomic.original;
+	return err;
+}

@@ -1,0 +1,23 @@
+/* The word in which a region's owner, its peers and whoever deregisters it meet. */
+#pragma once
+
+#include "memory/region.h"
+
+/* Above these flags is the registration's serial number. The word is 0 once it has ended. */
+enum {
+	VB_STATE_BUSY = 1, /* the owner is writing to the region, so it may not be freed */
+	VB_STATE_ON_DEMAND = 2,
+	VB_STATE_ALIASED = 4,	     /* its bytes may have other addresses, here or elsewhere */
+	VB_STATE_LOCKED_ATOMICS = 8, /* even within its window */
+	VB_STATE_SERIAL_SHIFT = 8,
+};
+
+/* Held around an atomic that takes no lock. No object has this name. */
+enum {
+	VB_GUARD_LOCK_FREE_ATOMIC = 0
+};
+
+static inline uint64_t vb_region_serial(const struct vb_region *region)
+{
+	return atomic_load(&region->state) >> VB_STATE_SERIAL_SHIFT;
+}

@@ -1,0 +1,128 @@
+/* The calls with which a program changes its mappings, some of which may be registered. */
+#include <dlfcn.h>
+#include <stdarg.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "memory/hooks.h"
+
+/* libc's parameter names are reserved.
+ * NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+
+static void *raw_mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
+{
+	return (void *)syscall(SYS_mmap, address, length, (long)protection, (long)flags, (long)fd,
+			       offset);
+}
+
+static int raw_munmap(void *address, size_t length)
+{
+	return (int)syscall(SYS_munmap, address, length);
+}
+
+static int raw_mprotect(void *address, size_t length, int protection)
+{
+	return (int)syscall(SYS_mprotect, address, length, (long)protection);
+}
+
+static int raw_madvise(void *address, size_t length, int advice)
+{
+	return (int)syscall(SYS_madvise, address, length, (long)advice);
+}
+
+static void *raw_mremap(void *address, size_t old_size, size_t new_size, int flags, ...)
+{
+	va_list more;
+
+	va_start(more, flags);
+
+	void *new_address = va_arg(more, void *);
+
+	va_end(more);
+	return (void *)syscall(SYS_mremap, address, old_size, new_size, (long)flags, new_address);
+}
+
+static int raw_shmdt(const void *address)
+{
+	return (int)syscall(SYS_shmdt, address);
+}
+
+/* An allocator may call before our constructor, and dlsym() may allocate: so these start raw. */
+static __typeof__(raw_mmap) *next_mmap = raw_mmap;
+static __typeof__(raw_munmap) *next_munmap = raw_munmap;
+static __typeof__(raw_mprotect) *next_mprotect = raw_mprotect;
+static __typeof__(raw_madvise) *next_madvise = raw_madvise;
+static __typeof__(raw_mremap) *next_mremap = raw_mremap;
+static __typeof__(raw_shmdt) *next_shmdt = raw_shmdt;
+
+static void *next_or(const char *name, void *fallback)
+{
+	void *found = dlsym(RTLD_NEXT, name);
+
+	return found ? found : fallback;
+}
+
+__attribute__((constructor)) static void find_next(void)
+{
+	next_mmap = next_or("mmap", raw_mmap);
+	next_munmap = next_or("munmap", raw_munmap);
+	next_mprotect = next_or("mprotect", raw_mprotect);
+	next_madvise = next_or("madvise", raw_madvise);
+	next_mremap = next_or("mremap", raw_mremap);
+	next_shmdt = next_or("shmdt", raw_shmdt);
+}
+
+VB_EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
+{
+	if (!(flags & MAP_FIXED))
+		return next_mmap(address, length, protection, flags, fd, offset);
+	verbena_before_replacing(address, length);
+
+	void *result = next_mmap(address, length, protection, flags, fd, offset);
+
+	if (result != MAP_FAILED)
+		verbena_after_replacing(address, length);
+	return result;
+}
+
+VB_EXPORT void *mmap64(void *address, size_t length, int protection, int flags, int fd,
+		       off64_t offset) __attribute__((alias("mmap")));
+
+VB_EXPORT int munmap(void *address, size_t length)
+{
+	verbena_before_munmap(address, length);
+	return next_munmap(address, length);
+}
+
+VB_EXPORT int mprotect(void *address, size_t length, int protection)
+{
+	verbena_before_mprotect(address, length, protection);
+	return next_mprotect(address, length, protection);
+}
+
+VB_EXPORT int madvise(void *address, size_t length, int advice)
+{
+	return verbena_madvise(next_madvise, address, length, advice);
+}
+
+VB_EXPORT void *mremap(void *address, size_t old_size, size_t new_size, int flags, ...)
+{
+	va_list more;
+
+	va_start(more, flags);
+
+	void *new_address = flags & MREMAP_FIXED ? va_arg(more, void *) : NULL;
+
+	va_end(more);
+	return verbena_mremap(next_mremap, address, old_size, new_size, flags, new_address);
+}
+
+VB_EXPORT int shmdt(const void *address)
+{
+	verbena_before_shmdt(address);
+	return next_shmdt(address);
+}
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
