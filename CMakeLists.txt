@@ -35,7 +35,11 @@ find_path(VERBS_INCLUDE_DIR infiniband/verbs.h)
 if(NOT VERBS_INCLUDE_DIR)
   message(FATAL_ERROR "infiniband/verbs.h is missing: install libibverbs-dev")
 endif()
-include_directories(SYSTEM ${VERBS_INCLUDE_DIR})
+find_path(CM_INCLUDE_DIR rdma/rdma_cma.h)
+if(NOT CM_INCLUDE_DIR)
+  message(FATAL_ERROR "rdma/rdma_cma.h is missing: install librdmacm-dev")
+endif()
+include_directories(SYSTEM ${VERBS_INCLUDE_DIR} ${CM_INCLUDE_DIR})
 
 find_library(SYSTEM_VERBS_LIBRARY ibverbs)
 

@@ -43,6 +43,12 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT VERBENA_SANITIZE)
   target_link_options(ibverbs PRIVATE -flto=auto)
 endif()
 
+room_sources(cm_sources cm)
+add_preloaded_library(rdmacm ${cm_sources})
+use_version_script(rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/cm/librdmacm.map)
+target_link_libraries(rdmacm PRIVATE ibverbs Threads::Threads)
+target_link_options(rdmacm PRIVATE LINKER:-Bsymbolic-functions)
+
 room_sources(shim_sources shim)
 add_preloaded_library(verbena-shim ${shim_sources})
 target_link_libraries(verbena-shim PRIVATE ibverbs ${CMAKE_DL_LIBS})

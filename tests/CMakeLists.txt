@@ -6,7 +6,9 @@ if(NOT CMOCKA_LIBRARY)
 endif()
 
 # Tests link the system's library, as any program does, so they also run on other devices.
-set(test_libraries ${SYSTEM_VERBS_LIBRARY} ${CMOCKA_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+find_library(SYSTEM_CM_LIBRARY rdmacm)
+set(test_libraries ${SYSTEM_CM_LIBRARY} ${SYSTEM_VERBS_LIBRARY} ${CMOCKA_LIBRARY} Threads::Threads
+                   ${CMAKE_DL_LIBS})
 
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 add_custom_target(tests)
@@ -46,5 +48,5 @@ endforeach()
 # Each file in tools/ is a whole program that the Python tests run.
 file(GLOB tools CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} tools/*.c)
 foreach(tool IN LISTS tools)
-  add_test_program(${tool} ${SYSTEM_VERBS_LIBRARY})
+  add_test_program(${tool} ${SYSTEM_CM_LIBRARY} ${SYSTEM_VERBS_LIBRARY})
 endforeach()

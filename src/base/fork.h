@@ -3,11 +3,10 @@
 
 /* `prepare` runs from first to last; `parent` and `child` run from last to first. */
 enum vb_fork_order {
-	VB_FORK_CM,
-	VB_FORK_VERBS,
 	VB_FORK_PROVIDER,
 	VB_FORK_PROGRESS,
 	VB_FORK_LINK,
+	VB_FORK_MANAGEMENT,
 	VB_FORK_DESCRIPTORS,
 	VB_FORK_PROCESS,
 	VB_FORK_SERVICE,

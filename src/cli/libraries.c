@@ -19,6 +19,7 @@ static const struct library {
 } preloaded[] = {
 	{ "libverbena-shim.so", "libverbena-shim.so" },
 	{ "libibverbs.so.1", "libverbena-ibverbs.so" },
+	{ "librdmacm.so.1", "libverbena-rdmacm.so" },
 	{ NULL, NULL },
 };
 

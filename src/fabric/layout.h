@@ -20,6 +20,9 @@ enum {
 	VB_MAX_GUARDS = 16384,
 	VB_GUARD_NAMES = 13,
 	VB_ATOMIC_LOCKS = 256,
+	VB_HOST_ADDRESSES = 6,
+	VB_PORT_BUCKETS = 4096,
+	VB_PORT_WAYS = 16,
 };
 
 /* Names a process within its fabric: a slot and that slot's generation. 0 is nobody. */
@@ -38,6 +41,23 @@ struct vb_process {
 	_Atomic uint32_t attention; /* enum vb_attention */
 	int32_t linux_pid;
 	uint64_t pid_namespace; /* its inode; 0 if unknown */
+	/* Once it uses the connection manager: its network namespace, its GID and other addresses.
+	 */
+	_Atomic uint32_t host;
+	uint8_t addresses[VB_HOST_ADDRESSES][16];
+};
+
+struct vb_port_name {
+	uint8_t address[16];
+	uint16_t space; /* enum rdma_port_space */
+	uint16_t port;
+	uint32_t flags; /* enum vb_port_flags */
+};
+
+struct vb_port {
+	_Atomic vb_pid owner; /* stored last */
+	uint32_t host;
+	struct vb_port_name name;
 };
 
 /* The numbered objects that one thread is using. */
@@ -84,6 +104,9 @@ struct vb_fabric {
 	uint64_t instance;   /* random: tells this fabric from an earlier one of the same name */
 	uint32_t key_secret; /* random: makes memory keys hard to guess */
 	_Atomic uint32_t process_count, arena_count, guard_count;
+	_Atomic uint32_t port_bucket_count;
+	struct vb_lock port_lock; /* for binding, and over the cursor */
+	uint32_t port_cursor;
 	struct vb_table_header tables[VB_TABLES];
 	struct {
 		VB_OWN_LINE struct vb_lock lock;
@@ -93,5 +116,6 @@ struct vb_fabric {
 	struct vb_process processes[VB_MAX_PROCESSES];
 	struct vb_arena_slot arenas[VB_MAX_ARENAS];
 	struct vb_guard guards[VB_MAX_GUARDS];
+	struct vb_port ports[VB_PORT_BUCKETS][VB_PORT_WAYS];
 	_Atomic uint64_t numbers[VB_TABLES][1 << VB_MAX_SLOT_BITS];
 };

@@ -15,6 +15,7 @@ typedef uint64_t vb_address;
 /* Serial numbers that peers know without being told. */
 enum {
 	VB_MAILBOX_ALERTS,
+	VB_MAILBOX_CM,
 	VB_MAILBOX_WELL_KNOWN
 };
 

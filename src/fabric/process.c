@@ -72,6 +72,8 @@ static void describe_self(struct vb_process *process)
 	struct stat pid_namespace;
 
 	atomic_store(&process->attention, 0);
+	atomic_store(&process->host, 0);
+	memset(process->addresses, 0, sizeof(process->addresses));
 	process->linux_pid = getpid();
 	process->pid_namespace =
 		stat("/proc/self/ns/pid", &pid_namespace) ? 0 : pid_namespace.st_ino;

@@ -3,7 +3,6 @@
 #include "base/checksum.h"
 
 enum {
-	IPV4_IN_GID = 12,
 	FLOW_LABEL_BITS = 20,
 	VERSION_SHIFT = 28
 };
@@ -32,17 +31,10 @@ enum vb_network vb_grh_build(union vb_grh *grh, const union ibv_gid *source,
 		.ttl = path->hop_limit,
 		.protocol = IPPROTO_UDP,
 	};
-	memcpy(&grh->ipv4.saddr, source->raw + IPV4_IN_GID, sizeof(grh->ipv4.saddr));
-	memcpy(&grh->ipv4.daddr, path->dgid + IPV4_IN_GID, sizeof(grh->ipv4.daddr));
+	memcpy(&grh->ipv4.saddr, source->raw + VB_IPV4_IN_GID, sizeof(grh->ipv4.saddr));
+	memcpy(&grh->ipv4.daddr, path->dgid + VB_IPV4_IN_GID, sizeof(grh->ipv4.daddr));
 	grh->ipv4.check = htobe16(vb_checksum(&grh->ipv4, sizeof(grh->ipv4)));
 	return VB_NETWORK_IPV4;
-}
-
-void vb_gid_from_ipv4(uint8_t gid[16], uint32_t address)
-{
-	memset(gid, 0, IPV4_IN_GID);
-	gid[IPV4_IN_GID - 2] = gid[IPV4_IN_GID - 1] = 0xff;
-	memcpy(gid + IPV4_IN_GID, &address, sizeof(address));
 }
 
 bool vb_grh_parse(const union vb_grh *grh, struct vb_path *back, union ibv_gid *destination)

@@ -3,6 +3,7 @@
 
 #include <netinet/ip.h>
 
+#include "base/address.h"
 #include "object/qp.h"
 
 /* What a ConnectX card puts in a RoCE datagram's `wc.sl`. UCX relies on it. */
@@ -20,23 +21,10 @@ union vb_grh {
 	};
 };
 
-static inline bool vb_gid_is_ipv4(const uint8_t gid[16])
-{
-	return !memcmp(gid, "\0\0\0\0\0\0\0\0\0\0\xff\xff", 12);
-}
-
 static inline bool vb_gid_is_zero(const union ibv_gid *gid)
 {
 	return !(gid->global.subnet_prefix | gid->global.interface_id);
 }
-
-static inline bool vb_gid_is_multicast(const uint8_t gid[16])
-{
-	return gid[0] == 0xff || (vb_gid_is_ipv4(gid) && gid[12] >> 4 == 0xe);
-}
-
-/* `address` is in network order. */
-void vb_gid_from_ipv4(uint8_t gid[16], uint32_t address);
 
 /* `udp_length` is that of the packet that carries the datagram. */
 enum vb_network vb_grh_build(union vb_grh *grh, const union ibv_gid *source,

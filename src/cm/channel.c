@@ -1,0 +1,280 @@
+#include "cm/channel.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "cm/connection.h"
+#include "cm/multicast.h"
+
+/*
+ * The descriptor is a socket that holds one byte while the queue is not empty. Peeking at it waits
+ * just as the kernel's device does: it honours O_NONBLOCK, SA_RESTART and cancellation.
+ */
+struct channel {
+	struct rdma_event_channel public;
+	int bell;
+	struct vb_list events;
+};
+
+static struct channel *channel_of(struct rdma_event_channel *channel)
+{
+	return vb_container_of(channel, struct channel, public);
+}
+
+static struct vb_cm_event *event_at(struct vb_list *node)
+{
+	return vb_container_of(node, struct vb_cm_event, node);
+}
+
+struct rdma_event_channel *vb_channel_create(void)
+{
+	struct channel *channel = malloc(sizeof(*channel));
+	int ends[2];
+
+	if (!channel || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) {
+		free(channel);
+		return NULL;
+	}
+	channel->public.fd = ends[0];
+	channel->bell = ends[1];
+	vb_list_init(&channel->events);
+	return &channel->public;
+}
+
+void vb_channel_destroy(struct rdma_event_channel *channel)
+{
+	close(channel->fd);
+	close(channel_of(channel)->bell);
+	free(channel_of(channel));
+}
+
+static void enqueue(struct channel *channel, struct vb_cm_event *event)
+{
+	if (vb_list_empty(&channel->events))
+		send(channel->bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+	vb_list_append(&channel->events, &event->node);
+	event->account->queued++;
+}
+
+static void dequeue(struct channel *channel, struct vb_cm_event *event)
+{
+	char byte;
+
+	vb_list_remove(&event->node);
+	event->account->queued--;
+	/* A forked child shares the socket with its parent, whose queue it is. */
+	if (vb_list_empty(&channel->events) && event->account->owner == verbena_cm.self())
+		recv(channel->public.fd, &byte, 1, MSG_DONTWAIT);
+}
+
+struct vb_cm_event *vb_channel_post(struct vb_id *account, enum rdma_cm_event_type type, int status)
+{
+	struct vb_cm_event *event = account->public.channel ? calloc(1, sizeof(*event)) : NULL;
+
+	if (!event)
+		return NULL;
+	event->public =
+		(struct rdma_cm_event){ .id = &account->public, .event = type, .status = status };
+	event->account = account;
+	enqueue(channel_of(account->public.channel), event);
+	return event;
+}
+
+void vb_event_take_private_data(struct vb_cm_event *event, const struct vb_mad *mad, size_t start)
+{
+	/* Both forms of the parameters begin with these two members. */
+	event->public.param.conn.private_data =
+		memcpy(event->private_data, mad->bytes + start, VB_MAD_SIZE - start);
+	event->public.param.conn.private_data_len = (uint8_t)(VB_MAD_SIZE - start);
+}
+
+/* Takes the id's events out of its channel, oldest first. `group` picks one join, if not NULL. */
+static void extract(struct vb_id *id, const struct vb_group *group, struct vb_list *taken)
+{
+	vb_list_init(taken);
+	if (!id->queued)
+		return;
+
+	struct channel *channel = channel_of(id->public.channel);
+
+	vb_list_for_each(node, &channel->events) {
+		struct vb_cm_event *event = event_at(node);
+
+		if (event->account != id || (group && event->group != group))
+			continue;
+		dequeue(channel, event);
+		vb_list_append(taken, node);
+		if (!id->queued)
+			break;
+	}
+}
+
+void vb_channel_withdraw_join(struct vb_id *id, const struct vb_group *group)
+{
+	struct vb_list taken;
+
+	extract(id, group, &taken);
+	for (struct vb_list *node; (node = vb_list_take(&taken));) {
+		struct vb_cm_event *event = event_at(node);
+
+		if (event->public.listen_id)
+			vb_id_destroy(vb_id(event->public.id));
+		free(event);
+	}
+}
+
+void vb_channel_withdraw(struct vb_id *id)
+{
+	vb_channel_withdraw_join(id, NULL);
+}
+
+void vb_channel_move(struct vb_id *id, struct rdma_event_channel *target)
+{
+	struct vb_list taken;
+
+	extract(id, NULL, &taken);
+	id->public.channel = target;
+	for (struct vb_list *node; (node = vb_list_take(&taken));) {
+		struct vb_cm_event *event = event_at(node);
+
+		enqueue(channel_of(target), event);
+		if (event->public.listen_id)
+			vb_channel_move(vb_id(event->public.id), target);
+	}
+}
+
+/* The work that librdmacm does in the program's thread, as it hands over an event. */
+static void prepare(struct vb_cm_event *event)
+{
+	struct vb_id *id = vb_id(event->public.id);
+
+	if (event->group)
+		vb_group_attach(id, event);
+	else
+		vb_connection_prepare_event(id, &event->public);
+}
+
+/* With the lock, which it may release. */
+static struct vb_cm_event *take(struct channel *channel)
+{
+	if (vb_list_empty(&channel->events))
+		return NULL;
+
+	struct vb_cm_event *event = event_at(channel->events.next);
+
+	dequeue(channel, event);
+	event->account->unacknowledged++;
+	/* A synchronous listener's new id is synchronous too. Without a descriptor it shares. */
+	if (event->public.listen_id && event->account->synchronous) {
+		struct rdma_event_channel *own = vb_channel_create();
+
+		if (own)
+			vb_channel_move(vb_id(event->public.id), own);
+		vb_id(event->public.id)->synchronous = own;
+	}
+	prepare(event);
+	return event;
+}
+
+VB_EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
+{
+	char byte;
+
+	if (!channel || !event)
+		return vb_cm_result(EINVAL);
+	for (;;) {
+		vb_cm_lock();
+
+		struct vb_cm_event *taken = take(channel_of(channel));
+
+		vb_cm_unlock();
+		if (taken) {
+			*event = &taken->public;
+			return 0;
+		}
+
+		ssize_t size = recv(channel->fd, &byte, 1, MSG_PEEK);
+
+		if (size < 0)
+			return -1;
+		/* Destroyed under us. The kernel's device never returns then, and programs count on
+		 * it. */
+		if (!size)
+			return pause();
+	}
+}
+
+VB_EXPORT int rdma_ack_cm_event(struct rdma_cm_event *public)
+{
+	if (!public)
+		return vb_cm_result(EINVAL);
+
+	struct vb_cm_event *event = vb_container_of(public, struct vb_cm_event, public);
+
+	vb_cm_lock();
+	event->account->unacknowledged--;
+	vb_cm_announce_acknowledgement();
+	vb_cm_unlock();
+	free(event);
+	return 0;
+}
+
+VB_EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
+{
+	return vb_channel_create();
+}
+
+VB_EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *channel)
+{
+	vb_cm_lock();
+	vb_id_detach_all_from(channel);
+	vb_channel_destroy(channel);
+	vb_cm_unlock();
+}
+
+/* Newer than the headers that we may be built against. */
+enum {
+	EVENT_USER = RDMA_CM_EVENT_TIMEWAIT_EXIT + 3
+};
+
+VB_EXPORT int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type type, int status,
+				  uint64_t argument)
+{
+	if ((int)type != EVENT_USER)
+		return vb_cm_result(EINVAL);
+	vb_cm_lock();
+
+	struct vb_cm_event *event = vb_channel_post(vb_id(id), type, status);
+
+	if (event)
+		memcpy(&event->public.param, &argument, sizeof(argument));
+	return vb_cm_unlock_with(event ? 0 : ENOMEM);
+}
+
+VB_EXPORT const char *rdma_event_str(enum rdma_cm_event_type event)
+{
+	static const char *const names[] = {
+		"RDMA_CM_EVENT_ADDR_RESOLVED",
+		"RDMA_CM_EVENT_ADDR_ERROR",
+		"RDMA_CM_EVENT_ROUTE_RESOLVED",
+		"RDMA_CM_EVENT_ROUTE_ERROR",
+		"RDMA_CM_EVENT_CONNECT_REQUEST",
+		"RDMA_CM_EVENT_CONNECT_RESPONSE",
+		"RDMA_CM_EVENT_CONNECT_ERROR",
+		"RDMA_CM_EVENT_UNREACHABLE",
+		"RDMA_CM_EVENT_REJECTED",
+		"RDMA_CM_EVENT_ESTABLISHED",
+		"RDMA_CM_EVENT_DISCONNECTED",
+		"RDMA_CM_EVENT_DEVICE_REMOVAL",
+		"RDMA_CM_EVENT_MULTICAST_JOIN",
+		"RDMA_CM_EVENT_MULTICAST_ERROR",
+		"RDMA_CM_EVENT_ADDR_CHANGE",
+		"RDMA_CM_EVENT_TIMEWAIT_EXIT",
+		"RDMA_CM_EVENT_ADDRINFO_RESOLVED",
+		"RDMA_CM_EVENT_ADDRINFO_ERROR",
+		"RDMA_CM_EVENT_USER",
+	};
+
+	return (size_t)event < VB_COUNT(names) ? names[event] : "UNKNOWN EVENT";
+}

@@ -1,0 +1,249 @@
+#include "cm/exchange.h"
+
+#include "base/clock.h"
+#include "base/random.h"
+#include "cm/protocol.h"
+
+enum {
+	BUCKETS = 1 << 14,
+	SERIAL_MASK = (1 << VB_CM_ID_SERIAL_BITS) - 1
+};
+
+/* How often timeouts, and the lives of peer processes, are looked at. */
+#define TICK (200 * VB_MILLISECOND)
+
+static void tick(struct vb_timer *timer);
+
+static struct vb_id *by_own_id[BUCKETS], *by_peer_id[BUCKETS];
+static struct vb_list timed = VB_LIST_INIT(timed);
+static struct vb_timer ticker = { .fire = tick };
+
+/* The ids whose peer is another process of this fabric, by that process's slot. */
+static struct watch {
+	vb_pid process;
+	struct vb_list ids;
+} watches[VB_MAX_PROCESSES];
+static uint32_t watch_count;
+
+static struct vb_id **own_place(uint32_t own_id)
+{
+	struct vb_id **place = &by_own_id[own_id % BUCKETS];
+
+	while (*place && (*place)->own_id != own_id)
+		place = &(*place)->next_by_own_id;
+	return place;
+}
+
+static bool is_from(const struct vb_id *id, const struct vb_cm_peer *sender)
+{
+	return sender->process ? !id->peer.process || id->peer.process == sender->process
+			       : !memcmp(id->peer.gid, sender->gid, sizeof(sender->gid));
+}
+
+static struct vb_id **peer_bucket(uint32_t peer_id)
+{
+	return &by_peer_id[vb_mix(peer_id) % BUCKETS];
+}
+
+struct vb_id *vb_exchange_find(uint32_t own_id, const struct vb_cm_peer *sender)
+{
+	struct vb_id *id = *own_place(own_id);
+
+	return id && is_from(id, sender) ? id : NULL;
+}
+
+struct vb_id *vb_exchange_find_passive(uint32_t peer_id, const struct vb_cm_peer *sender)
+{
+	struct vb_id *id = *peer_bucket(peer_id);
+
+	while (id && (id->peer_id != peer_id || !is_from(id, sender)))
+		id = id->next_by_peer_id;
+	return id;
+}
+
+void vb_exchange_open(struct vb_id *id)
+{
+	static uint32_t serial;
+	uint32_t prefix = VB_PID_SLOT(verbena_cm.self()) << VB_CM_ID_SERIAL_BITS;
+
+	/* A random start, so that a late message for the slot's last process finds nothing. */
+	if (!serial)
+		serial = (uint32_t)verbena_cm.random();
+	do
+		id->own_id = prefix | (serial++ & SERIAL_MASK);
+	while (!id->own_id || *own_place(id->own_id));
+	*own_place(id->own_id) = id;
+	if (id->passive) {
+		id->next_by_peer_id = *peer_bucket(id->peer_id);
+		*peer_bucket(id->peer_id) = id;
+	}
+}
+
+static void unlink_node(struct vb_list *node)
+{
+	if (vb_list_linked(node))
+		vb_list_remove(node);
+}
+
+void vb_exchange_forget(struct vb_id *id)
+{
+	unlink_node(&id->timed_node);
+	unlink_node(&id->watched_node);
+	if (!id->own_id)
+		return;
+	*own_place(id->own_id) = id->next_by_own_id;
+	for (struct vb_id **place = peer_bucket(id->peer_id); id->passive && *place;
+	     place = &(*place)->next_by_peer_id) {
+		if (*place == id) {
+			*place = id->next_by_peer_id;
+			break;
+		}
+	}
+	id->own_id = 0;
+	id->next_by_own_id = NULL;
+}
+
+void vb_exchange_forget_all(void)
+{
+	if (!ticker.due)
+		return;
+	for (int bucket = 0; bucket < BUCKETS; bucket++) {
+		while (by_own_id[bucket])
+			vb_exchange_forget(by_own_id[bucket]);
+	}
+}
+
+static void bury(struct watch *watch)
+{
+	for (struct vb_list *node; watch->process && (node = vb_list_take(&watch->ids));)
+		vb_protocol_peer_died(vb_container_of(node, struct vb_id, watched_node));
+	watch->process = 0;
+}
+
+static void watch_peer(struct vb_id *id)
+{
+	struct watch *watch = &watches[VB_PID_SLOT(id->peer.process)];
+
+	if (!id->peer.process || id->peer.process == id->owner || vb_list_linked(&id->watched_node))
+		return;
+	/* Ids grow with each generation: the older process is the dead one. */
+	if (watch->process < id->peer.process) {
+		bury(watch);
+		watch->process = id->peer.process;
+		vb_list_init(&watch->ids);
+	} else if (watch->process != id->peer.process) {
+		vb_protocol_peer_died(id);
+		return;
+	}
+	watch_count = VB_MAX(watch_count, VB_PID_SLOT(id->peer.process) + 1);
+	vb_list_append(&watch->ids, &id->watched_node);
+}
+
+static void start_timing(struct vb_id *id, unsigned retries)
+{
+	id->retries_left = retries;
+	id->due = vb_now() + vb_cm_duration(VB_CM_RESPONSE_TIMEOUT);
+	vb_list_append(&timed, &id->timed_node);
+}
+
+static void enter(struct vb_id *id, enum vb_id_state state, bool asking)
+{
+	id->state = state;
+	unlink_node(&id->timed_node);
+	if (asking || state == VB_ID_TIMEWAIT)
+		start_timing(id, asking ? VB_CM_RETRIES : 0);
+	verbena_cm.timer_arm(&ticker, vb_now() + TICK);
+	if (state >= VB_ID_REQ_SENT && state <= VB_ID_DREQ_SENT)
+		watch_peer(id);
+	else
+		unlink_node(&id->watched_node);
+}
+
+void vb_exchange_enter(struct vb_id *id, enum vb_id_state state)
+{
+	enter(id, state, false);
+}
+
+void vb_exchange_tell(struct vb_id *id, enum vb_id_state state)
+{
+	verbena_cm.send(&id->peer, &id->last_sent);
+	enter(id, state, false);
+}
+
+void vb_exchange_ask(struct vb_id *id, enum vb_id_state state)
+{
+	verbena_cm.send(&id->peer, &id->last_sent);
+	enter(id, state, true);
+}
+
+void vb_mad_begin(struct vb_mad *mad, enum vb_mad_kind kind, uint64_t transaction,
+		  uint32_t sender_id, uint32_t receiver_id)
+{
+	memset(mad, 0, sizeof(*mad));
+	vb_mad_set(mad, VB_MAD_METHOD, VB_MAD_CM_SEND);
+	vb_mad_set(mad, VB_MAD_TRANSACTION, transaction);
+	vb_mad_set(mad, VB_MAD_KIND, kind);
+	vb_mad_set(mad, VB_CM_SENDER_ID, sender_id);
+	vb_mad_set(mad, VB_CM_RECEIVER_ID, receiver_id);
+}
+
+struct vb_mad *vb_exchange_begin(struct vb_id *id, enum vb_mad_kind kind)
+{
+	if (kind == VB_MAD_REQ || kind == VB_MAD_SIDR_REQ || kind == VB_MAD_DREQ)
+		id->transaction = (uint64_t)kind << 32 | id->own_id;
+	if (kind == VB_MAD_SIDR_REP)
+		vb_mad_begin(&id->last_sent, kind, id->transaction, id->peer_id, 0);
+	else
+		vb_mad_begin(&id->last_sent, kind, id->transaction, id->own_id, id->peer_id);
+	return &id->last_sent;
+}
+
+static void expire(struct vb_id *id, uint64_t now)
+{
+	if (!id->retries_left) {
+		vb_list_remove(&id->timed_node);
+		vb_protocol_timed_out(id);
+		return;
+	}
+	id->retries_left--;
+	id->due = now + vb_cm_duration(VB_CM_RESPONSE_TIMEOUT);
+	verbena_cm.send(&id->peer, &id->last_sent);
+}
+
+/* A dead peer's last messages may still be in our mailbox, so it is buried one tick late. */
+static bool check_peer(struct watch *watch)
+{
+	static bool dying[VB_MAX_PROCESSES];
+	bool *seen_dead = &dying[watch - watches];
+
+	if (!watch->process || vb_list_empty(&watch->ids))
+		return false;
+
+	bool dead = !verbena_cm.process_alive(watch->process);
+
+	if (dead && *seen_dead)
+		bury(watch);
+	*seen_dead = dead && !*seen_dead;
+	return true;
+}
+
+static void tick(struct vb_timer *timer)
+{
+	bool watching = false;
+
+	vb_cm_lock();
+
+	uint64_t now = vb_now();
+
+	vb_list_for_each(node, &timed) {
+		struct vb_id *id = vb_container_of(node, struct vb_id, timed_node);
+
+		if (id->due <= now)
+			expire(id, now);
+	}
+	for (uint32_t slot = 0; slot < watch_count; slot++)
+		watching |= check_peer(&watches[slot]);
+	if (watching || !vb_list_empty(&timed))
+		verbena_cm.timer_arm(timer, now + TICK);
+	vb_cm_unlock();
+}

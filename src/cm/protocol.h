@@ -1,0 +1,28 @@
+/* What an id does when a message arrives, when none does, and when its peer dies. */
+#pragma once
+
+#include "cm/id.h"
+
+enum {
+	VB_CM_PSN_MASK = 0xffffff
+};
+
+/* Takes the lock. The others need it. */
+void vb_protocol_receive(const struct vb_cm_peer *sender, const struct vb_mad *mad);
+
+void vb_protocol_timed_out(struct vb_id *id);
+
+/* Does what the kernel on the peer's host would have told us to. */
+void vb_protocol_peer_died(struct vb_id *id);
+
+/* Starts a REJ, for the caller to send. */
+struct vb_mad *vb_protocol_begin_reject(struct vb_id *id, enum vb_reject_reason reason);
+
+/* Rejects a REQ or a REP that no id is to have. */
+void vb_protocol_reject_stray(const struct vb_cm_peer *sender, const struct vb_mad *mad,
+			      enum vb_reject_reason reason);
+
+void vb_protocol_describe_terms(const struct vb_id *id, struct rdma_conn_param *param);
+
+/* The passive end has learnt that the active end is ready. */
+void vb_protocol_establish(struct vb_id *id);

@@ -1,0 +1,71 @@
+#include "fabric/hosts.h"
+
+#include <ifaddrs.h>
+#include <sys/stat.h>
+
+#include "base/address.h"
+
+static bool is_announced(const struct vb_process *process, const uint8_t address[16])
+{
+	for (int i = 0; i < VB_HOST_ADDRESSES; i++) {
+		if (!memcmp(process->addresses[i], address, sizeof(process->addresses[i])))
+			return true;
+	}
+	return false;
+}
+
+/* Announces as many of the host's addresses as fit, and returns whether `wanted` is one at all. */
+static bool read_interfaces(struct vb_process *self, const uint8_t wanted[16])
+{
+	struct ifaddrs *all = NULL;
+	bool found = false;
+	int count = 1;
+
+	if (getifaddrs(&all))
+		return false;
+	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+		uint8_t address[16];
+
+		if (!entry->ifa_addr || !vb_gid_from_sockaddr(address, entry->ifa_addr) ||
+		    vb_gid_is_loopback(address))
+			continue;
+		found |= !memcmp(address, wanted, sizeof(address));
+		if (count < VB_HOST_ADDRESSES &&
+		    memcmp(address, self->addresses[0], sizeof(address)) != 0)
+			memcpy(self->addresses[count++], address, sizeof(address));
+	}
+	freeifaddrs(all);
+	return found;
+}
+
+void vb_host_announce(const uint8_t gid[16])
+{
+	struct vb_process *self = vb_process_get(vb_self);
+	struct stat network;
+
+	memcpy(self->addresses[0], gid, sizeof(self->addresses[0]));
+	read_interfaces(self, gid);
+	atomic_store(&self->host,
+		     stat("/proc/self/ns/net", &network) ? 1 : (uint32_t)network.st_ino);
+}
+
+bool vb_host_has_address(const uint8_t address[16])
+{
+	struct vb_process *self = vb_process_get(vb_self);
+
+	return vb_gid_is_loopback(address) || is_announced(self, address) ||
+	       read_interfaces(self, address);
+}
+
+vb_pid vb_host_find_neighbour(const uint8_t address[16])
+{
+	for (uint32_t slot = atomic_load(&vb_fabric->process_count); slot--;) {
+		const struct vb_process *process = &vb_fabric->processes[slot];
+		vb_pid id = (vb_pid)(atomic_load(&process->life) >> 32);
+
+		if (atomic_load(&process->host) && is_announced(process, address) &&
+		    vb_process_alive(id))
+			return id;
+	}
+	return 0;
+}

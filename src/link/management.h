@@ -1,0 +1,25 @@
+/* Carrying the connection manager's messages between processes. */
+#pragma once
+
+#include "fabric/ports.h"
+#include "transport/mad.h"
+
+/* The other end of an exchange. */
+struct vb_cm_peer {
+	vb_pid process; /* 0 until a request has been routed */
+	uint32_t host;
+	uint8_t gid[16];
+	uint8_t sgid_index; /* of our GID that reaches it */
+};
+
+/* Runs on the service thread. The message's header has been checked. */
+typedef void vb_cm_receiver(const struct vb_cm_peer *sender, const struct vb_mad *mad);
+
+/* Once in each process, after it has opened a device whose first GID is `gid`. */
+int vb_management_attach(const uint8_t gid[16], vb_cm_receiver *receiver);
+
+/* Finds the port that has an address, and the address of ours that would be used to reach it. */
+bool vb_management_locate(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16]);
+
+/* Never blocks. A request that nobody listens for comes back to us, to be rejected. */
+void vb_management_send(struct vb_cm_peer *peer, const struct vb_mad *mad);

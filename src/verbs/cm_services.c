@@ -1,0 +1,23 @@
+#include "verbs/cm_services.h"
+
+#include "base/random.h"
+#include "fabric/hosts.h"
+
+static vb_pid self(void)
+{
+	return vb_self;
+}
+
+const struct vb_cm_services verbena_cm = {
+	.self = self,
+	.process_alive = vb_process_alive,
+	.random = vb_random,
+	.timer_arm = vb_timer_arm,
+	.host_has_address = vb_host_has_address,
+	.port_bind = vb_port_bind,
+	.port_listen = vb_port_listen,
+	.port_release = vb_port_release,
+	.attach = vb_management_attach,
+	.locate = vb_management_locate,
+	.send = vb_management_send,
+};
