@@ -26,6 +26,7 @@ enum {
 static struct vb_device devices[VB_MAX_DEVICES];
 static struct in_addr host_address;
 static unsigned host_interface;
+static char host_interface_name[IF_NAMESIZE];
 
 static void find_host_address(void)
 {
@@ -48,6 +49,7 @@ static void find_host_address(void)
 		host_interface = if_nametoindex(entry->ifa_name);
 	}
 	freeifaddrs(all);
+	if_indextoname(host_interface, host_interface_name);
 }
 
 static void describe_devices(void)
@@ -61,9 +63,9 @@ static void describe_devices(void)
 		snprintf(device->name, sizeof(device->name), "verbena%u", i);
 		snprintf(device->dev_name, sizeof(device->dev_name), "verbena%u", i);
 		snprintf(device->dev_path, sizeof(device->dev_path),
-			 "/sys/class/infiniband_verbs/verbena%u", i);
+			 VB_SYSFS_VERBS_DIRECTORY "/verbena%u", i);
 		snprintf(device->ibdev_path, sizeof(device->ibdev_path),
-			 "/sys/class/infiniband/verbena%u", i);
+			 VB_SYSFS_DEVICE_DIRECTORY "/verbena%u", i);
 		devices[i].provider = &vb_software_provider;
 		devices[i].guid = htobe64((uint64_t)VENDOR_ID << 40 |
 					  (uint64_t)be32toh(host_address.s_addr) << 8 | i);
@@ -83,6 +85,21 @@ int vb_list_devices(struct vb_device **list)
 	pthread_once(&once, describe_devices);
 	*list = devices;
 	return (int)vb_settings()->devices;
+}
+
+VB_EXPORT unsigned verbena_device_names(const char *names[VB_MAX_DEVICES])
+{
+	struct vb_device *list;
+	int count = vb_list_devices(&list);
+
+	for (int i = 0; i < count; i++)
+		names[i] = list[i].verbs.name;
+	return count < 0 ? 0 : (unsigned)count;
+}
+
+VB_EXPORT const char *verbena_interface_name(void)
+{
+	return host_interface_name;
 }
 
 struct vb_device *vb_device_at(uint32_t index)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/provider.h"
+#include "fabric/settings.h"
 #include "object/object.h"
 
 int vb_list_devices(struct vb_device **devices);
@@ -18,3 +19,14 @@ int vb_query_port(struct ibv_context *context, uint32_t port, struct ibv_port_at
 int vb_query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 		 struct ibv_gid_entry *entry);
 int vb_query_pkey(struct ibv_context *context, uint32_t port, int index, __be16 *pkey);
+
+/* Where a kernel's devices appear. The shim makes ours appear there too, with the calls below. */
+#define VB_DEVICE_NODE_DIRECTORY "/dev/infiniband"
+#define VB_SYSFS_DEVICE_DIRECTORY "/sys/class/infiniband"
+#define VB_SYSFS_VERBS_DIRECTORY "/sys/class/infiniband_verbs"
+
+/* Returns how many devices there are. */
+unsigned verbena_device_names(const char *names[VB_MAX_DEVICES]);
+
+/* The interface that has GID 0's address; empty if none has. Valid once devices are listed. */
+const char *verbena_interface_name(void);

@@ -1,5 +1,4 @@
 /* The calls with which a program changes its mappings, some of which may be registered. */
-#include <dlfcn.h>
 #include <stdarg.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
@@ -7,6 +6,7 @@
 #include <unistd.h>
 
 #include "memory/hooks.h"
+#include "shim/next.h"
 
 /* libc's parameter names are reserved.
  * NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
@@ -57,21 +57,14 @@ static __typeof__(raw_madvise) *next_madvise = raw_madvise;
 static __typeof__(raw_mremap) *next_mremap = raw_mremap;
 static __typeof__(raw_shmdt) *next_shmdt = raw_shmdt;
 
-static void *next_or(const char *name, void *fallback)
-{
-	void *found = dlsym(RTLD_NEXT, name);
-
-	return found ? found : fallback;
-}
-
 __attribute__((constructor)) static void find_next(void)
 {
-	next_mmap = next_or("mmap", raw_mmap);
-	next_munmap = next_or("munmap", raw_munmap);
-	next_mprotect = next_or("mprotect", raw_mprotect);
-	next_madvise = next_or("madvise", raw_madvise);
-	next_mremap = next_or("mremap", raw_mremap);
-	next_shmdt = next_or("shmdt", raw_shmdt);
+	next_mmap = vb_next_or("mmap", raw_mmap);
+	next_munmap = vb_next_or("munmap", raw_munmap);
+	next_mprotect = vb_next_or("mprotect", raw_mprotect);
+	next_madvise = vb_next_or("madvise", raw_madvise);
+	next_mremap = vb_next_or("mremap", raw_mremap);
+	next_shmdt = vb_next_or("shmdt", raw_shmdt);
 }
 
 VB_EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
