@@ -8,6 +8,7 @@
 #include "cli/environment.h"
 #include "cli/report.h"
 #include "cli/setting_options.h"
+#include "fabric/traffic.h"
 
 static void export_list(const struct vb_variable *variable)
 {
@@ -37,6 +38,19 @@ static bool exists_on_path(const char *program)
 	return found;
 }
 
+/* Better to learn now than when the program has ended. */
+static void require_stats_file(const char *path)
+{
+	if (!*path)
+		return;
+
+	int fd = vb_traffic_open_report(path);
+
+	if (fd < 0)
+		vb_die(VB_EXIT_SETUP, "cannot write statistics to %s: %s", path, strerror(errno));
+	close(fd);
+}
+
 static void run(char **operands)
 {
 	const char *program = operands[0];
@@ -46,6 +60,7 @@ static void run(char **operands)
 		vb_die(VB_EXIT_USAGE, "no program given; try 'verbena run -- ibv_devices'");
 	vb_require_settings(&settings);
 	vb_require_fabric(&settings);
+	require_stats_file(settings.stats);
 	vb_environment_visit(export_list);
 
 	execvp(program, operands);

@@ -26,6 +26,8 @@ const struct vb_option vb_setting_options[] = {
 	  "VERBENA_MEMORY", apply_setting },
 	{ "--devices", "N", "How many devices the program sees (default: 1)", "VERBENA_DEVICES",
 	  apply_setting },
+	{ "--stats", "FILE", "Each process adds a line of its traffic to this file as it exits",
+	  "VERBENA_STATS", apply_setting },
 	{ 0 },
 };
 
@@ -52,6 +54,7 @@ void vb_require_settings(struct vb_settings *settings)
 	struct vb_error error;
 
 	make_absolute("VERBENA_DIR");
+	make_absolute("VERBENA_STATS");
 	if (!vb_settings_load(settings, &error))
 		vb_die(VB_EXIT_USAGE, "%s", error.text);
 }

@@ -7,7 +7,7 @@
 
 VB_THREAD_LOCAL struct vb_guard *vb_own_guard;
 
-/* Its destructor frees a thread's guard when the thread ends. */
+/* Its destructor leaves a thread's guard to the process's next thread. */
 static pthread_key_t thread_end;
 
 static void give_back(void *unused VB_UNUSED)
@@ -15,8 +15,24 @@ static void give_back(void *unused VB_UNUSED)
 	if (!vb_own_guard)
 		return;
 	vb_guard_drop_all(vb_own_guard);
-	atomic_store(&vb_own_guard->owner, 0);
+	atomic_store(&vb_own_guard->spare_for, vb_self);
 	vb_own_guard = NULL;
+}
+
+static bool take(struct vb_guard *guard)
+{
+	vb_pid owner = atomic_load(&guard->owner);
+
+	if (owner == vb_self)
+		return atomic_compare_exchange_strong(&guard->spare_for, &owner, 0);
+	if ((owner && vb_process_alive(owner)) ||
+	    !atomic_compare_exchange_strong(&guard->owner, &owner, vb_self))
+		return false;
+	for (enum vb_traffic_kind kind = 0; kind < VB_TRAFFIC_KINDS; kind++) {
+		atomic_store(&guard->traffic[kind].requests, 0);
+		atomic_store(&guard->traffic[kind].bytes, 0);
+	}
+	return true;
 }
 
 struct vb_guard *vb_guard_claim(void)
@@ -31,11 +47,7 @@ struct vb_guard *vb_guard_claim(void)
 		if (!vb_fabric_extend(&vb_fabric->guard_count, slot + 1, vb_fabric->guards,
 				      sizeof(*guard)))
 			break;
-
-		vb_pid owner = atomic_load(&guard->owner);
-
-		if ((owner && vb_process_alive(owner)) ||
-		    !atomic_compare_exchange_strong(&guard->owner, &owner, vb_self))
+		if (!take(guard))
 			continue;
 		vb_guard_drop_all(guard);
 		pthread_setspecific(thread_end, guard);

@@ -11,7 +11,7 @@
 
 /* Raise it whenever anything in shared memory changes shape or meaning. */
 enum {
-	VB_FABRIC_VERSION = 1
+	VB_FABRIC_VERSION = 2
 };
 
 enum {
@@ -60,11 +60,26 @@ struct vb_port {
 	struct vb_port_name name;
 };
 
-/* The numbered objects that one thread is using. */
+enum vb_traffic_kind {
+	VB_TRAFFIC_SEND,
+	VB_TRAFFIC_WRITE,
+	VB_TRAFFIC_READ,
+	VB_TRAFFIC_ATOMIC,
+	VB_TRAFFIC_KINDS
+};
+
+/*
+ * The numbered objects that one thread is using, and the work that it has done. A process keeps its
+ * guards until it dies, so the counts of threads that have ended stay with it.
+ */
 struct vb_guard {
 	VB_OWN_LINE _Atomic uint64_t state; /* sections entered << 8 | names held */
 	_Atomic vb_pid owner;
 	_Atomic uint32_t names[VB_GUARD_NAMES];
+	VB_OWN_LINE struct {
+		_Atomic uint64_t requests, bytes;
+	} traffic[VB_TRAFFIC_KINDS];
+	_Atomic vb_pid spare_for; /* the owner, while none of its threads has this guard */
 };
 
 struct vb_arena_slot {

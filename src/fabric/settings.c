@@ -62,14 +62,23 @@ static bool set_devices(struct vb_settings *settings, const char *value, struct 
 	return true;
 }
 
+static bool set_stats(struct vb_settings *settings, const char *value, struct vb_error *error)
+{
+	size_t length = strlen(value);
+
+	if (!length || length >= sizeof(settings->stats))
+		return vb_fail(error, EINVAL, "the path is %s", length ? "too long" : "empty");
+	memcpy(settings->stats, value, length + 1);
+	return true;
+}
+
 static const struct variable {
 	const char *name;
 	bool (*set)(struct vb_settings *settings, const char *value, struct vb_error *error);
 } variables[] = {
-	{ "VERBENA_DIR", set_directory },
-	{ "VERBENA_FABRIC", set_fabric },
-	{ "VERBENA_MEMORY", set_memory },
-	{ "VERBENA_DEVICES", set_devices },
+	{ "VERBENA_DIR", set_directory }, { "VERBENA_FABRIC", set_fabric },
+	{ "VERBENA_MEMORY", set_memory }, { "VERBENA_DEVICES", set_devices },
+	{ "VERBENA_STATS", set_stats },
 };
 
 bool vb_settings_set(struct vb_settings *settings, const char *variable, const char *value,

@@ -21,6 +21,7 @@ struct vb_settings {
 	char fabric[VB_MAX_FABRIC_NAME + 1];
 	enum vb_memory_mode memory;
 	unsigned devices;
+	char stats[PATH_MAX]; /* VERBENA_STATS; empty for no report */
 };
 
 /*

@@ -1,7 +1,11 @@
 /* The least program that moves data with verbs alone: one datagram to its own QP. */
 #include <infiniband/verbs.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum {
 	PORT = 1,
@@ -68,7 +72,7 @@ static void exchange(struct ibv_qp *qp, struct ibv_ah *ah, uint32_t lkey)
 	require(polled == 1 && completion.status == IBV_WC_SUCCESS, "ibv_poll_cq");
 }
 
-int main(void)
+static void *send_to_self(void *unused)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 	require(devices && devices[0], "ibv_get_device_list");
@@ -93,5 +97,32 @@ int main(void)
 			!ibv_destroy_cq(cq) && !ibv_dealloc_pd(pd) && !ibv_close_device(context),
 		"clean-up");
 	ibv_free_device_list(devices);
+	return unused;
+}
+
+/* Three threads and then two children, one after another. */
+static void send_everywhere(void)
+{
+	pthread_t thread;
+	int status;
+
+	for (int i = 0; i < 3; i++)
+		require(!pthread_create(&thread, NULL, send_to_self, NULL) &&
+				!pthread_join(thread, NULL),
+			"thread");
+	for (int i = 0; i < 2; i++) {
+		if (!fork()) {
+			send_to_self(NULL);
+			exit(EXIT_SUCCESS);
+		}
+		require(wait(&status) > 0 && !status, "child");
+	}
+}
+
+int main(int argc, char **argv)
+{
+	if (argc > 1 && !strcmp(argv[1], "everywhere"))
+		send_everywhere();
+	send_to_self(NULL);
 	return 0;
 }

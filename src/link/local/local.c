@@ -1,6 +1,7 @@
 #include "link/local/local.h"
 
 #include "base/clock.h"
+#include "fabric/traffic.h"
 #include "link/local/ethernet.h"
 #include "transport/grh.h"
 #include "transport/responder.h"
@@ -200,6 +201,19 @@ static enum vb_outcome carry(struct attempt *attempt, bool wake_me)
 	return carry_connected(attempt);
 }
 
+static void count(struct vb_guard *guard, const struct vb_send_wqe *wqe)
+{
+	static const uint8_t kinds[] = {
+		[VB_ACTION_SEND] = VB_TRAFFIC_SEND,	     [VB_ACTION_WRITE] = VB_TRAFFIC_WRITE,
+		[VB_ACTION_READ] = VB_TRAFFIC_READ,	     [VB_ACTION_ATOMIC] = VB_TRAFFIC_ATOMIC,
+		[VB_ACTION_ATOMIC_WRITE] = VB_TRAFFIC_WRITE,
+	};
+	const struct vb_operation *operation = &vb_operations[wqe->opcode];
+
+	if (vb_likely(!operation->is_local))
+		vb_traffic_count(guard, kinds[operation->action], wqe->length);
+}
+
 /* Returns false if the request stays queued. */
 static bool execute(struct vb_requester *requester, struct vb_guard *guard,
 		    const struct vb_send_wqe *wqe, bool wake_me)
@@ -222,6 +236,8 @@ static bool execute(struct vb_requester *requester, struct vb_guard *guard,
 	if (vb_unlikely(outcome) &&
 	    vb_requester_keeps_waiting(requester, outcome, attempt.min_rnr_timer, vb_now()))
 		return false;
+	if (vb_likely(!outcome))
+		count(guard, wqe);
 	if (vb_unlikely(outcome || (signaled && attempt.looped_back)))
 		after = vb_cq_view_position(requester->cq);
 	vb_requester_complete(requester, outcome, after);

@@ -1,0 +1,89 @@
+#include "fabric/traffic.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char *const kind_names[VB_TRAFFIC_KINDS] = {
+	[VB_TRAFFIC_SEND] = "send",
+	[VB_TRAFFIC_WRITE] = "write",
+	[VB_TRAFFIC_READ] = "read",
+	[VB_TRAFFIC_ATOMIC] = "atomic",
+};
+
+enum {
+	PROGRAM_NAME_SIZE = 64,
+	/* Room for the program's name and every number at its longest. */
+	LINE_SIZE = 128 + PROGRAM_NAME_SIZE + 96 * VB_TRAFFIC_KINDS,
+};
+
+struct vb_traffic_total vb_traffic_of(vb_pid id, enum vb_traffic_kind kind)
+{
+	struct vb_traffic_total total = { 0 };
+	uint32_t count = atomic_load(&vb_fabric->guard_count);
+
+	for (struct vb_guard *guard = vb_fabric->guards; count--; guard++) {
+		if (atomic_load(&guard->owner) != id)
+			continue;
+		total.requests += atomic_load(&guard->traffic[kind].requests);
+		total.bytes += atomic_load(&guard->traffic[kind].bytes);
+	}
+	return total;
+}
+
+/* With '?' for whatever JSON would need escaped. */
+static void name_program(char name[PROGRAM_NAME_SIZE])
+{
+	snprintf(name, PROGRAM_NAME_SIZE, "%s", program_invocation_short_name);
+	for (char *at = name; *at; at++) {
+		if (*at < ' ' || *at > '~' || *at == '"' || *at == '\\')
+			*at = '?';
+	}
+}
+
+static size_t format_own_line(char line[LINE_SIZE])
+{
+	char program[PROGRAM_NAME_SIZE];
+
+	name_program(program);
+
+	size_t length = (size_t)snprintf(line, LINE_SIZE, "{\"pid\": %d, \"program\": \"%s\"",
+					 getpid(), program);
+
+	for (enum vb_traffic_kind kind = 0; kind < VB_TRAFFIC_KINDS; kind++) {
+		struct vb_traffic_total total = vb_traffic_of(vb_self, kind);
+
+		length += (size_t)snprintf(line + length, LINE_SIZE - length,
+					   ", \"%s\": {\"requests\": %" PRIu64
+					   ", \"bytes\": %" PRIu64 "}",
+					   kind_names[kind], total.requests, total.bytes);
+	}
+	return length + (size_t)snprintf(line + length, LINE_SIZE - length, "}\n");
+}
+
+int vb_traffic_open_report(const char *path)
+{
+	return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+}
+
+/* After the program's own destructors, which may still send, and before we leave the fabric. */
+__attribute__((destructor(102))) static void report_at_exit(void)
+{
+	const char *path = vb_settings()->stats;
+	char line[LINE_SIZE];
+
+	if (!vb_self || !*path)
+		return;
+
+	size_t length = format_own_line(line);
+	int fd = vb_traffic_open_report(path);
+
+	/* One write, so that the lines of processes that end together do not mix. */
+	if (fd < 0 || write(fd, line, length) < 0)
+		vb_log("cannot write statistics to %s: %s", path, strerror(errno));
+	if (fd >= 0)
+		close(fd);
+}

@@ -1,0 +1,27 @@
+/* How much work each process has had its devices carry out. */
+#pragma once
+
+#include "fabric/process.h"
+
+struct vb_traffic_total {
+	uint64_t requests, bytes;
+};
+
+/* Only the guard's thread writes its counters, so this needs no locked instruction. */
+static inline void vb_traffic_add(_Atomic uint64_t *counter, uint64_t amount)
+{
+	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
+			      memory_order_relaxed);
+}
+
+static inline void vb_traffic_count(struct vb_guard *own, enum vb_traffic_kind kind, uint32_t bytes)
+{
+	vb_traffic_add(&own->traffic[kind].requests, 1);
+	vb_traffic_add(&own->traffic[kind].bytes, bytes);
+}
+
+/* The sum over a live process's threads, past and present. Any process of the fabric may ask. */
+struct vb_traffic_total vb_traffic_of(vb_pid id, enum vb_traffic_kind kind);
+
+/* Opens the file to which each process adds its totals as it exits. -1 and errno on failure. */
+int vb_traffic_open_report(const char *path);
