@@ -79,8 +79,7 @@ struct vb_qp_record {
 	vb_ref recv_cq;
 	bool blocks_own_multicast;
 	uint64_t xrc_domain;
-	_Atomic uint32_t xrc_handles; /* an XRC receive QP lasts until the last is destroyed */
-	struct ibv_qp_attr attr;      /* as last modified; its states and PSNs are stale */
+	struct ibv_qp_attr attr; /* as last modified; its states and PSNs are stale */
 
 	/* The sender's line. */
 	VB_OWN_LINE _Atomic uint32_t expected_psn;
@@ -89,6 +88,28 @@ struct vb_qp_record {
 	/* The owner's line. */
 	VB_OWN_LINE struct vb_sq_record sq;
 };
+
+enum {
+	VB_XRC_HANDLES = 256
+};
+
+/* An XRC receive QP lasts while any process that has a handle to it lives. */
+struct vb_xrc_receiver_record {
+	struct vb_qp_record qp;
+	struct vb_lock lock; /* for taking and dropping handles */
+	_Atomic vb_pid holders[VB_XRC_HANDLES];
+};
+
+static inline bool vb_xrc_is_held(const struct vb_xrc_receiver_record *record)
+{
+	for (int i = 0; i < VB_XRC_HANDLES; i++) {
+		vb_pid holder = atomic_load(&record->holders[i]);
+
+		if (holder && vb_process_alive(holder))
+			return true;
+	}
+	return false;
+}
 
 /* One opening of an XRC domain. Those of the same domain have the same `id`, which is never 0. */
 struct vb_xrcd_record {

@@ -110,7 +110,7 @@ struct vb_tag *vb_tags_add(struct vb_arena *arena, struct vb_tag_list *list, uin
 	}
 	list->free = tag->next;
 	tag->order = list->next_order++;
-	tag->value = value & mask;
+	tag->value = value;
 	tag->mask = mask;
 	tag->handle += HANDLE_LAP;
 	tag->chain = vb_arena_ref(arena, chain);

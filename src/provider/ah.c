@@ -40,7 +40,7 @@ struct ibv_ah *vb_create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr)
 		return NULL;
 	if (!vb_quota_take(arena, VB_KIND_AH, vb_limits.objects[VB_KIND_AH]))
 		return vb_proxy_fail(&ah->proxy, ENOMEM);
-	ah->proxy.handle.number = vb_pd_acquire(pd);
+	ah->proxy.handle.number = vb_pd_acquire(pd, &ah->proxy);
 	if (!ah->proxy.handle.number) {
 		vb_quota_return(arena, VB_KIND_AH);
 		return vb_proxy_fail(&ah->proxy, EINVAL);

@@ -76,8 +76,18 @@ void *vb_proxy_create_record(struct vb_proxy *proxy, enum vb_kind kind, size_t s
 	return record;
 }
 
+void vb_proxy_set_domain(struct vb_proxy *proxy, struct vb_proxy *domain)
+{
+	if (domain)
+		domain->users++;
+	if (proxy->domain)
+		proxy->domain->users--;
+	proxy->domain = domain;
+}
+
 void vb_proxy_free(struct vb_proxy *proxy)
 {
+	vb_proxy_set_domain(proxy, NULL);
 	lock_lists();
 	vb_list_remove(&proxy->node);
 	unlock_lists();

@@ -31,6 +31,8 @@ struct vb_proxy {
 	struct vb_handle handle;
 	vb_pid owner;
 	_Atomic uint32_t events_reported;
+	_Atomic unsigned users;	 /* proxies whose `domain` this is */
+	struct vb_proxy *domain; /* the parent or thread domain that it was made in, if any */
 	/* Destroys what only this proxy can use, when its context is closed first. May be NULL. */
 	void (*discard)(struct vb_proxy *proxy);
 };
@@ -44,6 +46,9 @@ void *vb_proxy_create_record(struct vb_proxy *proxy, enum vb_kind kind, size_t s
 /* A proxy for an existing record, on which the caller then has a dependency to release. */
 void *vb_proxy_import(struct ibv_context *context, size_t size, enum vb_kind kind, uint32_t number,
 		      struct vb_object **record);
+
+/* `domain` may be NULL. */
+void vb_proxy_set_domain(struct vb_proxy *proxy, struct vb_proxy *domain);
 
 void vb_proxy_free(struct vb_proxy *proxy);
 

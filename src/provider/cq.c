@@ -4,6 +4,7 @@
 
 #include "provider/events.h"
 #include "provider/limits.h"
+#include "provider/pd.h"
 
 enum {
 	TIMESTAMPS =
@@ -48,6 +49,8 @@ struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_
 {
 	if ((attr->wc_flags & ~(uint64_t)READABLE) || (attr->flags & ~(uint32_t)CREATE_FLAGS))
 		return vb_null(EOPNOTSUPP);
+	if (attr->parent_domain && !vb_soft_pd(attr->parent_domain)->is_parent_domain)
+		return vb_null(EINVAL);
 
 	struct vb_soft_cq *cq =
 		is_valid_size(attr->cqe) ? vb_proxy_alloc(context, sizeof(*cq)) : vb_null(EINVAL);
@@ -72,6 +75,8 @@ struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_
 	record->wants_timestamps = attr->wc_flags & TIMESTAMPS;
 	record->ignores_overrun = attr->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
 	vb_cq_install_iterator(&cq->extended);
+	if (attr->parent_domain)
+		vb_proxy_set_domain(&cq->proxy, &vb_soft_pd(attr->parent_domain)->proxy);
 	cq->proxy.discard = discard;
 	cq->verbs.handle = record->object.number;
 	cq->verbs.cqe = (int)cq->rings.capacity;

@@ -95,7 +95,7 @@ struct vb_key_record *vb_key_create(struct vb_proxy *proxy, enum vb_kind kind, s
 
 	if (!record)
 		return vb_null(ENOMEM);
-	record->pd = vb_pd_acquire(pd);
+	record->pd = vb_pd_acquire(pd, proxy);
 	if (record->pd)
 		return record;
 	free_record(&proxy->context->allocator, record);
@@ -207,7 +207,7 @@ static int reregister(const struct vb_allocator *allocator, struct vb_key_record
 {
 	uint32_t key = record->key;
 	uint32_t old_pd = record->pd;
-	uint32_t new_pd = pd ? vb_pd_acquire(pd) : old_pd;
+	uint32_t new_pd = pd ? vb_pd_acquire(pd, NULL) : old_pd;
 	vb_ref old_memory = record->memory;
 	vb_ref new_memory = old_memory;
 	int err = !new_pd ? EINVAL : repin ? pin(allocator, asked, &new_memory) : 0;
@@ -248,7 +248,7 @@ static int change(const struct vb_allocator *allocator, struct vb_key_record *re
 	bool repin = moves || (asked.access & ~record->access & IBV_ACCESS_LOCAL_WRITE) ||
 		     ((asked.access ^ record->access) & IBV_ACCESS_ON_DEMAND);
 
-	/* An importer cannot pin pages in the exporter. */
+	/* A forked child cannot pin its parent's pages. */
 	if (!is_valid(&asked) || (repin && !moves && region->owner != vb_self))
 		return EINVAL;
 	return reregister(allocator, record, flags & IBV_REREG_MR_CHANGE_PD ? pd : NULL, &asked,
@@ -269,6 +269,8 @@ int vb_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, 
 		&proxy->context->allocator, record, flags, pd,
 		(struct registration){ (uintptr_t)address, length, (uintptr_t)address, access });
 
+	if (!err && (flags & IBV_REREG_MR_CHANGE_PD))
+		vb_proxy_set_domain(proxy, NULL);
 	vb_lock_release(&record->lock);
 	vb_object_release(&record->object);
 	return err;

@@ -1,9 +1,11 @@
 #include "provider/pd.h"
 
-uint32_t vb_pd_acquire(struct ibv_pd *pd)
+uint32_t vb_pd_acquire(struct ibv_pd *pd, struct vb_proxy *user)
 {
 	const struct vb_object *record = vb_proxy_acquire(&vb_soft_pd(pd)->proxy);
 
+	if (record && user && vb_soft_pd(pd)->is_parent_domain)
+		vb_proxy_set_domain(user, &vb_soft_pd(pd)->proxy);
 	return record ? record->number : 0;
 }
 
@@ -28,6 +30,8 @@ int vb_dealloc_pd(struct ibv_pd *pd)
 	struct vb_proxy *proxy = &vb_soft_pd(pd)->proxy;
 	struct vb_object *record;
 
+	if (proxy->users)
+		return EBUSY;
 	if (vb_soft_pd(pd)->is_parent_domain) {
 		vb_proxy_discard(proxy);
 		return 0;
@@ -56,15 +60,12 @@ struct ibv_pd *vb_import_pd(struct ibv_context *context, uint32_t handle)
 
 void vb_unimport_pd(struct ibv_pd *pd)
 {
-	vb_proxy_discard(&vb_soft_pd(pd)->proxy);
+	if (!vb_soft_pd(pd)->is_parent_domain)
+		vb_proxy_free(&vb_soft_pd(pd)->proxy);
 }
 
 static void discard_parent_domain(struct vb_proxy *proxy)
 {
-	struct vb_soft_pd *pd = (struct vb_soft_pd *)proxy;
-
-	if (pd->td)
-		pd->td->parent_domains--;
 	if (!vb_proxy_is_inherited(proxy))
 		vb_pd_release(proxy->context->allocator.arena, proxy->handle.number);
 }
@@ -79,16 +80,15 @@ struct ibv_pd *vb_alloc_parent_domain(struct ibv_context *context,
 
 	if (!pd)
 		return NULL;
-	if (!vb_pd_acquire(attr->pd))
+	if (!vb_pd_acquire(attr->pd, NULL))
 		return vb_proxy_fail(&pd->proxy, EINVAL);
 	pd->proxy.handle = vb_soft_pd(attr->pd)->proxy.handle;
 	pd->proxy.discard = discard_parent_domain;
 	pd->is_parent_domain = true;
 	pd->verbs.handle = attr->pd->handle;
-	if (attr->td) {
-		pd->td = vb_container_of(attr->td, struct vb_soft_td, verbs);
-		pd->td->parent_domains++;
-	}
+	if (attr->td)
+		vb_proxy_set_domain(&pd->proxy,
+				    &vb_container_of(attr->td, struct vb_soft_td, verbs)->proxy);
 	return &pd->verbs;
 }
 
@@ -104,7 +104,7 @@ int vb_dealloc_td(struct ibv_td *verbs)
 {
 	struct vb_soft_td *td = vb_container_of(verbs, struct vb_soft_td, verbs);
 
-	if (td->parent_domains)
+	if (td->proxy.users)
 		return EBUSY;
 	vb_proxy_free(&td->proxy);
 	return 0;

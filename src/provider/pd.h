@@ -5,7 +5,6 @@
 
 struct vb_soft_td {
 	struct vb_proxy proxy;
-	_Atomic unsigned parent_domains;
 	struct ibv_td verbs;
 };
 
@@ -13,7 +12,6 @@ struct vb_soft_td {
 struct vb_soft_pd {
 	struct vb_proxy proxy;
 	bool is_parent_domain;
-	struct vb_soft_td *td;
 	struct ibv_pd verbs;
 };
 
@@ -23,7 +21,7 @@ static inline struct vb_soft_pd *vb_soft_pd(struct ibv_pd *pd)
 }
 
 /* Makes a new object depend on the PD. Returns its number; 0 if another holder destroyed it. */
-uint32_t vb_pd_acquire(struct ibv_pd *pd);
+uint32_t vb_pd_acquire(struct ibv_pd *pd, struct vb_proxy *user);
 
 static inline void vb_pd_release(const struct vb_arena *arena, uint32_t number)
 {

@@ -183,7 +183,7 @@ static int fill_record(struct vb_soft_qp *qp, const struct ibv_qp_init_attr_ex *
 	struct vb_qp_record *record = qp->requester.qp;
 
 	record->type = init->qp_type;
-	record->pd = vb_pd_acquire(init->pd);
+	record->pd = vb_pd_acquire(init->pd, &qp->proxy);
 	if (!record->pd)
 		return EINVAL;
 	if (vb_wants_rss(init))

@@ -91,7 +91,7 @@ static int fill_record(struct vb_soft_srq *srq, struct ibv_srq_init_attr_ex *ini
 {
 	struct vb_rq_record *record = srq->record;
 
-	record->pd = vb_pd_acquire(init->pd);
+	record->pd = vb_pd_acquire(init->pd, &srq->proxy);
 	if (!record->pd)
 		return EINVAL;
 	init->attr.max_sge = VB_MAX(init->attr.max_sge, 1);

@@ -19,6 +19,7 @@ struct receiver {
 	struct vb_soft_qp qp;
 	struct vb_allocator home;
 	struct vb_xrcd_record *domain;
+	_Atomic vb_pid *holder;
 };
 
 static struct vb_soft_xrcd *soft_xrcd(struct ibv_xrcd *xrcd)
@@ -130,6 +131,18 @@ int vb_close_xrcd(struct ibv_xrcd *verbs)
 	return err;
 }
 
+/* Returns whether it was the last. */
+static bool let_go(struct vb_xrc_receiver_record *record, _Atomic vb_pid *holder)
+{
+	vb_lock_wait(&record->lock);
+	atomic_store(holder, 0);
+
+	bool last = !vb_xrc_is_held(record);
+
+	vb_lock_release(&record->lock);
+	return last;
+}
+
 static void drop_handle(struct vb_proxy *proxy)
 {
 	struct receiver *receiver = (struct receiver *)proxy;
@@ -141,7 +154,7 @@ static void drop_handle(struct vb_proxy *proxy)
 		if (record->object.proxy == proxy && record->object.owner == vb_self)
 			record->object.proxy = NULL;
 		vb_guard_wait(vb_number_name(VB_TABLE_QP, proxy->handle.number));
-		if (atomic_fetch_sub(&record->xrc_handles, 1) == 1 &&
+		if (let_go((struct vb_xrc_receiver_record *)record, receiver->holder) &&
 		    !vb_object_retire(receiver->home.arena, proxy->handle, &retired))
 			vb_object_free(&receiver->home, retired);
 		vb_object_release(&receiver->domain->object);
@@ -185,26 +198,33 @@ struct ibv_qp *vb_create_xrc_receiver(struct ibv_context *context, struct ibv_qp
 	if (!receiver)
 		return NULL;
 
-	struct vb_qp_record *record =
-		vb_proxy_create_record(&receiver->qp.proxy, VB_KIND_QP, sizeof(*record));
+	struct vb_qp_record *record = vb_proxy_create_record(&receiver->qp.proxy, VB_KIND_QP,
+							     sizeof(struct vb_xrc_receiver_record));
 
 	if (record) {
 		record->type = IBV_QPT_XRC_RECV;
 		record->xrc_domain = receiver->domain->id;
-		record->xrc_handles = 1;
+		receiver->holder = ((struct vb_xrc_receiver_record *)record)->holders;
+		*receiver->holder = vb_self;
 		vb_object_publish(&record->object);
 	}
 	attr->cap = receiver->qp.cap;
 	return finish_handle(receiver, record, ENOMEM);
 }
 
-static bool add_handle(struct vb_qp_record *record)
+static bool add_handle(struct receiver *receiver, struct vb_qp_record *qp)
 {
-	uint32_t count = atomic_load(&record->xrc_handles);
+	struct vb_xrc_receiver_record *record = (struct vb_xrc_receiver_record *)qp;
 
-	while (count && !atomic_compare_exchange_weak(&record->xrc_handles, &count, count + 1))
-		;
-	return count;
+	vb_lock_wait(&record->lock);
+	for (int i = vb_xrc_is_held(record) ? VB_XRC_HANDLES : 0; i--;) {
+		if (!record->holders[i] || !vb_process_alive(record->holders[i]))
+			receiver->holder = &record->holders[i];
+	}
+	if (receiver->holder)
+		*receiver->holder = vb_self;
+	vb_lock_release(&record->lock);
+	return receiver->holder;
 }
 
 static struct vb_qp_record *hold_record(struct receiver *receiver, struct vb_guard *guard,
@@ -217,14 +237,14 @@ static struct vb_qp_record *hold_record(struct receiver *receiver, struct vb_gua
 	    record->xrc_domain != receiver->domain->id)
 		return NULL;
 	if (arena == receiver->home.arena)
-		return add_handle(record) ? record : NULL;
+		return add_handle(receiver, record) ? record : NULL;
 
 	int fd = vb_arena_hold(arena);
 
 	if (fd < 0)
 		return NULL;
 	/* A reaper may have found the arena unheld just before. */
-	if (!vb_number_entry(VB_TABLE_QP, qpn) || !add_handle(record)) {
+	if (!vb_number_entry(VB_TABLE_QP, qpn) || !add_handle(receiver, record)) {
 		close(fd);
 		return NULL;
 	}

@@ -62,7 +62,7 @@ static bool can_carry(const struct vb_delivery *delivery, const struct vb_spans 
 		delivery->entry.opcode == IBV_WC_TM_RECV ? VB_CQE_TAGGED_PAYLOAD : VB_CQE_PAYLOAD;
 
 	return length <= room && buffers->count == 1 && buffers->items[0].region &&
-	       buffers->items[0].region->owner == delivery->to->cq->object.owner;
+	       buffers->items[0].region->direct_for == delivery->to->cq->object.owner;
 }
 
 enum vb_outcome vb_delivery_scatter(struct vb_delivery *delivery, const struct ibv_sge *sges,

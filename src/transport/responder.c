@@ -28,10 +28,11 @@ VB_COLD enum vb_outcome vb_responder_suffer(struct vb_qp_record *qp, enum vb_out
 	return outcome;
 }
 
-/* An XRC receive QP may outlive its creator. */
 static bool is_orphaned(const struct vb_qp_record *qp)
 {
-	return !vb_process_alive(qp->object.owner) && qp->type != IBV_QPT_XRC_RECV;
+	if (vb_unlikely(qp->type == IBV_QPT_XRC_RECV))
+		return !vb_xrc_is_held((const struct vb_xrc_receiver_record *)qp);
+	return !vb_process_alive(qp->object.owner);
 }
 
 enum vb_outcome vb_responder_admit(const struct vb_qp_record *qp, enum ibv_qp_type sender_type,

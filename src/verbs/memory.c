@@ -45,7 +45,8 @@ VB_EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 static bool is_valid_change(const struct ibv_mr *mr, int flags, const struct ibv_pd *pd,
 			    const void *address, size_t length, int access)
 {
-	return flags && !(flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) &&
+	/* A region with no address is imported, null, implicit or in device memory. */
+	return mr->addr && flags && !(flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) &&
 	       (!(flags & IBV_REREG_MR_CHANGE_TRANSLATION) || (address && length)) &&
 	       (!(flags & IBV_REREG_MR_CHANGE_PD) || (pd && pd->context == mr->context)) &&
 	       ((flags & IBV_REREG_MR_CHANGE_ACCESS) || !access);

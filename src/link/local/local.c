@@ -220,8 +220,7 @@ static bool execute(struct vb_requester *requester, struct vb_guard *guard,
 {
 	struct attempt attempt;
 	bool signaled = wqe->flags & IBV_SEND_SIGNALED;
-	/* Taken first: as on a wire, the completion precedes any reply that the message provokes.
-	 */
+	/* Taken first: as on a wire, the completion precedes any reply to the message. */
 	uint32_t after = signaled ? vb_cq_view_position(requester->cq) : 0;
 
 	attempt.requester = requester;
