@@ -273,23 +273,32 @@ static void become_keeper(struct vb_region *region)
 	}
 }
 
-int vb_region_adopt(const struct vb_region *region)
+static bool keep_pool(struct vb_region *region)
 {
-	struct vb_descriptors descriptors;
-	unsigned rounds = 0;
-	int err = is_open ? 0 : vb_memory_attach();
-
-	if (err || !region->window.length || region->owner == vb_self || is_keeper(region))
-		return err;
+	if (!region->window.length || is_keeper(region))
+		return true;
 	vb_peers_lock();
 
 	struct vb_peer *owner = vb_peer_get(region->owner);
 	bool adopted = owner && vb_peer_adopt(owner, region);
 
 	vb_peers_unlock();
-	if (!adopted)
+	if (adopted)
+		become_keeper(region);
+	return adopted;
+}
+
+int vb_region_adopt(const struct vb_region *region)
+{
+	struct vb_descriptors descriptors;
+	struct vb_peer *owner;
+	unsigned rounds = 0;
+	int err = is_open ? 0 : vb_memory_attach();
+
+	if (err || region->owner == vb_self)
+		return err;
+	if (!keep_pool((struct vb_region *)region))
 		return ENOMEM;
-	become_keeper((struct vb_region *)region);
 	/* A stopped owner answers when it runs again, and a dead one fails the requests. */
 	for (uint64_t deadline = vb_now() + ADOPTION_PATIENCE;
 	     vb_exchange_reach(region, &owner, &descriptors) == EAGAIN && vb_now() < deadline;)

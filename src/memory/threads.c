@@ -1,9 +1,7 @@
 #include "memory/threads.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -30,16 +28,24 @@ static bool has_stack_in(pid_t thread, struct vb_range range)
 
 	if (thread <= 0 || thread == getpid())
 		return false;
-	if (syscall(SYS_get_robust_list, (long)thread, &list, &size))
-		return errno != ESRCH;
-	return vb_range_has(range, list);
+	return syscall(SYS_get_robust_list, (long)thread, &list, &size) ||
+	       vb_range_has(range, list);
+}
+
+/* In the procfs of another PID namespace, our threads have numbers that mean nothing here. */
+static bool is_procfs_ours(void)
+{
+	char number[16] = "";
+
+	return readlink("/proc/self", number, sizeof(number) - 1) > 0 &&
+	       strtol(number, NULL, 10) == getpid();
 }
 
 bool vb_threads_stack_in(struct vb_range range)
 {
 	_Alignas(struct dirent64) char entries[2048];
 	int fd = open("/proc/self/task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	bool found = fd < 0;
+	bool found = fd < 0 || !is_procfs_ours();
 
 	for (ssize_t size; !found && (size = getdents64(fd, entries, sizeof(entries))) > 0;) {
 		for (ssize_t at = 0; !found && at < size;) {
