@@ -15,9 +15,9 @@ static int keep(int fd)
 	return fd;
 }
 
-int open_socket(int family)
+int open_socket(void)
 {
-	return keep(rsocket(family, SOCK_STREAM, 0));
+	return keep(rsocket(AF_INET, SOCK_STREAM, 0));
 }
 
 void close_socket(int fd)
@@ -41,14 +41,10 @@ int get_option(int fd, int level, int name)
 
 int listening(int fd)
 {
-	struct sockaddr_in v4 = { .sin_family = AF_INET,
-				  .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-	struct sockaddr_in6 v6 = { .sin6_family = AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT };
+	struct sockaddr_in address = { .sin_family = AF_INET,
+				       .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
 
-	if (get_option(fd, SOL_SOCKET, SO_DOMAIN) == AF_INET)
-		assert_int_equal(rbind(fd, (struct sockaddr *)&v4, sizeof(v4)), 0);
-	else
-		assert_int_equal(rbind(fd, (struct sockaddr *)&v6, sizeof(v6)), 0);
+	assert_int_equal(rbind(fd, (struct sockaddr *)&address, sizeof(address)), 0);
 	assert_int_equal(rlisten(fd, 1), 0);
 	return fd;
 }
@@ -83,9 +79,9 @@ struct pair join(int client, int server)
 
 struct pair connected_pair(void)
 {
-	int server = open_socket(AF_INET);
+	int server = open_socket();
 
-	return join(open_socket(AF_INET), server);
+	return join(open_socket(), server);
 }
 
 int events_of(int fd, int events, int milliseconds)

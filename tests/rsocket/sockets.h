@@ -17,7 +17,7 @@ struct pair {
 	int client, server;
 };
 
-int open_socket(int family);
+int open_socket(void);
 void close_socket(int fd);
 void set_option(int fd, int level, int name, int value);
 int get_option(int fd, int level, int name);

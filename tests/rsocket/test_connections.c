@@ -14,7 +14,7 @@ TEST(only_ip_streams_exist)
 
 TEST(calls_in_the_wrong_state_are_refused)
 {
-	int idle = open_socket(AF_INET);
+	int idle = open_socket();
 	struct pair pair = connected_pair();
 	char byte = 0;
 
@@ -47,19 +47,19 @@ TEST(each_side_knows_the_address_of_the_other)
 
 TEST(a_port_is_taken_until_its_listener_closes)
 {
-	int first = listening(open_socket(AF_INET)), second = open_socket(AF_INET);
+	int first = listening(open_socket()), second = open_socket();
 	struct sockaddr_storage address = address_of(first);
 
 	EXPECT_ERRNO(rbind(second, (struct sockaddr *)&address, sizeof(address)), EADDRINUSE);
 	close_socket(first);
-	EXPECT_ERRNO(dial(open_socket(AF_INET), address), ECONNREFUSED);
+	EXPECT_ERRNO(dial(open_socket(), address), ECONNREFUSED);
 	assert_int_equal(rbind(second, (struct sockaddr *)&address, sizeof(address)), 0);
 }
 
 TEST(a_nonblocking_connect_reports_through_poll)
 {
-	int listener = listening(open_socket(AF_INET));
-	int welcome = open_socket(AF_INET), late = open_socket(AF_INET);
+	int listener = listening(open_socket());
+	int welcome = open_socket(), late = open_socket();
 	struct sockaddr_storage address = address_of(listener);
 	int fds[] = { listener, welcome, late };
 
@@ -83,7 +83,7 @@ TEST(a_nonblocking_connect_reports_through_poll)
 
 TEST(a_client_of_another_protocol_is_rejected)
 {
-	int listener = listening(open_socket(AF_INET));
+	int listener = listening(open_socket());
 	struct sockaddr_storage address = address_of(listener);
 	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
 	struct rdma_cm_id *id;
@@ -116,7 +116,7 @@ TEST(a_half_closed_socket_still_receives)
 
 TEST(a_server_that_closes_at_once_gives_an_empty_stream)
 {
-	int listener = listening(open_socket(AF_INET)), client = open_socket(AF_INET);
+	int listener = listening(open_socket()), client = open_socket();
 
 	assert_int_equal(dial(client, address_of(listener)), 0);
 	close_socket(accept_from(listener));
@@ -127,7 +127,7 @@ TEST(a_server_that_closes_at_once_gives_an_empty_stream)
 
 static void say_last_words(struct peer *parent, const void *address)
 {
-	int fd = open_socket(AF_INET);
+	int fd = open_socket();
 
 	assert_int_equal(dial(fd, *(const struct sockaddr_storage *)address), 0);
 	send_text(fd, "last words");
@@ -136,7 +136,7 @@ static void say_last_words(struct peer *parent, const void *address)
 
 TEST(a_killed_peer_ends_the_stream_after_its_data)
 {
-	int listener = listening(open_socket(AF_INET));
+	int listener = listening(open_socket());
 	struct sockaddr_storage address = address_of(listener);
 	struct peer *peer = peer_start(say_last_words, &address);
 	int fd = accept_from(listener);
@@ -152,7 +152,7 @@ TEST(a_killed_peer_ends_the_stream_after_its_data)
 TEST(a_killed_peer_releases_a_blocked_sender)
 {
 	static char flood[1 << 20];
-	int listener = listening(open_socket(AF_INET));
+	int listener = listening(open_socket());
 	struct sockaddr_storage address = address_of(listener);
 	struct peer *peer = peer_start(say_last_words, &address);
 	int fd = accept_from(listener);
@@ -245,12 +245,12 @@ TEST(select_mixes_rsockets_and_ordinary_descriptors)
 
 TEST(options_are_bounded_inherited_and_then_fixed)
 {
-	int server = open_socket(AF_INET), value = 16;
+	int server = open_socket(), value = 16;
 
 	set_option(server, SOL_SOCKET, SO_RCVBUF, 1);
 	set_option(server, SOL_RDMA, RDMA_SQSIZE, 1 << 20);
 	set_option(server, IPPROTO_TCP, TCP_NODELAY, 5);
-	server = join(open_socket(AF_INET), server).server;
+	server = join(open_socket(), server).server;
 	assert_int_equal(get_option(server, SOL_SOCKET, SO_RCVBUF), 4096);
 	assert_int_equal(get_option(server, SOL_RDMA, RDMA_SQSIZE), 1023);
 	assert_int_equal(get_option(server, IPPROTO_TCP, TCP_NODELAY), 1);

@@ -1,31 +1,21 @@
 """The rsocket programs of rdma-core."""
 
 import random
-import time
+from pathlib import Path
 
 import pytest
 
 from harness.sandbox import WAYS_TO_REACH_MEMORY
-from tools.launch import LOOPBACK, POLL_SECONDS, TIMEOUT_SECONDS
+from tools.launch import LOOPBACK
 
 SHORT_RUN = ("-I", 3, "-C", 10, "-S", 200_000)
 
 
-def call(sandbox, server, *program):
-    """Runs a client, again for as long as it comes before the server listens."""
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    while True:
-        client = sandbox.run(sandbox.verbena_run(*program))
-        too_early = "Connection refused" in client.stderr
-        if not too_early or server.status() is not None or time.monotonic() > deadline:
-            return client.check()
-        time.sleep(POLL_SECONDS)
-
-
 def stream(sandbox, *program, host=LOOPBACK):
     """Returns the names of the measurements, on which both sides must agree."""
-    server = sandbox.start(sandbox.verbena_run(*program, "-b", host))
-    client = call(sandbox, server, *program, "-s", host)
+    server = sandbox.start(sandbox.verbena_run("stdbuf", "-oL", *program, "-b", host))
+    server.wait_for_output("usec/xfer")  # It prints its heading once it listens.
+    client = sandbox.run(sandbox.verbena_run(*program, "-s", host)).check()
     names = []
     for side in (client, server.wait().check()):
         # These programs can print a failure and still exit with 0.
@@ -46,6 +36,13 @@ def test_rstream_modes(sandbox, mode):
     assert stream(sandbox, "rstream", *SHORT_RUN, "-T", mode, "-T", "v") == ["custom"]
 
 
+def test_rstream_over_ipv6(sandbox):
+    addresses = Path("/proc/net/if_inet6")
+    if not addresses.exists() or f"{1:032x}" not in addresses.read_text():
+        pytest.skip("loopback has no IPv6 address")
+    assert stream(sandbox, "rstream", *SHORT_RUN, "-T", "v", host="::1") == ["custom"]
+
+
 @pytest.mark.parametrize("mode", "bna")
 def test_riostream_modes(sandbox, mode):
     assert stream(sandbox, "riostream", *SHORT_RUN, "-T", mode) == ["custom"]
@@ -63,6 +60,7 @@ def test_rcopy(sandbox):
     (sandbox.home / "original").write_bytes(contents)
     sandbox.give(sandbox.home / "original")
     server = sandbox.start(sandbox.verbena_run("rcopy"))
+    server.wait_for_output("waiting for connection")
     for name in ("first", "second"):
-        call(sandbox, server, "rcopy", "original", f"{LOOPBACK}:{name}")
+        sandbox.output(sandbox.verbena_run("rcopy", "original", f"{LOOPBACK}:{name}"))
         assert (sandbox.home / name).read_bytes() == contents

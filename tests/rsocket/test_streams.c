@@ -9,7 +9,7 @@ static char sent[2][STREAM_BYTES], received[2][STREAM_BYTES];
 
 static int random_socket(void)
 {
-	int fd = open_socket(AF_INET);
+	int fd = open_socket();
 
 	set_option(fd, SOL_SOCKET, SO_SNDBUF, (int)random_size(1 << 18));
 	set_option(fd, SOL_SOCKET, SO_RCVBUF, (int)random_size(1 << 18));
@@ -102,11 +102,11 @@ TEST(any_order_of_nonblocking_calls_keeps_both_streams_intact)
 
 TEST(a_sender_gets_no_further_than_the_receive_buffer)
 {
-	int server = open_socket(AF_INET);
+	int server = open_socket();
 
 	set_option(server, SOL_SOCKET, SO_RCVBUF, 5000);
 
-	struct pair pair = join(open_socket(AF_INET), server);
+	struct pair pair = join(open_socket(), server);
 	assert_int_equal(rsend(pair.client, sent, 6000, MSG_DONTWAIT), 5000);
 	EXPECT_ERRNO(rsend(pair.client, sent, 1, MSG_DONTWAIT), EAGAIN);
 	assert_int_equal(events_of(pair.client, POLLOUT, QUIET_MS), 0);
@@ -154,13 +154,13 @@ TEST(a_direct_write_spans_mappings_and_precedes_later_data)
 
 TEST(an_unmapped_buffer_is_out_of_reach_and_frees_its_slot)
 {
-	int server = open_socket(AF_INET);
+	int server = open_socket();
 
 	set_option(server, SOL_RDMA, RDMA_IOMAPSIZE, 1);
 	/* Small, so that announcements meet the end of the ring at many places. */
 	set_option(server, SOL_SOCKET, SO_SNDBUF, 4099);
 
-	struct pair pair = join(open_socket(AF_INET), server);
+	struct pair pair = join(open_socket(), server);
 	for (int round = 0; round < 300; round++) {
 		char *byte = &received[0][round], value = (char)round;
 		off_t offset = riomap(pair.server, byte, 1, PROT_WRITE, 0, -1);
