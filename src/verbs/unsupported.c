@@ -6,16 +6,12 @@ VB_REFUSED(ibv_query_ece);
 VB_REFUSED(ibv_set_ece);
 VB_REFUSED(ibv_resolve_eth_l2_from_gid);
 
-/* dma-buf, DMA handles and provider-allocated buffers. */
+/* dma-buf and DMA handles. */
 VB_REFUSED_WITH_NULL(ibv_reg_dmabuf_mr);
 VB_REFUSED_WITH_MINUS_ONE(ibv_dm_export_dmabuf_fd);
 VB_REFUSED_WITH_NULL(ibv_alloc_dmah);
 VB_REFUSED(ibv_dealloc_dmah);
 VB_REFUSED_WITH_NULL(ibv_reg_mr_ex);
-VB_REFUSED_WITH_NULL(ibv_alloc_buf);
-VB_IGNORED(ibv_free_buf);
-VB_REFUSED_WITH_NULL(ibv_reg_buf_mr);
-VB_REFUSED_WITH_MINUS_ONE(ibv_export_buf_dmabuf_fd);
 
 /* Completion counters. */
 VB_REFUSED(_ibv_query_comp_cntr_caps);
