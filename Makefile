@@ -14,7 +14,7 @@ configure = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
 	-DCMAKE_TARGET_MESSAGES=OFF $(CMAKE_FLAGS) $(2) >/dev/null
 compile = echo "Building $(2) in $(1)/" && cmake --build $(1) -j $(JOBS) --target $(2)
 
-.PHONY: all demo test bench lint clean
+.PHONY: all demo test test-newer bench lint clean
 .NOTPARALLEL:
 
 all:
@@ -33,6 +33,10 @@ test:
 	@$(call configure,build/sanitized,$(SANITIZE))
 	@$(call compile,build/sanitized,all tests)
 	@$(PYTHON) -m pytest -n $(JOBS) $(ARGS)
+
+test-newer: all
+	@tools/setup test newer
+	@$(PYTHON) -m pytest -n $(JOBS) tests/middleware/newer_versions.py $(ARGS)
 
 bench: all
 	@tools/setup bench

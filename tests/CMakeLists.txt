@@ -45,8 +45,14 @@ foreach(suite IN LISTS suites)
   add_test_program(${suite} ${support_code} ${folder_code} ${test_libraries})
 endforeach()
 
+# MPI leaks by design, so it has no sanitized build.
+find_package(MPI QUIET COMPONENTS C)
+if(MPI_C_FOUND AND NOT VERBENA_SANITIZE)
+  add_test_program(middleware/mpi_check.c MPI::MPI_C)
+endif()
+
 # Each file in tools/ is a whole program that the Python tests run.
 file(GLOB tools CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} tools/*.c)
 foreach(tool IN LISTS tools)
-  add_test_program(${tool} ${SYSTEM_CM_LIBRARY} ${SYSTEM_VERBS_LIBRARY})
+  add_test_program(${tool} ${SYSTEM_CM_LIBRARY} ${SYSTEM_VERBS_LIBRARY} Threads::Threads)
 endforeach()
