@@ -42,6 +42,7 @@ endif()
 include_directories(SYSTEM ${VERBS_INCLUDE_DIR} ${CM_INCLUDE_DIR})
 
 find_library(SYSTEM_VERBS_LIBRARY ibverbs)
+find_library(SYSTEM_CM_LIBRARY rdmacm)
 
 # Each C file of the folder is one program, linked with the system's library as a user's would be.
 function(add_verbs_programs folder)
@@ -58,6 +59,7 @@ endfunction()
 
 add_verbs_programs(examples)
 add_verbs_programs(bench)
+target_link_libraries(bench-connect PRIVATE ${SYSTEM_CM_LIBRARY})
 if(EXISTS ${PROJECT_SOURCE_DIR}/src/CMakeLists.txt)
   add_subdirectory(src)
 endif()

@@ -6,7 +6,6 @@ if(NOT CMOCKA_LIBRARY)
 endif()
 
 # Tests link the system's library, as any program does, so they also run on other devices.
-find_library(SYSTEM_CM_LIBRARY rdmacm)
 set(test_libraries ${SYSTEM_CM_LIBRARY} ${SYSTEM_VERBS_LIBRARY} ${CMOCKA_LIBRARY} Threads::Threads
                    ${CMAKE_DL_LIBS})
 
@@ -56,3 +55,4 @@ file(GLOB tools CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} tools/*.c
 foreach(tool IN LISTS tools)
   add_test_program(${tool} ${SYSTEM_CM_LIBRARY} ${SYSTEM_VERBS_LIBRARY} Threads::Threads)
 endforeach()
+target_include_directories(tools-cm_listeners PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -12,6 +12,9 @@ TESTS = Path(__file__).parent
 
 
 def configurations_for(folder):
+    # Making connections does not depend on how memory is reached.
+    if folder == "cm":
+        return [Configuration(), Configuration(sanitized=True)]
     configurations = [*WAYS_TO_REACH_MEMORY, Configuration(sanitized=True)]
     if folder == "memory":
         configurations.append(Configuration("share"))

@@ -170,14 +170,19 @@ def run_pair(
 ) -> tuple[Result, Result]:
     """Runs a pair to its end, and requires that both sides succeed."""
     with started_pair(server, client, start) as (serving, calling):
-        sides = (serving, calling)
-        deadline = time.monotonic() + TIMEOUT_SECONDS
-        # One side's failure would leave the other waiting until the deadline.
-        while (statuses := {side.status() for side in sides}) in ({None}, {None, 0}):
-            if time.monotonic() > deadline:
-                break
-            time.sleep(POLL_SECONDS)
-        results = serving.kill(), calling.kill()
+        return finish_pair(serving, calling)
+
+
+def finish_pair(serving: Process, calling: Process) -> tuple[Result, Result]:
+    """Waits for a started pair, and requires that both sides succeed."""
+    sides = (serving, calling)
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    # One side's failure would leave the other waiting until the deadline.
+    while (statuses := {side.status() for side in sides}) in ({None}, {None, 0}):
+        if time.monotonic() > deadline:
+            break
+        time.sleep(POLL_SECONDS)
+    results = serving.kill(), calling.kill()
     if statuses != {0}:
         problem = "failed" if any(statuses) else f"still ran after {TIMEOUT_SECONDS:g} s"
         raise ProgramError(f"the pair {problem}:\n{results[0]}\n{results[1]}")

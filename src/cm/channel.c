@@ -51,8 +51,12 @@ void vb_channel_destroy(struct rdma_event_channel *channel)
 
 static void enqueue(struct channel *channel, struct vb_cm_event *event)
 {
-	if (vb_list_empty(&channel->events))
-		send(channel->bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+	char byte = 0;
+
+	/* Every event rings, because edge-triggered epoll wakes for each on the kernel's device. */
+	if (send(channel->bell, &byte, 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1 &&
+	    !vb_list_empty(&channel->events))
+		recv(channel->public.fd, &byte, 1, MSG_DONTWAIT);
 	vb_list_append(&channel->events, &event->node);
 	event->account->queued++;
 }

@@ -10,6 +10,7 @@ from harness.sandbox import Configuration
 
 # How rdma-core names its functions, for those that are newer than the system's library.
 VERBS_NAME = re.compile(r"_*(ibv|verbs)_\w+|\w+_to_ibv_rate|execute_ioctl")
+CM_NAME = re.compile(r"(rdma|repoll)_\w+")
 
 
 def output_of(*command):
@@ -75,7 +76,7 @@ def test_the_libraries_need_only_libc_and_each_other(sandbox):
         assert [n for n in needed if n not in allowed and not n.startswith("ld-")] == []
 
 
-def verbs_libraries_after_loading(sandbox, *libraries):
+def libraries_after_loading(sandbox, stem, *libraries):
     script = """
 import ctypes, os, sys
 for name in sys.argv[1:]:
@@ -83,18 +84,20 @@ for name in sys.argv[1:]:
 print(open("/proc/self/maps").read())
 """
     maps = sandbox.output(sandbox.verbena_run("python3", "-c", script, *libraries))
-    return {Path(path) for path in re.findall(r"/\S*/libibverbs\.so\S*", maps)}
+    return {Path(path) for path in re.findall(rf"/\S*/{stem}\.so\S*", maps)}
 
 
 @pytest.mark.parametrize("name", ["libibverbs.so", "libibverbs.so.1"])
 def test_dlopen_finds_ours(sandbox, ours, name):
-    assert verbs_libraries_after_loading(sandbox, name) == {ours.resolve()}
+    assert libraries_after_loading(sandbox, "libibverbs", name) == {ours.resolve()}
 
 
 def test_every_vendor_library_loads(sandbox, ours, theirs):
     providers = sorted((theirs.parent / "libibverbs").glob("*.so"))
     assert providers
-    loaded = verbs_libraries_after_loading(sandbox, "libmlx5.so.1", "libefa.so.1", *providers)
+    loaded = libraries_after_loading(
+        sandbox, "libibverbs", "libmlx5.so.1", "libefa.so.1", *providers
+    )
     assert loaded == {ours.resolve()}
 
 
@@ -103,3 +106,26 @@ def test_a_program_built_with_asan_runs_on_the_plain_libraries(sandbox):
     program = sandbox.build / "sanitized/tests/tools/send_to_self"
     assert "__asan_init" in output_of("nm", program)
     assert sandbox.output(sandbox.verbena_run(program)) == "hello\n"
+
+
+@pytest.fixture
+def cm_libraries(sandbox):
+    return sandbox.libraries / "librdmacm.so.1", system_library("librdmacm.so.1")
+
+
+def test_librdmacm_has_the_systems_symbols_and_versions(cm_libraries):
+    ours, theirs = cm_libraries
+    assert len(exports(theirs)) > 50
+    assert set(exports(theirs)) - set(exports(ours)) == set()
+    assert version_nodes(theirs) - version_nodes(ours) == set()
+
+
+def test_librdmacm_exports_only_the_abi(cm_libraries):
+    ours, theirs = cm_libraries
+    assert {n for n in names(ours) - names(theirs) if not CM_NAME.fullmatch(n)} == set()
+
+
+@pytest.mark.parametrize("name", ["librdmacm.so", "librdmacm.so.1"])
+def test_dlopen_finds_our_librdmacm(sandbox, cm_libraries, name):
+    loaded = libraries_after_loading(sandbox, "librdmacm", name)
+    assert loaded == {cm_libraries[0].resolve()}
