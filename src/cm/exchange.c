@@ -11,12 +11,16 @@ enum {
 
 /* How often timeouts, and the lives of peer processes, are looked at. */
 #define TICK (200 * VB_MILLISECOND)
+#define POSTPONEMENT (50 * VB_MILLISECOND)
 
 static void tick(struct vb_timer *timer);
+static void repeat_postponed(struct vb_timer *timer);
 
 static struct vb_id *by_own_id[BUCKETS], *by_peer_id[BUCKETS];
 static struct vb_list timed = VB_LIST_INIT(timed);
 static struct vb_timer ticker = { .fire = tick };
+static struct vb_list postponed = VB_LIST_INIT(postponed);
+static struct vb_timer repeater = { .fire = repeat_postponed };
 
 /* The ids whose peer is another process of this fabric, by that process's slot. */
 static struct watch {
@@ -174,6 +178,33 @@ void vb_exchange_ask(struct vb_id *id, enum vb_id_state state)
 {
 	verbena_cm.send(&id->peer, &id->last_sent);
 	enter(id, state, true);
+}
+
+bool vb_exchange_postpone(struct vb_id *id)
+{
+	if (id->state != VB_ID_REQ_SENT || id->postponed || id->peer.process)
+		return false;
+	id->postponed = true;
+	id->due = vb_now() + POSTPONEMENT;
+	unlink_node(&id->timed_node);
+	vb_list_append(&postponed, &id->timed_node);
+	verbena_cm.timer_arm(&repeater, id->due);
+	return true;
+}
+
+static void repeat_postponed(struct vb_timer *timer)
+{
+	vb_cm_lock();
+	while (!vb_list_empty(&postponed)) {
+		struct vb_id *id = vb_container_of(postponed.next, struct vb_id, timed_node);
+
+		if (id->due > vb_now()) {
+			verbena_cm.timer_arm(timer, id->due);
+			break;
+		}
+		vb_exchange_ask(id, VB_ID_REQ_SENT);
+	}
+	vb_cm_unlock();
 }
 
 void vb_mad_begin(struct vb_mad *mad, enum vb_mad_kind kind, uint64_t transaction,

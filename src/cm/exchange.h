@@ -38,3 +38,10 @@ void vb_exchange_ask(struct vb_id *id, enum vb_id_state state);
 
 /* Enters a state in which nothing is awaited, but for the end of TIMEWAIT. */
 void vb_exchange_enter(struct vb_id *id, enum vb_id_state state);
+
+/*
+ * Repeats a request that found no listener on this machine, once and a moment later; else false.
+ * Servers such as qperf's tell the client their port before they listen, and get away with it on a
+ * NIC, where the client needs milliseconds to make its QP.
+ */
+bool vb_exchange_postpone(struct vb_id *id);

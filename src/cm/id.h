@@ -53,6 +53,7 @@ struct vb_id {
 	uint32_t own_id, peer_id;
 	struct vb_id *next_by_own_id, *next_by_peer_id;
 	bool passive;
+	bool postponed;
 	uint64_t transaction;
 	struct vb_terms terms;
 	struct vb_mad last_sent;

@@ -113,6 +113,10 @@ static void receive_reply(struct vb_id *id, const struct vb_mad *mad)
 static void receive_datagram_reply(struct vb_id *id, const struct vb_mad *mad)
 {
 	int status = (int)vb_mad_get(mad, VB_SIDR_REP_STATUS);
+
+	if (status == VB_SIDR_NO_LISTENER && vb_exchange_postpone(id))
+		return;
+
 	struct vb_cm_event *event =
 		report(id, VB_ID_CLOSED,
 		       status ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_ESTABLISHED, status);
@@ -130,6 +134,8 @@ static void receive_datagram_reply(struct vb_id *id, const struct vb_mad *mad)
 static void receive_reject(struct vb_id *id, const struct vb_mad *mad)
 {
 	if (id->state > VB_ID_DREQ_SENT || vb_id_is_datagram(id))
+		return;
+	if (vb_mad_get(mad, VB_REJ_REASON) == VB_REJECT_NO_LISTENER && vb_exchange_postpone(id))
 		return;
 
 	struct vb_cm_event *event = report(id, VB_ID_CLOSED, RDMA_CM_EVENT_REJECTED,
