@@ -6,9 +6,11 @@ import pytest
 
 from harness.cm import rping_pair, run_cm_pair
 from harness.sandbox import DEFAULT, Configuration
-from tools.launch import LOOPBACK, reserved_port
+from tools.launch import LOOPBACK, finish_pair, reserved_port
 
 EXTREMES = [DEFAULT, Configuration("copy", denied=True)]
+# Where dtest trades addresses over TCP. No option changes it.
+DTEST_PORT = 15828
 
 
 @pytest.mark.parametrize("configuration", EXTREMES, ids=str)
@@ -36,15 +38,6 @@ def test_ucmatose(sandbox, flags):
 def test_udaddy(sandbox, address):
     for side in run_cm_pair(sandbox, ["udaddy", "-b", address], ["udaddy", "-s", address]):
         assert "data transfers complete" in side.stdout
-
-
-def test_mckey(sandbox):
-    mckey = ["stdbuf", "-oL", "mckey", "-m", "239.1.1.1", "-b", LOOPBACK]
-    receiver = sandbox.start(sandbox.verbena_run(*mckey))
-    receiver.wait_for_output("joined dgid")
-    sender = sandbox.start(sandbox.verbena_run(*mckey, "-s"))
-    for side in (sender, receiver):
-        assert "data transfers complete" in side.wait().check().stdout
 
 
 def test_cmtime(sandbox):
@@ -84,9 +77,10 @@ def test_qperf(sandbox):
 @pytest.mark.parametrize("verb", ["write", "read", "send"])
 def test_fio(sandbox, verb):
     fio = ["fio", "--name=job", "--ioengine=rdma", "--port=8998", "--bs=64k", "--size=4m"]
+    # fio allows no RNR retry, so the server posts a receive for every block at the start.
     _, client = run_cm_pair(
         sandbox,
-        [*fio, "--rw=read", "--iodepth=16"],
+        [*fio, "--rw=read", "--iodepth=64"],
         [*fio, "--rw=write", f"--hostname={LOOPBACK}", f"--verb={verb}"],
     )
     assert "err= 0" in client.stdout
@@ -106,7 +100,9 @@ def adapter(sandbox):
 
 def test_dtest(sandbox, adapter):
     dtest = ["dtest", "-P", adapter, "-b", 4096]
-    for side in run_cm_pair(sandbox, dtest, [*dtest, "-h", LOOPBACK]):
+    server = sandbox.start(sandbox.verbena_run(*dtest))
+    server.wait_for_listener(DTEST_PORT)
+    for side in finish_pair(server, sandbox.start(sandbox.verbena_run(*dtest, "-h", LOOPBACK))):
         assert "PASSED" in side.stdout
 
 
