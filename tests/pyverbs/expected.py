@@ -7,10 +7,9 @@ FILES_LEFT_OUT = {
     "test_mlx5*": "for one vendor's cards",
     "test_efa*": "for one vendor's cards",
     "test_cuda*": "needs a GPU",
-    "test_rdmacm": "there is no librdmacm",
 }
-LEAST_PASSES_AS_ROOT = 140
-LEAST_PASSES_AS_USER = 126
+LEAST_PASSES_AS_ROOT = 150
+LEAST_PASSES_AS_USER = 136
 
 
 @dataclass(frozen=True)
