@@ -36,6 +36,8 @@ test:
 
 test-newer: all
 	@tools/setup test newer
+	@$(call configure,build)
+	@$(call compile,build,tests)
 	@$(PYTHON) -m pytest -n $(JOBS) tests/middleware/newer_versions.py $(ARGS)
 
 bench: all

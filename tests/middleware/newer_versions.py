@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.cm import run_cm_pair
 from tests.middleware.traffic import Traffic
 from tests.middleware.ucx import RUNS, check_perftest
 from tools.launch import LOOPBACK
@@ -58,10 +59,6 @@ CM_PAIRS = {
 @pytest.mark.parametrize("program", CM_PAIRS)
 def test_connection_manager(sandbox, newer, program):
     traffic = Traffic(sandbox)
-    serving, calling = (
-        sandbox.verbena_run(newer / program, *arguments.split()) for arguments in CM_PAIRS[program]
-    )
-    server = sandbox.start(serving)
-    server.wait_until(lambda: sandbox.run(calling).status == 0, "served a client")
-    server.wait().check()
+    server, client = ([newer / program, *arguments.split()] for arguments in CM_PAIRS[program])
+    run_cm_pair(sandbox, server, client)
     assert traffic.total("requests") >= 10
