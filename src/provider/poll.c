@@ -89,12 +89,21 @@ static void check_overrun(struct vb_cq_view *cq)
 		vb_cq_overrun(cq->record);
 }
 
-static int found_nothing(const struct vb_cq_view *cq)
+/*
+ * Before looking, never after: the peer may send its last message and disconnect meanwhile, and a
+ * caller told "nothing" would then see the disconnection first. libfabric drops that message.
+ */
+static void yield_if_idle(void)
 {
-	if (vb_unlikely(++empty_polls == POLLS_BEFORE_YIELD)) {
+	if (vb_unlikely(empty_polls == POLLS_BEFORE_YIELD)) {
 		empty_polls -= POLLS_BETWEEN_YIELDS;
 		sched_yield();
 	}
+}
+
+static int found_nothing(const struct vb_cq_view *cq)
+{
+	empty_polls++;
 	return atomic_load_explicit(&cq->record->overrun, memory_order_relaxed) ? -EOVERFLOW : 0;
 }
 
@@ -103,6 +112,7 @@ int vb_cq_take(struct vb_soft_cq *soft, int count, struct ibv_wc *wc, struct vb_
 	struct vb_cq_view *cq = &soft->rings;
 	int taken = 0;
 
+	yield_if_idle();
 	vb_progress_poll();
 	vb_spin_lock(&cq->lock);
 	check_overrun(cq);
