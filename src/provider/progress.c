@@ -12,6 +12,8 @@
 /* The service thread looks again soon after a stall, then ever less often. */
 #define SHORTEST_PAUSE VB_MILLISECOND
 #define LONGEST_PAUSE (64 * VB_MILLISECOND)
+/* A peer that is stopped must not keep a QP from stopping. */
+#define LONGEST_LET_OUT (500 * VB_MILLISECOND)
 
 enum {
 	QPS_PER_POLL = 2
@@ -223,6 +225,18 @@ void vb_progress_kick(struct vb_soft_qp *qp)
 	mark_stalled(qp);
 	retry(qp, false);
 	unlock_progress();
+}
+
+void vb_progress_let_out(struct vb_soft_qp *qp)
+{
+	if (!qp->requester.held_up)
+		return;
+
+	uint64_t deadline = vb_now() + LONGEST_LET_OUT;
+
+	/* A forked child's copy of the QP is not stalled. */
+	while (qp->stalled && qp->requester.held_up && vb_now() < deadline)
+		nanosleep(&(struct timespec){ .tv_nsec = SHORTEST_PAUSE / 8 }, NULL);
 }
 
 void vb_progress_add(struct vb_soft_qp *qp)

@@ -17,6 +17,9 @@ void vb_progress_run_and_unlock(struct vb_soft_qp *qp);
 /* The same without the lock, which this thread may hold for an open batch of requests. */
 void vb_progress_kick(struct vb_soft_qp *qp);
 
+/* Before a QP stops: waits a little for the requests that a NIC would have sent by now. */
+void vb_progress_let_out(struct vb_soft_qp *qp);
+
 extern _Atomic unsigned vb_stalled_count;
 
 void vb_progress_help(void);

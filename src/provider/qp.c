@@ -300,6 +300,7 @@ int vb_destroy_qp(struct ibv_qp *verbs)
 		return vb_destroy_xrc_receiver(verbs);
 	if (!vb_list_empty(&qp->memberships))
 		return EBUSY;
+	vb_progress_let_out(qp);
 
 	int err = dismantle(qp);
 	struct ibv_wq *wq = qp->work_queue;

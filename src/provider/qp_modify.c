@@ -137,6 +137,9 @@ int vb_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 		return EOPNOTSUPP;
 	if (!vb_attach_process())
 		return errno;
+	if ((mask & IBV_QP_STATE) &&
+	    (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_RESET))
+		vb_progress_let_out(qp);
 	vb_spin_lock(&qp->requester.lock);
 
 	int err = modify(qp, attr, mask & ~vb_qp_ignored_attributes(verbs->qp_type));

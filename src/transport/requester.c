@@ -90,6 +90,8 @@ bool vb_requester_keeps_waiting(struct vb_requester *requester, enum vb_outcome 
 {
 	enum vb_consequence consequence = vb_consequence(outcome);
 
+	atomic_store_explicit(&requester->held_up, consequence == VB_TRY_AGAIN,
+			      memory_order_relaxed);
 	if (consequence == VB_TRY_AGAIN)
 		return true;
 	if (!vb_is_reliable(requester->qp->type) ||
@@ -107,6 +109,7 @@ static void stop_waiting(struct vb_requester *requester)
 {
 	requester->waiting_on = VB_FINISHED;
 	requester->give_up_at = VB_NEVER;
+	atomic_store_explicit(&requester->held_up, false, memory_order_relaxed);
 	requester->last_listener = 0;
 	requester->frames_sent = 0;
 	requester->has_original = false;

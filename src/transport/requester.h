@@ -14,6 +14,7 @@ struct vb_requester {
 	/* While the oldest request waits. */
 	enum vb_consequence waiting_on;
 	uint64_t give_up_at;
+	_Atomic bool held_up;	/* by something that a NIC would not wait for */
 	uint32_t last_listener; /* a multicast or a frame has reached those up to this one */
 	uint32_t frames_sent;
 	bool has_original; /* an atomic has executed, and must not do so again */

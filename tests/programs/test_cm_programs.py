@@ -40,6 +40,15 @@ def test_udaddy(sandbox, address):
         assert "data transfers complete" in side.stdout
 
 
+def test_mckey(sandbox):
+    mckey = ["stdbuf", "-oL", "mckey", "-m", "239.1.1.1", "-b", LOOPBACK]
+    receiver = sandbox.start(sandbox.verbena_run(*mckey))
+    receiver.wait_for_output("joined dgid")
+    sender = sandbox.start(sandbox.verbena_run(*mckey, "-s"))
+    for side in (sender, receiver):
+        assert "data transfers complete" in side.wait().check().stdout
+
+
 def test_cmtime(sandbox):
     program = ["cmtime", "-c", 200]
     _, client = run_cm_pair(sandbox, program, [*program, "-s", LOOPBACK], server_ends=False)
