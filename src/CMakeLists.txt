@@ -52,5 +52,6 @@ target_link_options(rdmacm PRIVATE LINKER:-Bsymbolic-functions)
 room_sources(shim_sources shim)
 add_preloaded_library(verbena-shim ${shim_sources})
 target_link_libraries(verbena-shim PRIVATE ibverbs ${CMAKE_DL_LIBS})
+include(shim/versions.cmake)
 
 add_subdirectory(cli)

@@ -170,8 +170,7 @@ bool vb_replace_pooled(const struct vb_mapping *mapping, uint64_t copy)
 	if (!copy)
 		return false;
 	if (!syscall(SYS_mprotect, copy, size, (long)mapping->protection) &&
-	    syscall(SYS_mremap, copy, size, size, (long)(MREMAP_MAYMOVE | MREMAP_FIXED),
-		    mapping->range.start) != -1)
+	    vb_relocate(copy, mapping->range.start, size))
 		return true;
 	vb_unmap(copy, size);
 	return false;

@@ -94,6 +94,13 @@ static uint64_t first_piece_size(struct vb_range range)
 	return size;
 }
 
+static bool move_piece(const struct remap *remap, uint64_t from, uint64_t to, uint64_t size)
+{
+	/* Other hooks must hear of it, but UCX's drops the address that MREMAP_FIXED needs. */
+	remap->next(vb_pointer(from), size, size, 0);
+	return vb_relocate(from, to, size);
+}
+
 /* Returns how many bytes it moved. */
 static uint64_t move_pieces(const struct remap *remap, uint64_t from, uint64_t to, uint64_t size)
 {
@@ -102,9 +109,7 @@ static uint64_t move_pieces(const struct remap *remap, uint64_t from, uint64_t t
 	while (done < size) {
 		uint64_t piece = first_piece_size((struct vb_range){ from + done, from + size });
 
-		if (!piece ||
-		    remap->next(vb_pointer(from + done), piece, piece,
-				MREMAP_MAYMOVE | MREMAP_FIXED, vb_pointer(to + done)) == MAP_FAILED)
+		if (!piece || !move_piece(remap, from + done, to + done, piece))
 			break;
 		done += piece;
 	}

@@ -92,6 +92,12 @@ static inline void vb_unmap(uint64_t address, uint64_t size)
 	syscall(SYS_munmap, address, size);
 }
 
+static inline bool vb_relocate(uint64_t from, uint64_t to, uint64_t size)
+{
+	return syscall(SYS_mremap, from, size, size, (long)(MREMAP_MAYMOVE | MREMAP_FIXED), to) !=
+	       -1;
+}
+
 static inline bool vb_advise(struct vb_range range, int advice)
 {
 	return !syscall(SYS_madvise, range.start, vb_range_size(range), (long)advice);

@@ -1,5 +1,7 @@
 /* The calls with which a program changes its mappings, some of which may be registered. */
 #include <stdarg.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
@@ -8,8 +10,12 @@
 #include "memory/hooks.h"
 #include "shim/next.h"
 
-/* libc's parameter names are reserved.
- * NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+/*
+ * Exports `function` as a version of libc's `name` that is not the default. A program's calls bind
+ * to it, but dlsym() passes it by. UCX and libfabric patch the code that dlsym() finds: were that
+ * ours, we would miss the program's calls, and they would miss those that free() makes.
+ */
+#define INTERPOSE(name, function) __asm__(".symver " #function ", " #name "@" VB_LIBC_VERSION)
 
 static void *raw_mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
 {
@@ -49,7 +55,7 @@ static int raw_shmdt(const void *address)
 	return (int)syscall(SYS_shmdt, address);
 }
 
-/* An allocator may call before our constructor, and dlsym() may allocate: so these start raw. */
+/* These start raw, for calls that come before or during find_next(). */
 static __typeof__(raw_mmap) *next_mmap = raw_mmap;
 static __typeof__(raw_munmap) *next_munmap = raw_munmap;
 static __typeof__(raw_mprotect) *next_mprotect = raw_mprotect;
@@ -57,8 +63,12 @@ static __typeof__(raw_madvise) *next_madvise = raw_madvise;
 static __typeof__(raw_mremap) *next_mremap = raw_mremap;
 static __typeof__(raw_shmdt) *next_shmdt = raw_shmdt;
 
+static atomic_bool looked;
+
 __attribute__((constructor)) static void find_next(void)
 {
+	if (atomic_exchange(&looked, true))
+		return;
 	next_mmap = vb_next_or("mmap", raw_mmap);
 	next_munmap = vb_next_or("munmap", raw_munmap);
 	next_mprotect = vb_next_or("mprotect", raw_mprotect);
@@ -67,8 +77,20 @@ __attribute__((constructor)) static void find_next(void)
 	next_shmdt = vb_next_or("shmdt", raw_shmdt);
 }
 
-VB_EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
+/*
+ * Another library's constructor may run before ours, and test that its hooks see its calls. But the
+ * caller may be an allocator, and an older dlsym() allocates.
+ */
+static void find_next_early(void)
 {
+	if (__GLIBC_PREREQ(2, 34) && !looked)
+		find_next();
+}
+
+VB_EXPORT void *verbena_shim_mmap(void *address, size_t length, int protection, int flags, int fd,
+				  off_t offset)
+{
+	find_next_early();
 	if (!(flags & MAP_FIXED))
 		return next_mmap(address, length, protection, flags, fd, offset);
 	verbena_before_replacing(address, length);
@@ -80,30 +102,31 @@ VB_EXPORT void *mmap(void *address, size_t length, int protection, int flags, in
 	return result;
 }
 
-VB_EXPORT void *mmap64(void *address, size_t length, int protection, int flags, int fd,
-		       off64_t offset) __attribute__((alias("mmap")));
-
-VB_EXPORT int munmap(void *address, size_t length)
+VB_EXPORT int verbena_shim_munmap(void *address, size_t length)
 {
+	find_next_early();
 	verbena_before_munmap(address, length);
 	return next_munmap(address, length);
 }
 
-VB_EXPORT int mprotect(void *address, size_t length, int protection)
+VB_EXPORT int verbena_shim_mprotect(void *address, size_t length, int protection)
 {
+	find_next_early();
 	verbena_before_mprotect(address, length, protection);
 	return next_mprotect(address, length, protection);
 }
 
-VB_EXPORT int madvise(void *address, size_t length, int advice)
+VB_EXPORT int verbena_shim_madvise(void *address, size_t length, int advice)
 {
+	find_next_early();
 	return verbena_madvise(next_madvise, address, length, advice);
 }
 
-VB_EXPORT void *mremap(void *address, size_t old_size, size_t new_size, int flags, ...)
+VB_EXPORT void *verbena_shim_mremap(void *address, size_t old_size, size_t new_size, int flags, ...)
 {
 	va_list more;
 
+	find_next_early();
 	va_start(more, flags);
 
 	void *new_address = flags & MREMAP_FIXED ? va_arg(more, void *) : NULL;
@@ -112,10 +135,17 @@ VB_EXPORT void *mremap(void *address, size_t old_size, size_t new_size, int flag
 	return verbena_mremap(next_mremap, address, old_size, new_size, flags, new_address);
 }
 
-VB_EXPORT int shmdt(const void *address)
+VB_EXPORT int verbena_shim_shmdt(const void *address)
 {
+	find_next_early();
 	verbena_before_shmdt(address);
 	return next_shmdt(address);
 }
 
-/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+INTERPOSE(mmap, verbena_shim_mmap);
+INTERPOSE(munmap, verbena_shim_munmap);
+INTERPOSE(mprotect, verbena_shim_mprotect);
+INTERPOSE(madvise, verbena_shim_madvise);
+INTERPOSE(mremap, verbena_shim_mremap);
+INTERPOSE(shmdt, verbena_shim_shmdt);
+INTERPOSE(mmap64, verbena_shim_mmap);
