@@ -9,10 +9,12 @@ function(room_sources variable)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
-room_sources(fabric_sources base fabric)
-add_library(vb_fabric STATIC ${fabric_sources})
-target_include_directories(vb_fabric PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(vb_fabric PUBLIC Threads::Threads)
+# Everything in libibverbs, compiled once. The command and white-box tests take parts from the archive.
+room_sources(verbs_sources base fabric memory object transport link provider verbs)
+add_library(vb_objects OBJECT ${verbs_sources})
+add_library(vb_archive STATIC $<TARGET_OBJECTS:vb_objects>)
+target_include_directories(vb_archive PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(vb_archive PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 # These libraries enter other people's processes, and run a thread there: they are never unloaded.
 function(add_preloaded_library name)
@@ -31,16 +33,16 @@ foreach(version RANGE 20 99)
 endforeach()
 configure_file(verbs/libibverbs.map.in libibverbs.map @ONLY)
 
-# The fabric's sources again, not its archive: the data path is inlined across rooms.
-room_sources(verbs_sources memory object transport link provider verbs)
-add_preloaded_library(ibverbs ${fabric_sources} ${verbs_sources})
+add_preloaded_library(ibverbs $<TARGET_OBJECTS:vb_objects>)
 use_version_script(ibverbs ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map)
-target_link_libraries(ibverbs PRIVATE Threads::Threads)
+target_link_libraries(ibverbs PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(ibverbs PRIVATE LINKER:-Bsymbolic-functions)
 
+# The data path is inlined across rooms.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT VERBENA_SANITIZE)
-  target_compile_options(ibverbs PRIVATE -flto)
+  target_compile_options(vb_objects PRIVATE -flto)
   target_link_options(ibverbs PRIVATE -flto=auto)
+  target_link_options(vb_archive INTERFACE -flto=auto)
 endif()
 
 room_sources(cm_sources cm)

@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(verbena ${sources})
 target_compile_definitions(verbena PRIVATE VB_LIBRARY_DIR="${VERBENA_LIBRARY_DIR}")
-target_link_libraries(verbena PRIVATE vb_fabric)
+target_link_libraries(verbena PRIVATE vb_archive)
 
 # libraries.c says why the libraries have second names.
 add_custom_command(TARGET verbena POST_BUILD

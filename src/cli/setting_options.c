@@ -7,6 +7,7 @@
 
 #include "cli/environment.h"
 #include "cli/report.h"
+#include "cli/wire_probe.h"
 #include "fabric/directory.h"
 
 static void apply_setting(const struct vb_option *option, const char *value)
@@ -19,6 +20,15 @@ static void apply_setting(const struct vb_option *option, const char *value)
 	vb_environment_set(option->variable, value);
 }
 
+/* The flag starts a capture. A run inside that one inherits the variable, and adds to it. */
+static bool starts_capture;
+
+static void apply_capture(const struct vb_option *option, const char *value)
+{
+	apply_setting(option, value);
+	starts_capture = true;
+}
+
 const struct vb_option vb_setting_options[] = {
 	{ "--fabric", "NAME", "Join this isolated fabric instead of the default one",
 	  "VERBENA_FABRIC", apply_setting },
@@ -26,6 +36,12 @@ const struct vb_option vb_setting_options[] = {
 	  "VERBENA_MEMORY", apply_setting },
 	{ "--devices", "N", "How many devices the program sees (default: 1)", "VERBENA_DEVICES",
 	  apply_setting },
+	{ "--netdev", "IFACE", "Reach other hosts over RoCEv2 through this interface",
+	  "VERBENA_NETDEV", apply_setting },
+	{ "--link", "auto|wire", "With wire, traffic within the host goes as packets too",
+	  "VERBENA_LINK", apply_setting },
+	{ "--capture", "FILE", "Write the packets to this pcap file; implies --link wire",
+	  "VERBENA_CAPTURE", apply_capture },
 	{ "--stats", "FILE", "Each process adds a line of its traffic to this file as it exits",
 	  "VERBENA_STATS", apply_setting },
 	{ 0 },
@@ -55,6 +71,7 @@ void vb_require_settings(struct vb_settings *settings)
 
 	make_absolute("VERBENA_DIR");
 	make_absolute("VERBENA_STATS");
+	make_absolute("VERBENA_CAPTURE");
 	if (!vb_settings_load(settings, &error))
 		vb_die(VB_EXIT_USAGE, "%s", error.text);
 }
@@ -63,6 +80,7 @@ void vb_require_fabric(const struct vb_settings *settings)
 {
 	struct vb_error error;
 
-	if (!vb_directory_probe(settings, &error))
+	if (!vb_directory_probe(settings, &error) ||
+	    !vb_wire_probe(settings, starts_capture, &error))
 		vb_die(VB_EXIT_SETUP, "%s", error.text);
 }

@@ -236,6 +236,20 @@ VB_EXPORT int rdma_set_option(struct rdma_cm_id *id, int level, int optname, voi
 	return vb_cm_unlock_with(set_option(vb_id(id), optname, optval, optlen));
 }
 
+/* No kernel will tell a peer on another host that we have gone. */
+__attribute__((destructor)) static void hang_up_at_exit(void)
+{
+	if (pthread_mutex_trylock(&cm_mutex))
+		return;
+	vb_list_for_each(node, &ids) {
+		struct vb_id *id = vb_container_of(node, struct vb_id, node);
+
+		if (id->owner == verbena_cm.self() && !id->peer.process)
+			vb_connection_abandon(id);
+	}
+	pthread_mutex_unlock(&cm_mutex);
+}
+
 static void forget_parent(void)
 {
 	vb_exchange_forget_all();

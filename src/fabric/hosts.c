@@ -38,15 +38,20 @@ static bool read_interfaces(struct vb_process *self, const uint8_t wanted[16])
 	return found;
 }
 
+uint32_t vb_host_id(void)
+{
+	struct stat network;
+
+	return stat("/proc/self/ns/net", &network) ? 1 : (uint32_t)network.st_ino;
+}
+
 void vb_host_announce(const uint8_t gid[16])
 {
 	struct vb_process *self = vb_process_get(vb_self);
-	struct stat network;
 
 	memcpy(self->addresses[0], gid, sizeof(self->addresses[0]));
 	read_interfaces(self, gid);
-	atomic_store(&self->host,
-		     stat("/proc/self/ns/net", &network) ? 1 : (uint32_t)network.st_ino);
+	atomic_store(&self->host, vb_host_id());
 }
 
 bool vb_host_has_address(const uint8_t address[16])

@@ -6,6 +6,8 @@
 
 #include "fabric/process.h"
 
+uint32_t vb_host_id(void);
+
 /* Tells the fabric this process's host and addresses. `gid` is its device's first. */
 void vb_host_announce(const uint8_t gid[16]);
 

@@ -23,6 +23,7 @@ enum {
 	VB_HOST_ADDRESSES = 6,
 	VB_PORT_BUCKETS = 4096,
 	VB_PORT_WAYS = 16,
+	VB_MAX_WIRES = 64,
 };
 
 /* Names a process within its fabric: a slot and that slot's generation. 0 is nobody. */
@@ -35,6 +36,26 @@ struct vb_lock {
 	_Atomic vb_pid holder;
 };
 
+/* Why a packet was dropped. */
+enum vb_drop {
+	VB_DROP_MALFORMED,
+	VB_DROP_BAD_ICRC,
+	VB_DROP_MISADDRESSED,
+	VB_DROP_DUPLICATE,
+	VB_DROP_OUT_OF_SEQUENCE,
+	VB_DROP_REFUSED,
+	VB_DROPS
+};
+
+/* What the processes that have one UDP socket share. */
+struct vb_wire_record {
+	VB_OWN_LINE uint64_t place; /* the host, and its interface or 0 */
+	atomic_bool is_shared;
+	struct vb_lock receiver;
+	_Atomic uint32_t serving; /* see struct vb_arrival */
+	_Atomic uint64_t polled_at;
+};
+
 struct vb_process {
 	/* The vb_pid above a robust futex word, which the kernel marks when the process dies. */
 	VB_OWN_LINE _Atomic uint64_t life;
@@ -45,6 +66,8 @@ struct vb_process {
 	 */
 	_Atomic uint32_t host;
 	uint8_t addresses[VB_HOST_ADDRESSES][16];
+	_Atomic uint32_t wire; /* one more than the index of its vb_wire_record; 0 for none */
+	VB_OWN_LINE _Atomic uint64_t drops[VB_DROPS];
 };
 
 struct vb_port_name {
@@ -122,6 +145,8 @@ struct vb_fabric {
 	_Atomic uint32_t port_bucket_count;
 	struct vb_lock port_lock; /* for binding, and over the cursor */
 	uint32_t port_cursor;
+	struct vb_lock wire_lock; /* for getting a UDP socket */
+	struct vb_wire_record wires[VB_MAX_WIRES];
 	struct vb_table_header tables[VB_TABLES];
 	struct {
 		VB_OWN_LINE struct vb_lock lock;

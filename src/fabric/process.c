@@ -26,6 +26,18 @@ void vb_process_file(vb_pid id, const char *suffix, char name[VB_FILE_NAME_MAX])
 	snprintf(name, VB_FILE_NAME_MAX, VB_PROCESS_FILE_PREFIX "%u-%s", id, suffix);
 }
 
+struct sockaddr_un vb_process_socket(vb_pid id, const char *suffix)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	char name[VB_FILE_NAME_MAX];
+
+	/* By way of the directory's descriptor: its path may be too long for a socket address. */
+	vb_process_file(id, suffix, name);
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/thread-self/fd/%d/%s",
+		 vb_fabric_dir(), name);
+	return address;
+}
+
 static bool remove_if_orphaned(int directory_fd, const char *name)
 {
 	vb_pid id = (vb_pid)strtoul(name + strlen(VB_PROCESS_FILE_PREFIX), NULL, 10);
@@ -73,6 +85,8 @@ static void describe_self(struct vb_process *process)
 
 	atomic_store(&process->attention, 0);
 	atomic_store(&process->host, 0);
+	atomic_store(&process->wire, 0);
+	memset((void *)process->drops, 0, sizeof(process->drops));
 	memset(process->addresses, 0, sizeof(process->addresses));
 	process->linux_pid = getpid();
 	process->pid_namespace =

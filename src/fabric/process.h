@@ -2,6 +2,8 @@
 #pragma once
 
 #include <linux/futex.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
 #include "fabric/directory.h"
 #include "fabric/fabric.h"
@@ -28,6 +30,9 @@ static inline bool vb_process_alive(vb_pid id)
 /* The name of one of a process's files in the fabric directory. They are removed after its death.
  */
 void vb_process_file(vb_pid id, const char *suffix, char name[VB_FILE_NAME_MAX]);
+
+/* The address of such a file that is a Unix socket. */
+struct sockaddr_un vb_process_socket(vb_pid id, const char *suffix);
 
 /* Frees the slots and files of dead processes. */
 void vb_process_reap(void);

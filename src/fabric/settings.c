@@ -62,14 +62,42 @@ static bool set_devices(struct vb_settings *settings, const char *value, struct 
 	return true;
 }
 
-static bool set_stats(struct vb_settings *settings, const char *value, struct vb_error *error)
+static bool set_file(char path[PATH_MAX], const char *value, struct vb_error *error)
 {
 	size_t length = strlen(value);
 
-	if (!length || length >= sizeof(settings->stats))
+	if (!length || length >= PATH_MAX)
 		return vb_fail(error, EINVAL, "the path is %s", length ? "too long" : "empty");
-	memcpy(settings->stats, value, length + 1);
+	memcpy(path, value, length + 1);
 	return true;
+}
+
+static bool set_stats(struct vb_settings *settings, const char *value, struct vb_error *error)
+{
+	return set_file(settings->stats, value, error);
+}
+
+static bool set_capture(struct vb_settings *settings, const char *value, struct vb_error *error)
+{
+	return set_file(settings->capture, value, error);
+}
+
+static bool set_netdev(struct vb_settings *settings, const char *value, struct vb_error *error)
+{
+	size_t length = strlen(value);
+
+	if (!length || length >= sizeof(settings->netdev))
+		return vb_fail(error, EINVAL, "'%.80s' is not the name of a network interface",
+			       value);
+	memcpy(settings->netdev, value, length + 1);
+	return true;
+}
+
+static bool set_link(struct vb_settings *settings, const char *value, struct vb_error *error)
+{
+	settings->link_is_wire = !strcasecmp(value, "wire");
+	return settings->link_is_wire || !strcasecmp(value, "auto") ||
+	       vb_fail(error, EINVAL, "'%.80s' is not a link: use auto or wire", value);
 }
 
 static const struct variable {
@@ -78,7 +106,8 @@ static const struct variable {
 } variables[] = {
 	{ "VERBENA_DIR", set_directory }, { "VERBENA_FABRIC", set_fabric },
 	{ "VERBENA_MEMORY", set_memory }, { "VERBENA_DEVICES", set_devices },
-	{ "VERBENA_STATS", set_stats },
+	{ "VERBENA_STATS", set_stats },	  { "VERBENA_NETDEV", set_netdev },
+	{ "VERBENA_LINK", set_link },	  { "VERBENA_CAPTURE", set_capture },
 };
 
 bool vb_settings_set(struct vb_settings *settings, const char *variable, const char *value,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits.h>
+#include <net/if.h>
 
 #include "base/error.h"
 
@@ -21,8 +22,17 @@ struct vb_settings {
 	char fabric[VB_MAX_FABRIC_NAME + 1];
 	enum vb_memory_mode memory;
 	unsigned devices;
-	char stats[PATH_MAX]; /* VERBENA_STATS; empty for no report */
+	char stats[PATH_MAX];	  /* VERBENA_STATS; empty for no report */
+	char netdev[IF_NAMESIZE]; /* the interface to serve; empty for none */
+	bool link_is_wire;
+	char capture[PATH_MAX]; /* empty for none */
 };
+
+/* Whether traffic within the host goes as packets too. */
+static inline bool vb_settings_force_wire(const struct vb_settings *settings)
+{
+	return settings->link_is_wire || settings->capture[0];
+}
 
 /*
  * Checks and stores one value. The error names the value and what would be valid, but not the

@@ -14,10 +14,19 @@ static const char *const kind_names[VB_TRAFFIC_KINDS] = {
 	[VB_TRAFFIC_ATOMIC] = "atomic",
 };
 
+const char *const vb_drop_names[VB_DROPS] = {
+	[VB_DROP_MALFORMED] = "malformed",
+	[VB_DROP_BAD_ICRC] = "bad_icrc",
+	[VB_DROP_MISADDRESSED] = "misaddressed",
+	[VB_DROP_DUPLICATE] = "duplicate",
+	[VB_DROP_OUT_OF_SEQUENCE] = "out_of_sequence",
+	[VB_DROP_REFUSED] = "refused",
+};
+
 enum {
 	PROGRAM_NAME_SIZE = 64,
 	/* Room for the program's name and every number at its longest. */
-	LINE_SIZE = 128 + PROGRAM_NAME_SIZE + 96 * VB_TRAFFIC_KINDS,
+	LINE_SIZE = 128 + PROGRAM_NAME_SIZE + 96 * VB_TRAFFIC_KINDS + 48 * VB_DROPS,
 };
 
 struct vb_traffic_total vb_traffic_of(vb_pid id, enum vb_traffic_kind kind)
@@ -61,12 +70,12 @@ static size_t format_own_line(char line[LINE_SIZE])
 					   ", \"bytes\": %" PRIu64 "}",
 					   kind_names[kind], total.requests, total.bytes);
 	}
-	return length + (size_t)snprintf(line + length, LINE_SIZE - length, "}\n");
-}
-
-int vb_traffic_open_report(const char *path)
-{
-	return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+	for (enum vb_drop reason = 0; reason < VB_DROPS; reason++)
+		length +=
+			(size_t)snprintf(line + length, LINE_SIZE - length, "%s\"%s\": %" PRIu64,
+					 reason ? ", " : ", \"dropped\": {", vb_drop_names[reason],
+					 atomic_load(&vb_process_get(vb_self)->drops[reason]));
+	return length + (size_t)snprintf(line + length, LINE_SIZE - length, "}}\n");
 }
 
 /* After the program's own destructors, which may still send, and before we leave the fabric. */

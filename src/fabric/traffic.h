@@ -1,6 +1,8 @@
 /* How much work each process has had its devices carry out. */
 #pragma once
 
+#include <fcntl.h>
+
 #include "fabric/process.h"
 
 struct vb_traffic_total {
@@ -20,8 +22,18 @@ static inline void vb_traffic_count(struct vb_guard *own, enum vb_traffic_kind k
 	vb_traffic_add(&own->traffic[kind].bytes, bytes);
 }
 
+static inline void vb_traffic_count_drop(enum vb_drop reason)
+{
+	atomic_fetch_add_explicit(&vb_process_get(vb_self)->drops[reason], 1, memory_order_relaxed);
+}
+
+extern const char *const vb_drop_names[VB_DROPS];
+
 /* The sum over a live process's threads, past and present. Any process of the fabric may ask. */
 struct vb_traffic_total vb_traffic_of(vb_pid id, enum vb_traffic_kind kind);
 
 /* Opens the file to which each process adds its totals as it exits. -1 and errno on failure. */
-int vb_traffic_open_report(const char *path);
+static inline int vb_traffic_open_report(const char *path)
+{
+	return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+}

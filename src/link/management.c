@@ -10,6 +10,7 @@
 #include "fabric/hosts.h"
 #include "fabric/mailbox.h"
 #include "fabric/service.h"
+#include "link/roce/wire.h"
 
 struct letter {
 	struct vb_cm_peer sender;
@@ -45,10 +46,6 @@ static void read_letters(struct vb_watch *watch)
 int vb_management_attach(const uint8_t gid[16], vb_cm_receiver *receiver)
 {
 	static struct vb_watch watch = { .ready = read_letters };
-	struct vb_error error;
-
-	if (!vb_process_join(&error))
-		return error.code;
 
 	int err = vb_mailbox_open_at(&inbox, vb_mailbox_address(vb_self, VB_MAILBOX_CM));
 
@@ -88,6 +85,41 @@ static void own_address(const uint8_t like[16], uint8_t address[16])
 	}
 }
 
+static bool is_link_local(const uint8_t address[16])
+{
+	return address[0] == 0xfe && address[1] >> 6 == 2;
+}
+
+/* Picks the GID of the port that shares the longest prefix with an address of its own kind. */
+static bool choose_source(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16])
+{
+	const struct vb_interface *interface = vb_interface();
+	int longest = -1;
+
+	for (unsigned i = 0; i < interface->count; i++) {
+		const uint8_t *ours = interface->addresses[i];
+		int shared = 0;
+
+		while (shared < (int)sizeof(peer->gid) && ours[shared] == address[shared])
+			shared++;
+		if (shared <= longest || vb_gid_is_ipv4(ours) != vb_gid_is_ipv4(address) ||
+		    is_link_local(ours) != is_link_local(address))
+			continue;
+		longest = shared;
+		peer->sgid_index = (uint8_t)i;
+		memcpy(source, ours, sizeof(peer->gid));
+	}
+	return longest >= 0;
+}
+
+static bool locate_outside(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16])
+{
+	*peer = (struct vb_cm_peer){ 0 };
+	memcpy(peer->gid, address, sizeof(peer->gid));
+	return vb_wire_is_open() && choose_source(address, peer, source) &&
+	       vb_socket_can_reach(&vb_wire_socket, address);
+}
+
 bool vb_management_locate(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16])
 {
 	bool is_group = vb_gid_is_multicast(address);
@@ -100,11 +132,12 @@ bool vb_management_locate(const uint8_t address[16], struct vb_cm_peer *peer, ui
 
 	vb_pid holder = is_group ? vb_self : vb_host_find_neighbour(address);
 
-	if (holder) {
-		*peer = host_of(holder);
+	if (!holder)
+		return locate_outside(address, peer, source);
+	*peer = host_of(holder);
+	if (!is_group || !choose_source(address, peer, source))
 		own_address(address, source);
-	}
-	return holder;
+	return true;
 }
 
 /* False if it is worth trying again. */
@@ -157,16 +190,127 @@ static void deliver(vb_pid receiver, const struct letter *letter)
 	pthread_mutex_unlock(&backlog_mutex);
 }
 
+static void send_as_packet(const struct vb_cm_peer *peer, const struct vb_mad *mad)
+{
+	static uint32_t next_psn; /* under the outbox's lock */
+	struct vb_outbox *outbox = vb_wire_open_outbox();
+	const struct vb_packet packet = {
+		.service = IBV_QPT_UD,
+		.kind = IBV_WR_SEND,
+		.first = true,
+		.last = true,
+		.qpn = VB_MANAGEMENT_QPN,
+		.psn = vb_psn_add(next_psn++, 0),
+		.qkey = VB_MANAGEMENT_QKEY,
+		.source_qpn = VB_MANAGEMENT_QPN,
+		.length = sizeof(*mad),
+		.payload = mad->bytes,
+	};
+	struct vb_route route = { 0 };
+
+	memcpy(route.source, vb_interface()->addresses[peer->sgid_index], sizeof(route.source));
+	memcpy(route.destination, peer->gid, sizeof(route.destination));
+	vb_outbox_add(outbox, &route, &packet);
+	vb_wire_close_outbox(0, VB_NEVER);
+}
+
+/* The process that chose a communication id, if it uses the connection manager; or 0. */
+static vb_pid chooser_of(uint64_t id)
+{
+	uint32_t slot = (uint32_t)(id >> VB_CM_ID_SERIAL_BITS);
+
+	if (slot >= atomic_load(&vb_fabric->process_count) ||
+	    !atomic_load(&vb_fabric->processes[slot].host))
+		return 0;
+	return (vb_pid)(atomic_load(&vb_fabric->processes[slot].life) >> 32);
+}
+
+static bool shares_our_socket(vb_pid id)
+{
+	return id && vb_process_alive(id) &&
+	       vb_process_get(id)->wire == vb_process_get(vb_self)->wire;
+}
+
+static vb_pid addressee_of(const struct vb_mad *mad)
+{
+	struct vb_port_name source, destination;
+
+	if (vb_mad_is_request(mad))
+		return vb_mad_read_ends(mad, &source, &destination)
+			       ? vb_port_find_listener(
+					 (uint32_t)(vb_fabric
+							    ->wires[vb_process_get(vb_self)->wire -
+								    1]
+							    .place >>
+						    32),
+					 &destination)
+			       : 0;
+	return chooser_of(vb_mad_get(mad, vb_mad_get(mad, VB_MAD_KIND) == VB_MAD_SIDR_REP
+						  ? VB_CM_SENDER_ID
+						  : VB_CM_RECEIVER_ID));
+}
+
+bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *packet)
+{
+	int sgid_index = vb_interface_index_of(route->destination);
+	struct letter letter = { .sender.sgid_index = (uint8_t)sgid_index };
+	const struct vb_mad *mad = &letter.mad;
+
+	if (packet->length != sizeof(*mad) || sgid_index < 0)
+		return false;
+	memcpy(&letter.mad, packet->payload, sizeof(*mad));
+	memcpy(letter.sender.gid, route->source, sizeof(letter.sender.gid));
+
+	uint64_t kind = vb_mad_get(mad, VB_MAD_KIND);
+
+	if (vb_mad_get(mad, VB_MAD_METHOD) != VB_MAD_CM_SEND || kind < VB_MAD_REQ ||
+	    kind > VB_MAD_SIDR_REP)
+		return false;
+	/* From this very host: knowing the sender's process lets us see it die. */
+	if (vb_interface_index_of(route->source) >= 0 && kind != VB_MAD_SIDR_REP &&
+	    vb_mad_get(mad, VB_CM_SENDER_ID))
+		letter.sender.process = chooser_of(vb_mad_get(mad, VB_CM_SENDER_ID));
+
+	/* A REJ from an end that never learnt our id could be for anyone. */
+	bool for_all = kind == VB_MAD_REJ && !vb_mad_get(mad, VB_CM_RECEIVER_ID);
+	vb_pid receiver = for_all ? 0 : addressee_of(mad);
+
+	/* Any connection manager of the host can refuse what is for nobody. None is queued for. */
+	for (uint64_t slot = atomic_load(&vb_fabric->process_count);
+	     !shares_our_socket(receiver) && slot--;) {
+		vb_pid other = chooser_of(slot << VB_CM_ID_SERIAL_BITS);
+
+		if (for_all && shares_our_socket(other))
+			post(other, &letter);
+		else
+			receiver = other;
+	}
+	if (!for_all && shares_our_socket(receiver))
+		post(receiver, &letter);
+	return true;
+}
+
+static bool takes_wire(const struct vb_cm_peer *peer)
+{
+	if (!vb_wire_is_open())
+		return false;
+	return vb_interface_index_of(peer->gid) >= 0 ? vb_settings_force_wire(vb_settings())
+						     : !peer->host;
+}
+
 void vb_management_send(struct vb_cm_peer *peer, const struct vb_mad *mad)
 {
 	struct letter letter = { host_of(vb_self), *mad };
 	struct vb_port_name source, destination;
 
 	letter.sender.process = vb_self;
-	if (vb_mad_is_request(mad) && !peer->process &&
+	if (vb_mad_is_request(mad) && !peer->process && peer->host &&
 	    vb_mad_read_ends(mad, &source, &destination))
 		peer->process = vb_port_find_listener(peer->host, &destination);
-	deliver(peer->process ? peer->process : vb_self, &letter);
+	if (takes_wire(peer))
+		send_as_packet(peer, mad);
+	else
+		deliver(peer->process ? peer->process : vb_self, &letter);
 }
 
 static void lock_backlog(void)

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "fabric/ports.h"
+#include "link/roce/packet.h"
 #include "transport/mad.h"
 
 /* The other end of an exchange. */
 struct vb_cm_peer {
 	vb_pid process; /* 0 until a request has been routed */
-	uint32_t host;
+	uint32_t host;	/* 0 outside the fabric */
 	uint8_t gid[16];
 	uint8_t sgid_index; /* of our GID that reaches it */
 };
@@ -23,3 +24,6 @@ bool vb_management_locate(const uint8_t address[16], struct vb_cm_peer *peer, ui
 
 /* Never blocks. A request that nobody listens for comes back to us, to be rejected. */
 void vb_management_send(struct vb_cm_peer *peer, const struct vb_mad *mad);
+
+/* Passes a packet for QP 1 to the process that it concerns. False if it is no CM message. */
+bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *packet);

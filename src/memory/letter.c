@@ -13,16 +13,9 @@ union enclosure {
 	char room[CMSG_SPACE(sizeof(struct vb_descriptors))];
 };
 
-/* By way of the directory's descriptor: its path may be too long for a socket address. */
 static struct sockaddr_un address_of(vb_pid id)
 {
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	char name[VB_FILE_NAME_MAX];
-
-	vb_process_file(id, "memory", name);
-	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/thread-self/fd/%d/%s",
-		 vb_fabric_dir(), name);
-	return address;
+	return vb_process_socket(id, "memory");
 }
 
 int vb_letterbox_open(void)

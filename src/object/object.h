@@ -43,6 +43,17 @@ static inline struct vb_context_record *vb_context_record(const struct vb_arena 
 	return (struct vb_context_record *)arena;
 }
 
+static inline bool vb_port_has_gid(const struct vb_arena *arena, const uint8_t gid[16])
+{
+	const union ibv_gid *gids = vb_context_record(arena)->gids;
+
+	for (int i = 0; i < VB_GID_TABLE_SIZE; i++) {
+		if (!memcmp(gids[i].raw, gid, sizeof(gids[i].raw)))
+			return true;
+	}
+	return false;
+}
+
 struct vb_object {
 	uint32_t number;
 	uint32_t serial; /* unlike a number, not reused within the arena */

@@ -19,6 +19,27 @@ struct vb_path {
 	uint8_t sl;
 };
 
+static inline struct vb_path vb_path_from(const struct ibv_ah_attr *attr)
+{
+	struct vb_path path = { .flow_label = attr->grh.flow_label & IB_GRH_FLOWLABEL_MASK,
+				.sgid_index = attr->grh.sgid_index,
+				.hop_limit = attr->grh.hop_limit,
+				.traffic_class = attr->grh.traffic_class,
+				.sl = attr->sl };
+
+	memcpy(path.dgid, &attr->grh.dgid, sizeof(path.dgid));
+	return path;
+}
+
+/* A receive that has been taken for a message whose packets are still coming. */
+struct vb_open_receive {
+	_Atomic uint64_t active;
+	uint32_t srqn; /* on XRC, the SRQ that it came from */
+	uint32_t num_sge;
+	struct ibv_sge sges[VB_MAX_SGE];
+	struct vb_cqe entry; /* its completion so far */
+};
+
 /* Beside enum ibv_send_flags: the device made this request, as part of a rendezvous. */
 enum {
 	VB_SEND_RENDEZVOUS = 1 << 7
@@ -33,6 +54,7 @@ struct vb_send_wqe {
 	uint16_t num_sge;
 	uint32_t immediate; /* or the key to invalidate */
 	uint32_t srqn;
+	uint32_t psn, packets; /* on the wire, once it has been begun */
 	union {
 		struct {
 			uint64_t address;
@@ -78,6 +100,8 @@ struct vb_qp_record {
 	vb_ref rq;
 	vb_ref recv_cq;
 	bool blocks_own_multicast;
+	bool on_wire;
+	vb_ref link_state, open_receive; /* only if it could be on the wire */
 	uint64_t xrc_domain;
 	struct ibv_qp_attr attr; /* as last modified; its states and PSNs are stale */
 
@@ -161,4 +185,9 @@ static inline bool vb_sq_has_slot(const struct vb_sq_record *sq, uint32_t positi
 static inline uint32_t vb_mtu_bytes(enum ibv_mtu mtu)
 {
 	return UINT32_C(128) << mtu;
+}
+
+static inline uint32_t vb_packets_in(uint32_t length, enum ibv_mtu mtu)
+{
+	return length ? ((length - 1) >> (7 + mtu)) + 1 : 1;
 }

@@ -46,14 +46,7 @@ struct ibv_ah *vb_create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr)
 		return vb_proxy_fail(&ah->proxy, EINVAL);
 	}
 	ah->proxy.discard = discard;
-	ah->path = (struct vb_path){
-		.flow_label = attr->grh.flow_label & IB_GRH_FLOWLABEL_MASK,
-		.sgid_index = attr->grh.sgid_index,
-		.hop_limit = attr->grh.hop_limit,
-		.traffic_class = attr->grh.traffic_class,
-		.sl = attr->sl,
-	};
-	memcpy(ah->path.dgid, &attr->grh.dgid, sizeof(ah->path.dgid));
+	ah->path = vb_path_from(attr);
 	return &ah->verbs;
 }
 

@@ -9,6 +9,7 @@
 #include "provider/device.h"
 #include "provider/limits.h"
 #include "provider/mr.h"
+#include "provider/progress.h"
 
 /* Over the list of contexts and each one's list of proxies. */
 static pthread_mutex_t lists_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -22,6 +23,16 @@ static void lock_lists(void)
 static void unlock_lists(void)
 {
 	pthread_mutex_unlock(&lists_mutex);
+}
+
+static bool attach_link(struct vb_error *error)
+{
+	lock_lists();
+
+	bool attached = vb_interface_init(error) && vb_link_attach(vb_progress_answered, error);
+
+	unlock_lists();
+	return attached;
 }
 
 bool vb_attach_process(void)
@@ -43,6 +54,11 @@ bool vb_attach_process(void)
 		vb_log("cannot share memory in fabric %s: %s", vb_settings()->fabric,
 		       strerror(err));
 		errno = err;
+		return false;
+	}
+	if (!attach_link(&error)) {
+		vb_log("%s", error.text);
+		errno = error.code;
 		return false;
 	}
 	attached = vb_self;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "link/link.h"
 #include "provider/events.h"
 #include "provider/limits.h"
 #include "provider/pd.h"
@@ -116,5 +117,7 @@ int vb_destroy_cq(struct ibv_cq *verbs)
 int vb_req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
 	vb_cq_arm(vb_soft_cq(cq)->rings.record, solicited_only);
+	if (vb_wire_is_open())
+		vb_wire_stop_polling();
 	return 0;
 }

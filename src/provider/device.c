@@ -1,11 +1,10 @@
 #include "provider/device.h"
 
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <pthread.h>
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "fabric/interface.h"
 #include "provider/context.h"
 #include "provider/limits.h"
 #include "provider/rss.h"
@@ -24,37 +23,12 @@ enum {
 };
 
 static struct vb_device devices[VB_MAX_DEVICES];
-static struct in_addr host_address;
-static unsigned host_interface;
-static char host_interface_name[IF_NAMESIZE];
-
-static void find_host_address(void)
-{
-	struct ifaddrs *all = NULL;
-	int best = 0;
-
-	host_address.s_addr = htobe32(INADDR_LOOPBACK);
-	if (getifaddrs(&all))
-		return;
-	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-		int rank = entry->ifa_flags & IFF_LOOPBACK  ? 1
-			   : entry->ifa_flags & IFF_RUNNING ? 3
-							    : 2;
-
-		if (!entry->ifa_addr || entry->ifa_addr->sa_family != AF_INET ||
-		    !(entry->ifa_flags & IFF_UP) || rank <= best)
-			continue;
-		best = rank;
-		host_address = ((const struct sockaddr_in *)(void *)entry->ifa_addr)->sin_addr;
-		host_interface = if_nametoindex(entry->ifa_name);
-	}
-	freeifaddrs(all);
-	if_indextoname(host_interface, host_interface_name);
-}
 
 static void describe_devices(void)
 {
-	find_host_address();
+	uint32_t address;
+
+	memcpy(&address, vb_interface()->addresses[0] + VB_IPV4_IN_GID, sizeof(address));
 	for (unsigned i = 0; i < VB_MAX_DEVICES; i++) {
 		struct ibv_device *device = &devices[i].verbs;
 
@@ -67,8 +41,8 @@ static void describe_devices(void)
 		snprintf(device->ibdev_path, sizeof(device->ibdev_path),
 			 VB_SYSFS_DEVICE_DIRECTORY "/verbena%u", i);
 		devices[i].provider = &vb_software_provider;
-		devices[i].guid = htobe64((uint64_t)VENDOR_ID << 40 |
-					  (uint64_t)be32toh(host_address.s_addr) << 8 | i);
+		devices[i].guid =
+			htobe64((uint64_t)VENDOR_ID << 40 | (uint64_t)be32toh(address) << 8 | i);
 	}
 }
 
@@ -77,7 +51,7 @@ int vb_list_devices(struct vb_device **list)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct vb_error error;
 
-	if (!vb_settings_init(&error)) {
+	if (!vb_interface_init(&error)) {
 		vb_log("%s", error.text);
 		errno = error.code;
 		return -1;
@@ -99,7 +73,7 @@ VB_EXPORT unsigned verbena_device_names(const char *names[VB_MAX_DEVICES])
 
 VB_EXPORT const char *verbena_interface_name(void)
 {
-	return host_interface_name;
+	return vb_interface()->name;
 }
 
 struct vb_device *vb_device_at(uint32_t index)
@@ -116,7 +90,9 @@ uint32_t vb_device_index(const struct vb_device *device)
 
 void vb_fill_gid_table(union ibv_gid gids[VB_GID_TABLE_SIZE])
 {
-	vb_gid_from_ipv4(gids[0].raw, host_address.s_addr);
+	_Static_assert(sizeof(vb_interface()->addresses) == VB_GID_TABLE_SIZE * sizeof(gids[0]),
+		       "a GID for each address");
+	memcpy(gids, vb_interface()->addresses, sizeof(vb_interface()->addresses));
 }
 
 static void describe_extensions(struct ibv_device_attr_ex *attr)
@@ -219,7 +195,7 @@ int vb_query_port(struct ibv_context *context VB_UNUSED, uint32_t port, struct i
 	*attr = (struct ibv_port_attr){
 		.state = IBV_PORT_ACTIVE,
 		.max_mtu = vb_limits.mtu,
-		.active_mtu = vb_limits.mtu,
+		.active_mtu = vb_active_mtu(),
 		.gid_tbl_len = VB_GID_TABLE_SIZE,
 		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
 		.max_msg_sz = VB_MAX_MESSAGE,
@@ -248,7 +224,7 @@ int vb_query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 					 .gid_index = index,
 					 .port_num = port,
 					 .gid_type = IBV_GID_TYPE_ROCE_V2,
-					 .ndev_ifindex = host_interface };
+					 .ndev_ifindex = vb_interface()->index };
 	return 0;
 }
 

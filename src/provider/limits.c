@@ -1,5 +1,7 @@
 #include "provider/limits.h"
 
+#include "fabric/interface.h"
+
 const struct vb_limits vb_limits = {
 	.objects = {
 		[VB_KIND_PD] = 1 << 16,
@@ -25,3 +27,12 @@ const struct vb_limits vb_limits = {
 	.tags = 1 << 14,
 	.mtu = IBV_MTU_4096,
 };
+
+enum ibv_mtu vb_active_mtu(void)
+{
+	enum ibv_mtu mtu = vb_limits.mtu;
+
+	while (vb_mtu_bytes(mtu) > vb_interface()->mtu)
+		mtu--;
+	return mtu;
+}

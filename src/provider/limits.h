@@ -18,6 +18,9 @@ struct vb_limits {
 
 extern const struct vb_limits vb_limits;
 
+/* The largest that both the device and its interface allow. */
+enum ibv_mtu vb_active_mtu(void);
+
 enum {
 	VB_PORT = 1,
 	VB_DEFAULT_PKEY = 0xffff

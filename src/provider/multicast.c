@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "link/link.h"
 #include "provider/limits.h"
 #include "transport/grh.h"
 
@@ -52,7 +53,19 @@ static void leave(struct vb_soft_qp *qp, struct membership *membership)
 	if (!vb_proxy_is_inherited(&qp->proxy) &&
 	    !vb_object_retire(allocator->arena, membership->handle, &record))
 		vb_object_free(allocator, record);
+	vb_link_leave_group(membership->group.raw);
 	free(membership);
+}
+
+static int leave_group(struct vb_soft_qp *qp, const union ibv_gid *group)
+{
+	struct membership *membership = find(qp, group);
+
+	if (!membership)
+		return EINVAL;
+	vb_list_remove(&membership->node);
+	leave(qp, membership);
+	return 0;
 }
 
 int vb_attach_mcast(struct ibv_qp *verbs, const union ibv_gid *gid)
@@ -65,6 +78,8 @@ int vb_attach_mcast(struct ibv_qp *verbs, const union ibv_gid *gid)
 
 	int err = find(qp, gid) ? 0 : join(qp, gid);
 
+	if (!err && (err = vb_link_join_group(gid->raw)))
+		leave_group(qp, gid);
 	pthread_mutex_unlock(&verbs->mutex);
 	return err;
 }
@@ -75,13 +90,8 @@ int vb_detach_mcast(struct ibv_qp *verbs, const union ibv_gid *gid)
 
 	pthread_mutex_lock(&verbs->mutex);
 
-	struct membership *membership = find(qp, gid);
-	int err = membership ? 0 : EINVAL;
+	int err = leave_group(qp, gid);
 
-	if (membership) {
-		vb_list_remove(&membership->node);
-		leave(qp, membership);
-	}
 	pthread_mutex_unlock(&verbs->mutex);
 	return err;
 }

@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "base/fork.h"
 #include "fabric/service.h"
-#include "link/local/local.h"
 #include "transport/receive.h"
 #include "transport/responder.h"
 
@@ -43,6 +42,12 @@ static void unlock_progress(void)
 	pthread_mutex_unlock(&progress_mutex);
 }
 
+/* A program with a completion channel may go to sleep, and then helps nobody. */
+static bool may_sleep(const struct vb_soft_qp *qp)
+{
+	return qp->send_cq && qp->send_cq->verbs.channel;
+}
+
 static bool finish_failing(struct vb_soft_qp *qp)
 {
 	struct vb_qp_record *record = qp->requester.qp;
@@ -71,7 +76,7 @@ VB_COLD static bool settle(struct vb_soft_qp *qp, enum ibv_qp_state state)
 /* With the requester's lock. Returns whether the QP has to be tried again. */
 static bool run(struct vb_soft_qp *qp, bool wake_me)
 {
-	bool waiting = vb_local_run(&qp->requester, wake_me);
+	bool waiting = vb_link_run(&qp->requester, wake_me);
 	enum ibv_qp_state state = vb_qp_state(qp->requester.qp);
 
 	return (vb_unlikely(state != IBV_QPS_RTS) && !settle(qp, state)) || waiting;
@@ -110,7 +115,8 @@ static uint64_t retry(struct vb_soft_qp *qp, bool wake_me)
 	else if (completed != qp->requester.qp->sq.completed)
 		pause_length = SHORTEST_PAUSE;
 
-	uint64_t deadline = qp->requester.give_up_at;
+	uint64_t deadline = qp->requester.retry_at && qp->stalled ? qp->requester.retry_at
+								  : qp->requester.give_up_at;
 
 	vb_spin_unlock(&qp->requester.lock);
 	return deadline;
@@ -207,9 +213,8 @@ void vb_progress_help(void)
 
 void vb_progress_run_and_unlock(struct vb_soft_qp *qp)
 {
-	/* A program with a completion channel may go to sleep, and then helps nobody. */
-	bool newly_stalled = run(qp, qp->send_cq && qp->send_cq->verbs.channel) &&
-			     !atomic_load_explicit(&qp->stalled, memory_order_relaxed);
+	bool newly_stalled =
+		run(qp, may_sleep(qp)) && !atomic_load_explicit(&qp->stalled, memory_order_relaxed);
 
 	vb_spin_unlock(&qp->requester.lock);
 	if (vb_unlikely(newly_stalled)) {
@@ -217,6 +222,26 @@ void vb_progress_run_and_unlock(struct vb_soft_qp *qp)
 		mark_stalled(qp);
 		unlock_progress();
 	}
+	if (vb_unlikely(vb_wire_is_open()))
+		vb_link_after_run(qp->requester.qp);
+}
+
+void vb_progress_answered(uint32_t qpn)
+{
+	struct vb_guard *guard = vb_guard_get();
+	struct vb_arena *arena;
+
+	/* A QP that is still there once we have the mutex stays until we let it go. */
+	lock_progress();
+
+	const struct vb_qp_record *record = vb_number_find(guard, VB_TABLE_QP, qpn, &arena);
+	struct vb_soft_qp *qp =
+		record && record->object.owner == vb_self ? record->object.proxy : NULL;
+
+	vb_guard_drop_all(guard);
+	if (qp)
+		retry(qp, may_sleep(qp));
+	unlock_progress();
 }
 
 void vb_progress_kick(struct vb_soft_qp *qp)

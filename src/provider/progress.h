@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "link/link.h"
 #include "provider/qp.h"
 
 void vb_progress_add(struct vb_soft_qp *qp);
@@ -20,6 +21,9 @@ void vb_progress_kick(struct vb_soft_qp *qp);
 /* Before a QP stops: waits a little for the requests that a NIC would have sent by now. */
 void vb_progress_let_out(struct vb_soft_qp *qp);
 
+/* Runs a QP that has had a response from the wire. */
+void vb_progress_answered(uint32_t qpn);
+
 extern _Atomic unsigned vb_stalled_count;
 
 void vb_progress_help(void);
@@ -27,6 +31,8 @@ void vb_progress_help(void);
 /* Lends a polling thread to the work, which is far quicker than waking the service thread. */
 static inline void vb_progress_poll(void)
 {
+	if (vb_unlikely(vb_wire_is_open()))
+		vb_wire_poll();
 	if (vb_unlikely(atomic_load_explicit(&vb_stalled_count, memory_order_relaxed) |
 			atomic_load_explicit(&vb_process_get(vb_self)->attention,
 					     memory_order_relaxed)))

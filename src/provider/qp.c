@@ -1,6 +1,7 @@
 #include "provider/qp.h"
 
 #include "base/clock.h"
+#include "link/link.h"
 #include "provider/builders.h"
 #include "provider/events.h"
 #include "provider/limits.h"
@@ -10,6 +11,7 @@
 #include "provider/rss.h"
 #include "provider/srq.h"
 #include "provider/xrc.h"
+#include "transport/receive.h"
 #include "transport/segmentation.h"
 #include "transport/tag_match.h"
 
@@ -223,6 +225,8 @@ void vb_qp_empty(struct vb_soft_qp *qp)
 	if (qp->send_cq && qp->send_cq != qp->recv_cq)
 		vb_cq_view_purge(&qp->send_cq->rings, its_own);
 	vb_requester_reset(&qp->requester);
+	vb_receive_abandon(arena, qp->requester.qp);
+	vb_link_reset(arena, qp->requester.qp);
 	if (qp->rq && !qp->has_srq)
 		vb_rq_reset(arena, qp->rq);
 	if (qp->rq && qp->rq->tags) {
@@ -269,13 +273,14 @@ struct ibv_qp *vb_create_qp(struct ibv_context *context, struct ibv_qp_init_attr
 	if (!qp)
 		return NULL;
 
-	struct vb_qp_record *record =
-		vb_proxy_create_record(&qp->proxy, VB_KIND_QP, sizeof(*record));
+	struct vb_qp_record *record = vb_proxy_create_record(
+		&qp->proxy, VB_KIND_QP, vb_link_record_size(init->qp_type, sizeof(*record)));
 
 	if (!record)
 		return vb_proxy_fail(&qp->proxy, ENOMEM);
 	qp->requester.qp = record;
 	qp->requester.arena = vb_arena_of(context);
+	vb_link_place(qp->requester.arena, record, sizeof(*record));
 	qp->cap = grant(init);
 	err = fill_record(qp, init);
 	if (err) {

@@ -1,5 +1,5 @@
 /* Changing and querying a QP's state and attributes. */
-#include "link/local/local.h"
+#include "link/link.h"
 #include "provider/ah.h"
 #include "provider/limits.h"
 #include "provider/progress.h"
@@ -49,7 +49,7 @@ static int bad_values(const struct vb_soft_qp *qp, const struct ibv_qp_attr *att
 	int bad = bit_if(attr->qp_access_flags & ~(unsigned)QP_ACCESS, IBV_QP_ACCESS_FLAGS) |
 		  bit_if(attr->pkey_index, IBV_QP_PKEY_INDEX) |
 		  bit_if(attr->port_num != VB_PORT, IBV_QP_PORT) |
-		  bit_if(attr->path_mtu < IBV_MTU_256 || attr->path_mtu > vb_limits.mtu,
+		  bit_if(attr->path_mtu < IBV_MTU_256 || attr->path_mtu > vb_active_mtu(),
 			 IBV_QP_PATH_MTU) |
 		  bit_if(attr->timeout > LONGEST_TIMER, IBV_QP_TIMEOUT) |
 		  bit_if(attr->min_rnr_timer > LONGEST_TIMER, IBV_QP_MIN_RNR_TIMER) |
@@ -74,7 +74,7 @@ static void store_attributes(struct vb_qp_record *record, const struct ibv_qp_at
 			       (const char *)attr + field->offset, field->size);
 	}
 	if (record->type == IBV_QPT_UD)
-		record->attr.path_mtu = vb_limits.mtu;
+		record->attr.path_mtu = vb_active_mtu();
 	if (mask & IBV_QP_RQ_PSN)
 		atomic_store(&record->expected_psn, attr->rq_psn & VB_PSN_MASK);
 	if (mask & IBV_QP_SQ_PSN)
@@ -120,8 +120,7 @@ static int modify(struct vb_soft_qp *qp, const struct ibv_qp_attr *attr, int mas
 	    ((mask & IBV_QP_CUR_STATE) && attr->cur_qp_state != from) || bad_values(qp, attr, mask))
 		return EINVAL;
 	store_attributes(record, attr, mask);
-	if ((mask & IBV_QP_DEST_QPN) || (to == IBV_QPS_RTS && vb_is_connected(record->type)))
-		vb_local_introduce(record->attr.dest_qp_num);
+	vb_link_configure(qp->requester.arena, record, mask);
 	if (to != from || to != IBV_QPS_SQD)
 		qp->owes_drained_event =
 			(mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) && attr->en_sqd_async_notify;

@@ -5,8 +5,10 @@
 #include <unistd.h>
 
 #include "base/random.h"
+#include "link/link.h"
 #include "provider/events.h"
 #include "provider/progress.h"
+#include "transport/receive.h"
 
 struct vb_soft_xrcd {
 	struct vb_proxy proxy;
@@ -155,8 +157,10 @@ static void drop_handle(struct vb_proxy *proxy)
 			record->object.proxy = NULL;
 		vb_guard_wait(vb_number_name(VB_TABLE_QP, proxy->handle.number));
 		if (let_go((struct vb_xrc_receiver_record *)record, receiver->holder) &&
-		    !vb_object_retire(receiver->home.arena, proxy->handle, &retired))
+		    !vb_object_retire(receiver->home.arena, proxy->handle, &retired)) {
+			vb_receive_abandon(receiver->home.arena, record);
 			vb_object_free(&receiver->home, retired);
+		}
 		vb_object_release(&receiver->domain->object);
 	}
 	if (receiver->home.fd != proxy->context->allocator.fd)
@@ -198,10 +202,12 @@ struct ibv_qp *vb_create_xrc_receiver(struct ibv_context *context, struct ibv_qp
 	if (!receiver)
 		return NULL;
 
-	struct vb_qp_record *record = vb_proxy_create_record(&receiver->qp.proxy, VB_KIND_QP,
-							     sizeof(struct vb_xrc_receiver_record));
+	struct vb_qp_record *record = vb_proxy_create_record(
+		&receiver->qp.proxy, VB_KIND_QP,
+		vb_link_record_size(IBV_QPT_XRC_RECV, sizeof(struct vb_xrc_receiver_record)));
 
 	if (record) {
+		vb_link_place(receiver->home.arena, record, sizeof(struct vb_xrc_receiver_record));
 		record->type = IBV_QPT_XRC_RECV;
 		record->xrc_domain = receiver->domain->id;
 		receiver->holder = ((struct vb_xrc_receiver_record *)record)->holders;

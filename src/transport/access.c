@@ -49,12 +49,15 @@ int vb_spans_blame(int result, const struct vb_span *to, const struct vb_span *f
 	return owner_is_dead(to) ? VB_FAULT_TO : owner_is_dead(from) ? VB_FAULT_FROM : EAGAIN;
 }
 
-int vb_spans_copy_pieces(const struct vb_span *to, const struct vb_span *from, uint32_t length)
+int vb_spans_copy_part(const struct vb_span *to, uint32_t to_done, const struct vb_span *from,
+		       uint32_t from_done, uint32_t length)
 {
-	uint32_t to_done = 0;
-	uint32_t from_done = 0;
-
 	while (length) {
+		for (; to_done >= to->length; to++)
+			to_done -= to->length;
+		for (; from_done >= from->length; from++)
+			from_done -= from->length;
+
 		uint32_t step = VB_MIN(to->length - to_done, from->length - from_done);
 
 		step = VB_MIN(step, length);
@@ -69,14 +72,6 @@ int vb_spans_copy_pieces(const struct vb_span *to, const struct vb_span *from, u
 		length -= step;
 		to_done += step;
 		from_done += step;
-		if (to_done == to->length) {
-			to++;
-			to_done = 0;
-		}
-		if (from_done == from->length) {
-			from++;
-			from_done = 0;
-		}
 	}
 	return 0;
 }

@@ -106,7 +106,9 @@ void vb_spans_add_rest(struct vb_spans *spans, const struct vb_span *from, uint3
 /* Turns the ESRCH of a copy or an atomic into a fault on the side whose owner is dead. */
 int vb_spans_blame(int result, const struct vb_span *to, const struct vb_span *from);
 
-int vb_spans_copy_pieces(const struct vb_span *to, const struct vb_span *from, uint32_t length);
+/* As vb_spans_copy(), from and to some way into the lists. */
+int vb_spans_copy_part(const struct vb_span *to, uint32_t to_done, const struct vb_span *from,
+		       uint32_t from_done, uint32_t length);
 
 /* Copies `length` bytes, which both lists have. Returns 0, EAGAIN, VB_FAULT_TO or VB_FAULT_FROM. */
 static inline int vb_spans_copy(const struct vb_span *to, const struct vb_span *from,
@@ -115,7 +117,7 @@ static inline int vb_spans_copy(const struct vb_span *to, const struct vb_span *
 	if (vb_likely(length && to->length == length && from->length == length && to->bytes &&
 		      from->bytes))
 		return vb_span_copy(to, from);
-	return vb_spans_copy_pieces(to, from, length);
+	return vb_spans_copy_part(to, 0, from, 0, length);
 }
 
 /* What a copy's result means, given what a fault on each side would mean. */

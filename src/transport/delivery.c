@@ -9,12 +9,14 @@ void vb_delivery_start(struct vb_delivery *delivery, const struct vb_destination
 
 	delivery->to = to;
 	delivery->invalidating = NULL;
+	delivery->filled = 0;
+	delivery->is_partial = request && request->to_come;
 	memset(entry, 0, offsetof(struct vb_cqe, payload));
 	entry->opcode = IBV_WC_RECV;
 	entry->qp_num = to->qp->object.number;
 	if (!request)
 		return;
-	entry->byte_len = request->length;
+	entry->byte_len = request->offset + request->length;
 	entry->src_qp = request->source_qpn & VB_PSN_MASK;
 	entry->sl = request->network;
 	entry->immediate = request->immediate;
@@ -44,6 +46,36 @@ const struct vb_recv_wqe *vb_delivery_take_oldest(struct vb_delivery *delivery)
 	return wqe;
 }
 
+void vb_delivery_resume(struct vb_delivery *delivery, bool continues)
+{
+	struct vb_open_receive *open = delivery->to->open;
+	struct vb_cqe *entry = &delivery->entry;
+
+	delivery->commit_word = &open->active;
+	delivery->commit_value = false;
+	delivery->filled = continues ? open->entry.byte_len : 0;
+	entry->wr_id = open->entry.wr_id;
+	entry->retired = open->entry.retired;
+	entry->opcode = open->entry.opcode;
+	entry->status = open->entry.status;
+	entry->wc_flags |= open->entry.wc_flags;
+	entry->match = open->entry.match;
+}
+
+static void keep_open(const struct vb_delivery *delivery)
+{
+	struct vb_open_receive *open = delivery->to->open;
+
+	memcpy(&open->entry, &delivery->entry, sizeof(open->entry));
+	if (delivery->commit_word == &open->active)
+		return;
+	open->srqn = delivery->to->rq->object.number;
+	open->num_sge = delivery->num_sge;
+	memcpy(open->sges, delivery->sges, delivery->num_sge * sizeof(open->sges[0]));
+	atomic_store(&open->active, true);
+	atomic_store(delivery->commit_word, delivery->commit_value);
+}
+
 static uint64_t room_in(const struct ibv_sge *sges, uint32_t count)
 {
 	uint64_t room = 0;
@@ -71,24 +103,31 @@ enum vb_outcome vb_delivery_scatter(struct vb_delivery *delivery, const struct i
 	struct vb_accessor who = delivery->to->who;
 	struct vb_cqe *entry = &delivery->entry;
 	struct vb_spans buffers;
+	uint32_t end = delivery->filled + length;
 
 	who.pd = delivery->to->rq->pd;
 	buffers.count = 0;
-	if (vb_unlikely(room_in(sges, count) < length))
+	delivery->sges = sges;
+	delivery->num_sge = count;
+	entry->byte_len = end;
+	if (vb_unlikely(room_in(sges, count) < end))
 		return VB_RECEIVE_TOO_SHORT;
 	if (!length)
 		return VB_DONE;
-	if (!vb_spans_add_sges(&buffers, &who, sges, length, IBV_ACCESS_LOCAL_WRITE))
+	if (!vb_spans_add_sges(&buffers, &who, sges, end, IBV_ACCESS_LOCAL_WRITE))
 		return VB_BAD_RECEIVE_LKEY;
-	if (can_carry(delivery, &buffers, length) && sges[0].length) {
+	if (can_carry(delivery, &buffers, end) && sges[0].length) {
 		buffers.items[0] =
 			(struct vb_span){ .bytes = (char *)entry->payload, .length = length };
 		entry->carried = (uint8_t)length;
 		entry->buffer_address = sges[0].addr;
 		entry->buffer_key = sges[0].lkey;
 	}
-	return vb_copy_outcome(vb_spans_copy(buffers.items, data, length), VB_RECEIVE_MEMORY_GONE,
-			       VB_LOCAL_MEMORY_GONE);
+	return vb_copy_outcome(
+		vb_unlikely(delivery->filled)
+			? vb_spans_copy_part(buffers.items, delivery->filled, data, 0, length)
+			: vb_spans_copy(buffers.items, data, length),
+		VB_RECEIVE_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
 }
 
 static void copy_entry(struct vb_cqe *to, const struct vb_cqe *from)
@@ -112,6 +151,10 @@ enum vb_outcome vb_delivery_complete(struct vb_delivery *delivery, enum vb_outco
 		if (!vb_outcome_rules[outcome].receiver)
 			return outcome;
 		delivery->entry.status = vb_outcome_rules[outcome].receiver;
+		delivery->entry.wc_flags &= ~IBV_WC_TM_DATA_VALID;
+	} else if (vb_unlikely(delivery->is_partial)) {
+		keep_open(delivery);
+		return VB_DONE;
 	}
 	delivery->entry.vendor_err = outcome;
 	delivery->to->rq->completing_on = cq->object.number;

@@ -7,6 +7,10 @@
 struct vb_delivery {
 	const struct vb_destination *to;
 	struct vb_key_record *invalidating;
+	const struct ibv_sge *sges; /* the buffer */
+	uint32_t num_sge;
+	uint32_t filled; /* by the message's earlier packets */
+	bool is_partial; /* more are coming, so the receive stays open */
 	/* The store that consumes the buffer, made together with the completion. */
 	_Atomic uint64_t *commit_word;
 	uint64_t commit_value;
@@ -20,6 +24,9 @@ void vb_delivery_start(struct vb_delivery *delivery, const struct vb_destination
 
 /* Chooses the queue's oldest receive as the buffer. NULL if none is posted. */
 const struct vb_recv_wqe *vb_delivery_take_oldest(struct vb_delivery *delivery);
+
+/* Chooses the receive that is open. On UC a message that follows a lost one starts it afresh. */
+void vb_delivery_resume(struct vb_delivery *delivery, bool continues);
 
 /* Puts `length` bytes in the buffer that the SGEs describe, or in the completion if they fit. */
 enum vb_outcome vb_delivery_scatter(struct vb_delivery *delivery, const struct ibv_sge *sges,

@@ -27,8 +27,10 @@ static inline bool vb_gid_is_zero(const union ibv_gid *gid)
 }
 
 /* `udp_length` is that of the packet that carries the datagram. */
-enum vb_network vb_grh_build(union vb_grh *grh, const union ibv_gid *source,
+enum vb_network vb_grh_build(union vb_grh *grh, const uint8_t source[16],
 			     const struct vb_path *path, uint32_t udp_length);
+
+void vb_grh_set_ipv4_id(union vb_grh *grh, uint16_t id);
 
 /* The way back to a datagram's sender, and the GID that it was sent to. False if it is no GRH. */
 bool vb_grh_parse(const union vb_grh *grh, struct vb_path *back, union ibv_gid *destination);

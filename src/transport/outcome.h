@@ -39,6 +39,14 @@ enum vb_outcome {
 	VB_BAD_XRC_SRQ,
 	VB_BAD_FRAME_LENGTH,
 	VB_BAD_TSO_HEADER,
+
+	/* All that a requester on the wire can know. */
+	VB_NO_ANSWER,
+	VB_PEER_FOUND_INVALID,
+	VB_PEER_DENIED_ACCESS,
+	VB_PEER_FAILED,
+	VB_BAD_RESPONSE,
+	VB_BAD_PACKET_ORDER,
 	VB_OUTCOMES
 };
 

@@ -1,5 +1,6 @@
 #include "transport/receive.h"
 
+#include "object/cq_view.h"
 #include "transport/tag_match.h"
 #include "transport/window.h"
 
@@ -15,6 +16,25 @@ static void check_limit(const struct vb_destination *to)
 		vb_object_raise(&rq->object, IBV_EVENT_SRQ_LIMIT_REACHED);
 }
 
+static bool is_open(const struct vb_destination *to)
+{
+	return to->open && atomic_load_explicit(&to->open->active, memory_order_relaxed);
+}
+
+static enum vb_outcome fill(struct vb_delivery *delivery, const struct vb_request *request,
+			    const struct vb_span *written, const struct ibv_sge *sges,
+			    uint32_t count)
+{
+	if (!written)
+		return vb_delivery_complete(
+			delivery,
+			vb_delivery_scatter(delivery, sges, count, request->data, request->length));
+	delivery->entry.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+	return vb_delivery_complete(
+		delivery, vb_copy_outcome(vb_spans_copy(written, request->data, request->length),
+					  VB_REMOTE_MEMORY_GONE, VB_LOCAL_MEMORY_GONE));
+}
+
 static enum vb_outcome deliver(const struct vb_destination *to, const struct vb_request *request,
 			       const struct vb_span *written)
 {
@@ -27,23 +47,19 @@ static enum vb_outcome deliver(const struct vb_destination *to, const struct vb_
 	if (vb_unlikely(request->operation->invalidates) &&
 	    !(delivery.invalidating = vb_window_to_invalidate(&to->who, request->immediate)))
 		return VB_BAD_REMOTE_INVALIDATE;
+	if (vb_unlikely(is_open(to))) {
+		if (to->open->srqn != to->rq->object.number)
+			return VB_BAD_XRC_SRQ;
+		vb_delivery_resume(&delivery, request->offset);
+		return fill(&delivery, request, written, to->open->sges, to->open->num_sge);
+	}
 	if (vb_unlikely(to->rq->tags) && !written)
 		return vb_tag_match_deliver(&delivery, request);
 
 	const struct vb_recv_wqe *wqe = vb_delivery_take_oldest(&delivery);
-	enum vb_outcome outcome;
 
-	if (vb_unlikely(!wqe))
-		return VB_NO_RECEIVE;
-	if (written) {
-		delivery.entry.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
-		outcome = vb_copy_outcome(vb_spans_copy(written, request->data, request->length),
-					  VB_REMOTE_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
-	} else {
-		outcome = vb_delivery_scatter(&delivery, wqe->sges, wqe->num_sge, request->data,
-					      request->length);
-	}
-	return vb_delivery_complete(&delivery, outcome);
+	return vb_likely(wqe) ? fill(&delivery, request, written, wqe->sges, wqe->num_sge)
+			      : VB_NO_RECEIVE;
 }
 
 enum vb_outcome vb_receive(const struct vb_destination *destination,
@@ -62,44 +78,75 @@ enum vb_outcome vb_receive(const struct vb_destination *destination,
 	else if (outcome == VB_NO_RECEIVE && request->wake_sender)
 		atomic_store(&rq->waiter, vb_self);
 	vb_rq_unlock(rq);
-	if (vb_likely(completed))
+	if (vb_likely(completed) && (outcome || !request->to_come))
 		vb_cq_notify(destination->cq, request->solicited || outcome);
 	return outcome;
 }
 
-/* With the lock. VB_FLUSHED, VB_BUSY, or VB_NO_RECEIVE once the queue is empty. */
+/* With the lock. VB_FLUSHED, VB_BUSY, or VB_NO_RECEIVE once nothing is left. */
 static enum vb_outcome flush_one(const struct vb_destination *to)
 {
 	struct vb_delivery delivery;
 
 	vb_delivery_start(&delivery, to, NULL);
-	return vb_delivery_complete(&delivery, vb_delivery_take_oldest(&delivery) ? VB_FLUSHED
-										  : VB_NO_RECEIVE);
+	if (is_open(to))
+		vb_delivery_resume(&delivery, false);
+	else if (to->rq->object.number || !vb_delivery_take_oldest(&delivery))
+		return VB_NO_RECEIVE;
+	return vb_delivery_complete(&delivery, VB_FLUSHED);
+}
+
+/* For a shared queue, taking the lock also means that deliveries under way have ended. */
+static bool flush(const struct vb_destination *to)
+{
+	enum vb_outcome outcome;
+	bool flushed = false;
+
+	if (!vb_rq_try_lock(to->arena, to->rq))
+		return false;
+	/* A post that missed the QP's failure is visible once we have had its lock. */
+	if (!to->rq->object.number) {
+		vb_spin_lock(&to->rq->post_lock);
+		vb_spin_unlock(&to->rq->post_lock);
+	}
+	while ((outcome = flush_one(to)) == VB_FLUSHED)
+		flushed = true;
+	vb_rq_unlock(to->rq);
+	if (flushed)
+		vb_cq_notify(to->cq, true);
+	return outcome == VB_NO_RECEIVE;
+}
+
+/* False if the QP has no receives to look after. The caller drops the guard's names. */
+static bool find_receives(struct vb_destination *to, struct vb_arena *arena,
+			  struct vb_qp_record *qp)
+{
+	*to = vb_destination_at(&(struct vb_responder){ vb_guard_get(), arena, qp });
+	if (qp->rq)
+		return true;
+	return to->who.guard && is_open(to) && !vb_destination_redirect(to, to->open->srqn);
 }
 
 bool vb_receive_flush(struct vb_arena *arena, struct vb_qp_record *qp)
 {
-	const struct vb_destination to =
-		vb_destination_at(&(struct vb_responder){ .arena = arena, .qp = qp });
-	enum vb_outcome outcome = VB_NO_RECEIVE;
-	bool flushed = false;
+	struct vb_destination to;
+	bool finished = !find_receives(&to, arena, qp) || flush(&to);
 
-	if (!qp->rq)
-		return true;
-	/* For a shared queue, taking the lock is all: deliveries that were under way have ended. */
-	if (!vb_rq_try_lock(arena, to.rq))
-		return false;
-	if (!to.rq->object.number) {
-		/* A post that missed the QP's failure is visible once we have had its lock. */
-		vb_spin_lock(&to.rq->post_lock);
-		vb_spin_unlock(&to.rq->post_lock);
-		while ((outcome = flush_one(&to)) == VB_FLUSHED)
-			flushed = true;
+	if (to.who.guard)
+		vb_guard_drop_all(to.who.guard);
+	return finished;
+}
+
+void vb_receive_abandon(struct vb_arena *arena, struct vb_qp_record *qp)
+{
+	struct vb_destination to;
+
+	if (find_receives(&to, arena, qp) && is_open(&to)) {
+		vb_cqe_retire(to.arena, &to.open->entry);
+		atomic_store(&to.open->active, false);
 	}
-	vb_rq_unlock(to.rq);
-	if (flushed)
-		vb_cq_notify(to.cq, true);
-	return outcome == VB_NO_RECEIVE;
+	if (to.who.guard)
+		vb_guard_drop_all(to.who.guard);
 }
 
 void vb_receive_unload(struct vb_arena *arena, const struct vb_cqe *entry)

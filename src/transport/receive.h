@@ -14,5 +14,8 @@ enum vb_outcome vb_receive(const struct vb_destination *destination,
 /* Completes what a failed QP's own receive queue holds. False if it has to be tried again. */
 bool vb_receive_flush(struct vb_arena *arena, struct vb_qp_record *qp);
 
+/* Frees the slot of a receive that is open, with no completion. Nobody is using the QP. */
+void vb_receive_abandon(struct vb_arena *arena, struct vb_qp_record *qp);
+
 /* By the poller: copies a payload that travelled in its completion to the receive's buffer. */
 void vb_receive_unload(struct vb_arena *arena, const struct vb_cqe *entry);

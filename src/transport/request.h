@@ -16,6 +16,11 @@ struct vb_request {
 	uint64_t original; /* out: what an atomic found */
 	uint32_t qkey;
 	uint32_t srqn;
+	/* For part of a message: the bytes before it, and after it (for a SEND, only whether any).
+	 */
+	uint32_t offset, to_come;
+	bool from_wire;
+	bool is_replay;	 /* a READ that succeeded once: failing now does the QP no harm */
 	uint8_t network; /* for a datagram: enum vb_network */
 	bool solicited;
 	bool checksums_ok; /* for an Ethernet frame */
@@ -36,6 +41,7 @@ struct vb_destination {
 	struct vb_arena *arena;
 	struct vb_rq_record *rq;
 	struct vb_cq_record *cq;
+	struct vb_open_receive *open; /* NULL if messages come whole */
 };
 
 static inline struct vb_destination vb_destination_at(const struct vb_responder *responder)
@@ -47,8 +53,12 @@ static inline struct vb_destination vb_destination_at(const struct vb_responder 
 					qp,
 					arena,
 					vb_arena_at(arena, qp->rq),
-					vb_arena_at(arena, qp->recv_cq) };
+					vb_arena_at(arena, qp->recv_cq),
+					qp->on_wire ? vb_arena_at(arena, qp->open_receive) : NULL };
 }
+
+/* For an XRC receive QP. */
+enum vb_outcome vb_destination_redirect(struct vb_destination *destination, uint32_t srqn);
 
 static inline bool vb_state_receives(enum ibv_qp_state state)
 {

@@ -1,6 +1,7 @@
 #include "transport/requester.h"
 
 #include "base/clock.h"
+#include "fabric/traffic.h"
 #include "transport/responder.h"
 
 enum {
@@ -105,7 +106,7 @@ bool vb_requester_keeps_waiting(struct vb_requester *requester, enum vb_outcome 
 	return now < requester->give_up_at;
 }
 
-static void stop_waiting(struct vb_requester *requester)
+void vb_requester_stop_waiting(struct vb_requester *requester)
 {
 	requester->waiting_on = VB_FINISHED;
 	requester->give_up_at = VB_NEVER;
@@ -161,14 +162,30 @@ static void complete_rendezvous(struct vb_requester *requester, const struct vb_
 	atomic_store_explicit(&qp->sq.retired, qp->sq.completed, memory_order_release);
 }
 
-void vb_requester_complete(struct vb_requester *requester, enum vb_outcome outcome, uint32_t after)
+static void count(struct vb_guard *guard, const struct vb_send_wqe *wqe)
+{
+	static const uint8_t kinds[] = {
+		[VB_ACTION_SEND] = VB_TRAFFIC_SEND,	     [VB_ACTION_WRITE] = VB_TRAFFIC_WRITE,
+		[VB_ACTION_READ] = VB_TRAFFIC_READ,	     [VB_ACTION_ATOMIC] = VB_TRAFFIC_ATOMIC,
+		[VB_ACTION_ATOMIC_WRITE] = VB_TRAFFIC_WRITE,
+	};
+	const struct vb_operation *operation = &vb_operations[wqe->opcode];
+
+	if (vb_likely(!operation->is_local))
+		vb_traffic_count(guard, kinds[operation->action], wqe->length);
+}
+
+void vb_requester_complete(struct vb_requester *requester, struct vb_guard *guard,
+			   enum vb_outcome outcome, uint32_t after)
 {
 	struct vb_qp_record *qp = requester->qp;
 	const struct vb_send_wqe *wqe = vb_sq_slot(requester->arena, &qp->sq, qp->sq.completed++);
 	const struct vb_operation *operation = &vb_operations[wqe->opcode];
 	enum ibv_wc_status status = vb_likely(!outcome) ? IBV_WC_SUCCESS : status_for(qp, outcome);
 
-	stop_waiting(requester);
+	vb_requester_stop_waiting(requester);
+	if (vb_likely(!outcome))
+		count(guard, wqe);
 	/* First, so that whoever polls the error finds the QP failed. */
 	if (vb_unlikely(status) && outcome != VB_FLUSHED)
 		fail(qp);
@@ -196,7 +213,8 @@ void vb_requester_complete(struct vb_requester *requester, enum vb_outcome outco
 void vb_requester_flush(struct vb_requester *requester)
 {
 	while (vb_requester_oldest(requester))
-		vb_requester_complete(requester, VB_FLUSHED, vb_cq_view_position(requester->cq));
+		vb_requester_complete(requester, NULL, VB_FLUSHED,
+				      vb_cq_view_position(requester->cq));
 }
 
 void vb_requester_reset(struct vb_requester *requester)
@@ -205,5 +223,7 @@ void vb_requester_reset(struct vb_requester *requester)
 
 	sq->completed = vb_sq_posted(sq);
 	atomic_store(&sq->retired, sq->completed);
-	stop_waiting(requester);
+	requester->in_flight = false;
+	requester->retry_at = 0;
+	vb_requester_stop_waiting(requester);
 }

@@ -11,6 +11,9 @@ struct vb_requester {
 	struct vb_qp_record *qp;
 	struct vb_cq_view *cq;
 
+	bool in_flight;	   /* on the wire, requests have been sent and have yet to complete */
+	uint64_t retry_at; /* when the link wants to be run again, if not 0 */
+
 	/* While the oldest request waits. */
 	enum vb_consequence waiting_on;
 	uint64_t give_up_at;
@@ -36,7 +39,7 @@ static inline const struct vb_send_wqe *vb_requester_oldest(const struct vb_requ
  */
 static inline bool vb_requester_has_begun(const struct vb_requester *requester)
 {
-	return requester->waiting_on != VB_FINISHED;
+	return requester->waiting_on != VB_FINISHED || requester->in_flight;
 }
 
 /* Whether the oldest request, if there is one, may be executed now. */
@@ -67,7 +70,11 @@ bool vb_requester_keeps_waiting(struct vb_requester *requester, enum vb_outcome 
 				uint8_t min_rnr_timer, uint64_t now);
 
 /* Completes the oldest request; `after` is from vb_cq_view_position(). An error fails the QP. */
-void vb_requester_complete(struct vb_requester *requester, enum vb_outcome outcome, uint32_t after);
+void vb_requester_complete(struct vb_requester *requester, struct vb_guard *guard,
+			   enum vb_outcome outcome, uint32_t after);
+
+/* The oldest request has made progress, so its retries start afresh. */
+void vb_requester_stop_waiting(struct vb_requester *requester);
 
 void vb_requester_flush(struct vb_requester *requester);
 

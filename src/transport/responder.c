@@ -35,15 +35,33 @@ static bool is_orphaned(const struct vb_qp_record *qp)
 	return !vb_process_alive(qp->object.owner);
 }
 
-enum vb_outcome vb_responder_admit(const struct vb_qp_record *qp, enum ibv_qp_type sender_type,
-				   const struct vb_request *request)
+/* The two halves of an XRC connection talk to each other; other QPs to their own type. */
+static enum ibv_qp_type partner_of(enum ibv_qp_type type)
 {
+	return type == IBV_QPT_XRC_SEND	  ? IBV_QPT_XRC_RECV
+	       : type == IBV_QPT_XRC_RECV ? IBV_QPT_XRC_SEND
+					  : type;
+}
+
+enum vb_outcome vb_responder_find(struct vb_responder *responder, uint32_t qpn, const uint8_t *dgid,
+				  enum ibv_qp_type sender_type, const struct vb_request *request)
+{
+	const struct vb_qp_record *qp = responder->qp =
+		vb_number_find(responder->guard, VB_TABLE_QP, qpn, &responder->arena);
+
+	if (vb_unlikely(!qp))
+		return VB_NO_SUCH_QP;
+	if (dgid && vb_unlikely(!vb_port_has_gid(responder->arena, dgid)))
+		return VB_NO_ROUTE;
+	/* A process that did not ask for packets gets none, whatever else its fabric does. */
+	if (vb_unlikely(request->from_wire) && !qp->on_wire &&
+	    !vb_process_get(qp->object.owner)->wire)
+		return VB_NO_ROUTE;
 	if (vb_unlikely(is_orphaned(qp)))
 		return VB_NO_SUCH_QP;
 	if (vb_unlikely(!vb_state_receives(vb_qp_state(qp))))
 		return VB_PEER_NOT_READY;
-	if (vb_unlikely(qp->type !=
-			(sender_type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : sender_type)))
+	if (vb_unlikely(qp->type != partner_of(sender_type)))
 		return VB_PEER_OF_OTHER_TYPE;
 	if (qp->type == IBV_QPT_UD && request->qkey != qp->attr.qkey)
 		return VB_WRONG_QKEY;
@@ -60,7 +78,8 @@ static enum vb_outcome open_target(const struct vb_destination *destination,
 {
 	const struct vb_qp_record *qp = destination->qp;
 	const struct vb_operation *operation = request->operation;
-	const struct ibv_sge range = { request->address, request->length, request->rkey };
+	const struct ibv_sge range = { request->address, request->length + request->to_come,
+				       request->rkey };
 
 	if (vb_unlikely(!(qp->attr.qp_access_flags & operation->remote_access) ||
 			(operation->fetches && !qp->attr.max_dest_rd_atomic)))
@@ -78,7 +97,7 @@ static enum vb_outcome open_target(const struct vb_destination *destination,
 
 	if (vb_unlikely(!key))
 		return VB_BAD_RKEY;
-	*target = vb_key_span(destination->arena, key, range.addr, range.length);
+	*target = vb_key_span(destination->arena, key, range.addr, request->length);
 	return VB_DONE;
 }
 
@@ -99,24 +118,6 @@ static enum vb_outcome apply_atomic(const struct vb_span *target, struct vb_requ
 
 	return vb_copy_outcome(vb_spans_blame(result, target, target), VB_REMOTE_MEMORY_GONE,
 			       VB_REMOTE_MEMORY_GONE);
-}
-
-static enum vb_outcome redirect_to_srq(struct vb_destination *destination, uint32_t srqn)
-{
-	struct vb_arena *arena = NULL;
-	struct vb_rq_record *srq =
-		vb_number_find(destination->who.guard, VB_TABLE_HANDLE, srqn, &arena);
-
-	if (!srq || srq->object.kind != VB_KIND_SRQ ||
-	    srq->xrc_domain != destination->qp->xrc_domain)
-		return VB_BAD_XRC_SRQ;
-	if (!vb_process_alive(srq->object.owner))
-		return VB_NO_SUCH_QP;
-	destination->who.arena = destination->arena = arena;
-	destination->who.pd = srq->pd;
-	destination->rq = srq;
-	destination->cq = vb_arena_at(arena, srq->cq);
-	return VB_DONE;
 }
 
 static enum vb_outcome execute(const struct vb_destination *destination, struct vb_request *request)
@@ -153,7 +154,7 @@ enum vb_outcome vb_respond(const struct vb_responder *responder, struct vb_reque
 
 	struct vb_destination destination = vb_destination_at(responder);
 	enum vb_outcome outcome = vb_unlikely(qp->type == IBV_QPT_XRC_RECV)
-					  ? redirect_to_srq(&destination, request->srqn)
+					  ? vb_destination_redirect(&destination, request->srqn)
 					  : VB_DONE;
 
 	if (vb_likely(!outcome))
@@ -163,5 +164,5 @@ enum vb_outcome vb_respond(const struct vb_responder *responder, struct vb_reque
 	/* Memory vanishes before its process is marked dead; a dead host sends no NAK. */
 	if (is_orphaned(qp))
 		return VB_NO_SUCH_QP;
-	return vb_responder_suffer(qp, outcome);
+	return request->is_replay ? outcome : vb_responder_suffer(qp, outcome);
 }

@@ -3,9 +3,12 @@
 
 #include "transport/request.h"
 
-/* Whether the QP would look at a request from this sender at all. */
-enum vb_outcome vb_responder_admit(const struct vb_qp_record *qp, enum ibv_qp_type sender_type,
-				   const struct vb_request *request);
+/*
+ * Finds the QP, under the responder's guard, and says whether it would look at a request from this
+ * type of sender at all. `dgid` is NULL for a multicast.
+ */
+enum vb_outcome vb_responder_find(struct vb_responder *responder, uint32_t qpn, const uint8_t *dgid,
+				  enum ibv_qp_type sender_type, const struct vb_request *request);
 
 /* Executes an admitted request. After VB_BUSY or VB_NO_RECEIVE it may be executed again. */
 enum vb_outcome vb_respond(const struct vb_responder *responder, struct vb_request *request);

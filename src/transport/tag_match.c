@@ -53,14 +53,9 @@ static enum vb_outcome deliver_eager(struct vb_delivery *delivery, const struct 
 
 	payload.count = 0;
 	vb_spans_add_rest(&payload, request->data, sizeof(struct ibv_tmh), request->length);
-	delivery->entry.byte_len = length;
-
-	enum vb_outcome outcome =
-		vb_delivery_scatter(delivery, &tag->buffer, 1, payload.items, length);
-
-	if (!outcome)
-		delivery->entry.wc_flags |= IBV_WC_TM_DATA_VALID;
-	return vb_delivery_complete(delivery, outcome);
+	delivery->entry.wc_flags |= IBV_WC_TM_DATA_VALID;
+	return vb_delivery_complete(
+		delivery, vb_delivery_scatter(delivery, &tag->buffer, 1, payload.items, length));
 }
 
 /* The program has to finish the rendezvous itself, from the headers. */

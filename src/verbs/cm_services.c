@@ -2,10 +2,16 @@
 
 #include "base/random.h"
 #include "fabric/hosts.h"
+#include "provider/context.h"
 
 static vb_pid self(void)
 {
 	return vb_self;
+}
+
+static int attach(const uint8_t gid[16], vb_cm_receiver *receiver)
+{
+	return vb_attach_process() ? vb_management_attach(gid, receiver) : errno;
 }
 
 const struct vb_cm_services verbena_cm = {
@@ -17,7 +23,7 @@ const struct vb_cm_services verbena_cm = {
 	.port_bind = vb_port_bind,
 	.port_listen = vb_port_listen,
 	.port_release = vb_port_release,
-	.attach = vb_management_attach,
+	.attach = attach,
 	.locate = vb_management_locate,
 	.send = vb_management_send,
 };

@@ -7,12 +7,8 @@
 static enum vb_outcome deliver(struct vb_guard *guard, uint32_t qpn, struct vb_request *request)
 {
 	struct vb_responder responder = { .guard = guard };
-
-	responder.qp = vb_number_find(guard, VB_TABLE_QP, qpn, &responder.arena);
-	if (!responder.qp)
-		return VB_NO_SUCH_QP;
-
-	enum vb_outcome outcome = vb_responder_admit(responder.qp, IBV_QPT_RAW_PACKET, request);
+	enum vb_outcome outcome =
+		vb_responder_find(&responder, qpn, NULL, IBV_QPT_RAW_PACKET, request);
 
 	return outcome ? outcome : vb_respond(&responder, request);
 }

@@ -1,9 +1,9 @@
 #include "link/local/local.h"
 
 #include "base/clock.h"
-#include "fabric/traffic.h"
 #include "link/local/ethernet.h"
 #include "transport/grh.h"
+#include "transport/multicast.h"
 #include "transport/responder.h"
 #include "transport/window.h"
 
@@ -22,29 +22,13 @@ struct attempt {
 	bool looped_back; /* it may have completed a receive on the requester's own send CQ */
 };
 
-static bool port_has_gid(const struct vb_arena *arena, const uint8_t gid[16])
-{
-	const union ibv_gid *gids = vb_context_record(arena)->gids;
-
-	for (int i = 0; i < VB_GID_TABLE_SIZE; i++) {
-		if (!memcmp(&gids[i], gid, sizeof(gids[i])))
-			return true;
-	}
-	return false;
-}
-
-/* Finds the responder. `dgid` is NULL for a multicast. */
 static enum vb_outcome reach(struct attempt *attempt, uint32_t qpn, const uint8_t *dgid)
 {
-	struct vb_responder *responder = &attempt->responder;
+	enum vb_outcome outcome = vb_responder_find(
+		&attempt->responder, qpn, dgid, attempt->requester->qp->type, &attempt->request);
 
-	responder->qp = vb_number_find(responder->guard, VB_TABLE_QP, qpn, &responder->arena);
-	if (vb_unlikely(!responder->qp))
-		return VB_NO_SUCH_QP;
-	if (dgid && vb_unlikely(!port_has_gid(responder->arena, dgid)))
-		return VB_NO_ROUTE;
-	attempt->looped_back |= responder->arena == attempt->requester->arena;
-	return vb_responder_admit(responder->qp, attempt->requester->qp->type, &attempt->request);
+	attempt->looped_back = !outcome && attempt->responder.arena == attempt->requester->arena;
+	return outcome;
 }
 
 static enum vb_outcome check_connection(const struct attempt *attempt)
@@ -70,9 +54,8 @@ static enum vb_outcome check_connection(const struct attempt *attempt)
 /* Both ends count the packets that a wire would have carried. */
 static uint32_t advance_psn(struct vb_qp_record *qp, uint32_t length)
 {
-	uint32_t packets = length ? (length - 1) / vb_mtu_bytes(qp->attr.path_mtu) + 1 : 1;
-
-	return qp->sq.next_psn = (qp->sq.next_psn + packets) & VB_PSN_MASK;
+	return qp->sq.next_psn =
+		       (qp->sq.next_psn + vb_packets_in(length, qp->attr.path_mtu)) & VB_PSN_MASK;
 }
 
 static enum vb_outcome carry_connected(struct attempt *attempt)
@@ -124,37 +107,6 @@ static enum vb_outcome deliver_datagram(struct attempt *attempt, uint32_t qpn, c
 	return outcome ? outcome : vb_respond(&attempt->responder, &attempt->request);
 }
 
-/* The member of the datagram's group that this listener is, or 0. */
-static uint32_t member_qpn(const struct attempt *attempt, uint32_t listener)
-{
-	const struct vb_qp_record *own = attempt->requester->qp;
-	struct vb_arena *arena;
-	const struct vb_membership_record *member =
-		vb_number_find(attempt->responder.guard, VB_TABLE_LISTENER, listener, &arena);
-
-	if (!member || member->object.kind != VB_KIND_MEMBERSHIP ||
-	    memcmp(&member->group, attempt->wqe->datagram.path.dgid, sizeof(member->group)) != 0)
-		return 0;
-	return own->blocks_own_multicast && member->qpn == own->object.number ? 0 : member->qpn;
-}
-
-static enum vb_outcome multicast(struct attempt *attempt)
-{
-	struct vb_guard *guard = attempt->responder.guard;
-	uint32_t *last = &attempt->requester->last_listener;
-	unsigned depth = vb_guard_depth(guard);
-
-	for (uint32_t next; (next = vb_number_next(VB_TABLE_LISTENER, *last)); *last = next) {
-		uint32_t qpn = member_qpn(attempt, next);
-		enum vb_outcome outcome = qpn ? deliver_datagram(attempt, qpn, NULL) : VB_DONE;
-
-		vb_guard_drop_to(guard, depth);
-		if (outcome == VB_BUSY || vb_consequence(outcome) == VB_LOCAL_ERROR)
-			return outcome;
-	}
-	return VB_DONE;
-}
-
 static enum vb_outcome carry_datagram(struct attempt *attempt, union vb_grh *grh)
 {
 	const struct vb_send_wqe *wqe = attempt->wqe;
@@ -164,12 +116,16 @@ static enum vb_outcome carry_datagram(struct attempt *attempt, union vb_grh *grh
 			      (request->operation->has_immediate ? sizeof(wqe->immediate) : 0);
 
 	request->network = vb_grh_build(
-		grh, &vb_context_record(attempt->requester->arena)->gids[path->sgid_index], path,
+		grh, vb_context_record(attempt->requester->arena)->gids[path->sgid_index].raw, path,
 		udp_length);
 	request->length += sizeof(*grh);
 	if (!vb_gid_is_multicast(path->dgid))
 		return deliver_datagram(attempt, wqe->datagram.qpn, path->dgid);
-	return wqe->datagram.qpn == VB_MULTICAST_QPN ? multicast(attempt) : VB_NO_SUCH_QP;
+	attempt->looped_back = true;
+	if (wqe->datagram.qpn != VB_MULTICAST_QPN)
+		return VB_NO_SUCH_QP;
+	return vb_multicast(attempt->responder.guard, path->dgid, request,
+			    &attempt->requester->last_listener);
 }
 
 static enum vb_outcome carry(struct attempt *attempt, bool wake_me)
@@ -201,22 +157,8 @@ static enum vb_outcome carry(struct attempt *attempt, bool wake_me)
 	return carry_connected(attempt);
 }
 
-static void count(struct vb_guard *guard, const struct vb_send_wqe *wqe)
-{
-	static const uint8_t kinds[] = {
-		[VB_ACTION_SEND] = VB_TRAFFIC_SEND,	     [VB_ACTION_WRITE] = VB_TRAFFIC_WRITE,
-		[VB_ACTION_READ] = VB_TRAFFIC_READ,	     [VB_ACTION_ATOMIC] = VB_TRAFFIC_ATOMIC,
-		[VB_ACTION_ATOMIC_WRITE] = VB_TRAFFIC_WRITE,
-	};
-	const struct vb_operation *operation = &vb_operations[wqe->opcode];
-
-	if (vb_likely(!operation->is_local))
-		vb_traffic_count(guard, kinds[operation->action], wqe->length);
-}
-
-/* Returns false if the request stays queued. */
-static bool execute(struct vb_requester *requester, struct vb_guard *guard,
-		    const struct vb_send_wqe *wqe, bool wake_me)
+bool vb_local_execute(struct vb_requester *requester, struct vb_guard *guard,
+		      const struct vb_send_wqe *wqe, bool wake_me)
 {
 	struct attempt attempt;
 	bool signaled = wqe->flags & IBV_SEND_SIGNALED;
@@ -235,11 +177,9 @@ static bool execute(struct vb_requester *requester, struct vb_guard *guard,
 	if (vb_unlikely(outcome) &&
 	    vb_requester_keeps_waiting(requester, outcome, attempt.min_rnr_timer, vb_now()))
 		return false;
-	if (vb_likely(!outcome))
-		count(guard, wqe);
 	if (vb_unlikely(outcome || (signaled && attempt.looped_back)))
 		after = vb_cq_view_position(requester->cq);
-	vb_requester_complete(requester, outcome, after);
+	vb_requester_complete(requester, guard, outcome, after);
 	return true;
 }
 
@@ -249,7 +189,7 @@ bool vb_local_run(struct vb_requester *requester, bool wake_me)
 	const struct vb_send_wqe *wqe;
 
 	while ((wqe = vb_requester_oldest(requester)) && vb_requester_may_send(requester)) {
-		if (vb_unlikely(!guard) || !execute(requester, guard, wqe, wake_me))
+		if (vb_unlikely(!guard) || !vb_local_execute(requester, guard, wqe, wake_me))
 			return true;
 	}
 	return false;

@@ -10,5 +10,9 @@
  */
 bool vb_local_run(struct vb_requester *requester, bool wake_me);
 
+/* One step of that: tries the oldest request. Returns false if it stays queued. */
+bool vb_local_execute(struct vb_requester *requester, struct vb_guard *guard,
+		      const struct vb_send_wqe *wqe, bool wake_me);
+
 /* A QP has been connected to `qpn`: lets that QP's process reach our memory without our help. */
 void vb_local_introduce(uint32_t qpn);

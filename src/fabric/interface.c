@@ -1,0 +1,144 @@
+#include "fabric/interface.h"
+
+#include <errno.h>
+#include <ifaddrs.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/address.h"
+
+enum {
+	SMALLEST_MTU = 256,
+	LARGEST_MTU = 4096,
+	/* IPv6, UDP, the longest transport headers and the ICRC, as Linux reckons them. */
+	PACKET_OVERHEAD = 40 + 8 + 12 + 4 + 28 + 4,
+};
+
+static bool has_family(const struct ifaddrs *entry, sa_family_t family)
+{
+	return entry->ifa_addr && entry->ifa_addr->sa_family == family;
+}
+
+static void choose_any(const struct ifaddrs *all, struct vb_interface *interface)
+{
+	int best = 0;
+
+	vb_gid_from_ipv4(interface->addresses[0], htonl(INADDR_LOOPBACK));
+	interface->count = 1;
+	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+		int rank = entry->ifa_flags & IFF_LOOPBACK  ? 1
+			   : entry->ifa_flags & IFF_RUNNING ? 3
+							    : 2;
+
+		if (!has_family(entry, AF_INET) || !(entry->ifa_flags & IFF_UP) || rank <= best)
+			continue;
+		best = rank;
+		vb_gid_from_sockaddr(interface->addresses[0], entry->ifa_addr);
+		interface->index = if_nametoindex(entry->ifa_name);
+	}
+	if_indextoname(interface->index, interface->name);
+}
+
+static void add_addresses(const struct ifaddrs *all, sa_family_t family,
+			  struct vb_interface *interface)
+{
+	size_t length = strlen(interface->name);
+
+	/* An IPv4 address may carry a label, as in eth0:1. */
+	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+		if (has_family(entry, family) && interface->count < VB_INTERFACE_ADDRESSES &&
+		    strcspn(entry->ifa_name, ":") == length &&
+		    !strncmp(entry->ifa_name, interface->name, length))
+			vb_gid_from_sockaddr(interface->addresses[interface->count++],
+					     entry->ifa_addr);
+	}
+}
+
+static int read_mtu(const char *name)
+{
+	struct ifreq request = { 0 };
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
+	if (fd < 0)
+		return 0;
+	ioctl(fd, SIOCGIFMTU, &request);
+	close(fd);
+	return request.ifr_mtu;
+}
+
+static bool describe_named(const struct ifaddrs *all, const char *name,
+			   struct vb_interface *interface, struct vb_error *error)
+{
+	snprintf(interface->name, sizeof(interface->name), "%s", name);
+	interface->index = if_nametoindex(name);
+	if (!interface->index)
+		return vb_fail(error, ENODEV, "there is no network interface '%s'", name);
+	add_addresses(all, AF_INET, interface);
+	add_addresses(all, AF_INET6, interface);
+	if (!interface->count)
+		return vb_fail(error, EADDRNOTAVAIL, "network interface '%s' has no IP address",
+			       name);
+
+	int mtu = read_mtu(name);
+
+	while (interface->mtu >= SMALLEST_MTU && (int)interface->mtu + PACKET_OVERHEAD > mtu)
+		interface->mtu /= 2;
+	return interface->mtu >= SMALLEST_MTU ||
+	       vb_fail(error, EMSGSIZE, "network interface '%s' has MTU %d, and RoCE needs %d",
+		       name, mtu, SMALLEST_MTU + PACKET_OVERHEAD);
+}
+
+bool vb_interface_find(const struct vb_settings *settings, struct vb_interface *interface,
+		       struct vb_error *error)
+{
+	struct ifaddrs *all = NULL;
+	bool found = true;
+
+	*interface = (struct vb_interface){ .mtu = LARGEST_MTU };
+	if (getifaddrs(&all))
+		all = NULL;
+	if (settings->netdev[0])
+		found = describe_named(all, settings->netdev, interface, error);
+	else
+		choose_any(all, interface);
+	if (all)
+		freeifaddrs(all);
+	return found;
+}
+
+static struct vb_interface own_interface;
+static struct vb_error own_error;
+
+static void find_own_interface(void)
+{
+	if (vb_settings_init(&own_error))
+		vb_interface_find(vb_settings(), &own_interface, &own_error);
+}
+
+bool vb_interface_init(struct vb_error *error)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, find_own_interface);
+	if (own_error.code)
+		*error = own_error;
+	return !own_error.code;
+}
+
+const struct vb_interface *vb_interface(void)
+{
+	return &own_interface;
+}
+
+int vb_interface_index_of(const uint8_t address[16])
+{
+	for (unsigned i = 0; i < own_interface.count; i++) {
+		if (!memcmp(own_interface.addresses[i], address,
+			    sizeof(own_interface.addresses[i])))
+			return (int)i;
+	}
+	return -1;
+}

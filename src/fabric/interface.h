@@ -1,0 +1,32 @@
+/* The network interface that the devices' port stands on. */
+#pragma once
+
+#include <net/if.h>
+#include <stdint.h>
+
+#include "fabric/settings.h"
+
+enum {
+	VB_INTERFACE_ADDRESSES = 8
+};
+
+struct vb_interface {
+	char name[IF_NAMESIZE];
+	unsigned index;
+	unsigned mtu; /* the largest RoCE payload that fits: 256 to 4096 */
+	unsigned count;
+	uint8_t addresses[VB_INTERFACE_ADDRESSES][16]; /* as GIDs, IPv4 first */
+};
+
+/* With --netdev, that interface and its addresses. Otherwise one IPv4 address, for show. */
+bool vb_interface_find(const struct vb_settings *settings, struct vb_interface *interface,
+		       struct vb_error *error);
+
+/* Finds this process's, the first time that it is called. */
+bool vb_interface_init(struct vb_error *error);
+
+/* Valid once vb_interface_init() has succeeded. */
+const struct vb_interface *vb_interface(void);
+
+/* The index of one of its addresses, or -1. */
+int vb_interface_index_of(const uint8_t address[16]);

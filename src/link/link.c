@@ -1,0 +1,171 @@
+#include "link/link.h"
+
+#include "base/clock.h"
+#include "link/local/local.h"
+#include "link/management.h"
+#include "transport/multicast.h"
+#include "transport/responder.h"
+
+bool vb_link_attach(void (*answered)(uint32_t qpn), struct vb_error *error)
+{
+	return vb_wire_open(&(struct vb_wire_handlers){ answered, vb_management_arrive }, error);
+}
+
+static bool is_connected(enum ibv_qp_type type)
+{
+	return vb_is_reliable(type) || type == IBV_QPT_UC;
+}
+
+size_t vb_link_record_size(enum ibv_qp_type type, size_t size)
+{
+	return size +
+	       (vb_wire_is_open() && is_connected(type) ? sizeof(struct vb_roce_connection) : 0);
+}
+
+void vb_link_place(struct vb_arena *arena, struct vb_qp_record *qp, size_t size)
+{
+	if (qp->object.size == size)
+		return;
+	qp->link_state = vb_arena_ref(arena, qp) + (vb_ref)size;
+	qp->open_receive = vb_arena_ref(arena, &vb_roce_connection(arena, qp)->open_receive);
+}
+
+/* Another container's QP is in the fabric too, under an address that is not ours. */
+static bool is_in_fabric(uint32_t qpn, const uint8_t gid[16])
+{
+	struct vb_guard *guard = vb_guard_get();
+	struct vb_arena *arena;
+
+	if (!guard)
+		return false;
+
+	bool found = vb_number_find(guard, VB_TABLE_QP, qpn, &arena) && vb_port_has_gid(arena, gid);
+
+	vb_guard_drop_all(guard);
+	return found;
+}
+
+static bool takes_wire(uint32_t qpn, const uint8_t gid[16])
+{
+	if (vb_interface_index_of(gid) >= 0)
+		return vb_settings_force_wire(vb_settings());
+	return !is_in_fabric(qpn, gid);
+}
+
+void vb_link_configure(struct vb_arena *arena, struct vb_qp_record *qp, int mask)
+{
+	if ((mask & IBV_QP_DEST_QPN) && qp->link_state)
+		qp->on_wire = takes_wire(qp->attr.dest_qp_num, qp->attr.ah_attr.grh.dgid.raw);
+	if (qp->on_wire && (mask & IBV_QP_SQ_PSN))
+		vb_roce_start_sending(arena, qp);
+	if (!qp->on_wire && is_connected(qp->type) && (mask & (IBV_QP_DEST_QPN | IBV_QP_SQ_PSN)))
+		vb_local_introduce(qp->attr.dest_qp_num);
+}
+
+void vb_link_reset(struct vb_arena *arena, struct vb_qp_record *qp)
+{
+	if (qp->on_wire && vb_wire_is_open())
+		vb_wire_stop_polling();
+	if (qp->link_state)
+		memset(vb_roce_connection(arena, qp), 0, sizeof(struct vb_roce_connection));
+	qp->on_wire = false;
+}
+
+static bool run_connected(struct vb_requester *requester, struct vb_guard *guard, bool wake_me)
+{
+	uint64_t now = vb_now();
+
+	/* Before we look for responses, so that none slips between. */
+	if (wake_me)
+		atomic_store(
+			&vb_roce_connection(requester->arena, requester->qp)->sending.wake_owner,
+			true);
+
+	bool waiting = vb_roce_run(requester, guard, vb_wire_open_outbox(), now);
+
+	vb_wire_close_outbox(requester->qp->object.number, now);
+	return waiting;
+}
+
+/* Returns false if the request stays queued. A multicast takes both links. */
+static bool send_datagram(struct vb_requester *requester, struct vb_guard *guard,
+			  const struct vb_send_wqe *wqe, struct vb_outbox *outbox)
+{
+	const uint8_t *gid = wqe->datagram.path.dgid;
+	bool is_group = vb_gid_is_multicast(gid);
+	bool by_wire = is_group || takes_wire(wqe->datagram.qpn, gid);
+	enum vb_outcome outcome = by_wire && !requester->frames_sent
+					  ? vb_roce_send_datagram(requester, guard, wqe, outbox)
+					  : VB_DONE;
+
+	if (outcome == VB_BUSY)
+		return false;
+	requester->frames_sent = by_wire;
+	if (!outcome && (!by_wire || (is_group && !vb_settings_force_wire(vb_settings()))))
+		return vb_local_execute(requester, guard, wqe, false);
+	vb_requester_complete(requester, guard, outcome, vb_cq_view_position(requester->cq));
+	return true;
+}
+
+static bool run_datagrams(struct vb_requester *requester, struct vb_guard *guard)
+{
+	struct vb_outbox *outbox = vb_wire_open_outbox();
+	const struct vb_send_wqe *wqe;
+	/* Nothing else slows the sender, so it stops after each burst to let the receiver read. */
+	unsigned budget = outbox->window / 2;
+
+	while ((wqe = vb_requester_oldest(requester)) && vb_requester_may_send(requester) &&
+	       budget-- && send_datagram(requester, guard, wqe, outbox))
+		;
+	vb_wire_close_outbox(0, VB_NEVER);
+	requester->retry_at = 0;
+	return wqe && vb_requester_may_send(requester);
+}
+
+static bool sends_to_itself_unreliably(const struct vb_qp_record *qp)
+{
+	return !vb_is_reliable(qp->type) && vb_settings_force_wire(vb_settings());
+}
+
+bool vb_link_run(struct vb_requester *requester, bool wake_me)
+{
+	const struct vb_qp_record *qp = requester->qp;
+
+	if (vb_likely(!qp->on_wire && (qp->type != IBV_QPT_UD || !vb_wire_is_open())))
+		return vb_local_run(requester, wake_me);
+
+	struct vb_guard *guard = vb_guard_get();
+
+	if (!guard || !vb_wire_is_open() || vb_qp_state(qp) < IBV_QPS_RTS)
+		return vb_requester_oldest(requester);
+	/* What we send to ourselves unreliably need not be lost: wait until the last lot is read.
+	 */
+	if (sends_to_itself_unreliably(qp) && vb_requester_oldest(requester) &&
+	    vb_requester_may_send(requester) && vb_socket_has_input(&vb_wire_socket))
+		return true;
+	return qp->on_wire ? run_connected(requester, guard, wake_me)
+			   : run_datagrams(requester, guard);
+}
+
+void vb_link_after_run(const struct vb_qp_record *qp)
+{
+	if (sends_to_itself_unreliably(qp))
+		vb_wire_drain();
+}
+
+int vb_link_join_group(const uint8_t group[16])
+{
+	return vb_wire_is_open() ? vb_socket_set_membership(&vb_wire_socket, group, true) : 0;
+}
+
+void vb_link_leave_group(const uint8_t group[16])
+{
+	struct vb_guard *guard = vb_wire_is_open() ? vb_guard_get() : NULL;
+
+	if (!guard || vb_group_has_members(guard, group))
+		return;
+	vb_socket_set_membership(&vb_wire_socket, group, false);
+	/* Another process may have joined between our look and our leaving. */
+	if (vb_group_has_members(guard, group))
+		vb_socket_set_membership(&vb_wire_socket, group, true);
+}

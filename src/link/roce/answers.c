@@ -1,0 +1,154 @@
+/* Taking the responses to a QP's requests, in whichever process received them. */
+#include "link/roce/protocol.h"
+
+struct answer {
+	const struct vb_responder *requester;
+	struct vb_roce_answers *answers;
+	uint32_t begun;
+	uint32_t acked;
+};
+
+static const struct vb_send_wqe *current(const struct answer *answer)
+{
+	return vb_sq_slot(answer->requester->arena, &answer->requester->qp->sq,
+			  answer->answers->position);
+}
+
+/* Within the current request. */
+static void advance(struct answer *answer, uint32_t count)
+{
+	const struct vb_send_wqe *wqe = current(answer);
+
+	answer->acked = vb_psn_add(answer->acked, count);
+	answer->answers->gap_reported = false;
+	if (answer->acked == vb_psn_add(wqe->psn, wqe->packets))
+		answer->answers->position++;
+}
+
+/* A response stands for every packet before it. False if one of those lacks a response of its own.
+ */
+static bool acknowledge_before(struct answer *answer, uint32_t psn)
+{
+	while (answer->acked != psn) {
+		const struct vb_send_wqe *wqe = current(answer);
+
+		if (answer->answers->position == answer->begun ||
+		    vb_needs_response(&vb_operations[wqe->opcode]))
+			return false;
+
+		int32_t to_end = vb_psn_distance(answer->acked, vb_psn_add(wqe->psn, wqe->packets));
+		int32_t to_psn = vb_psn_distance(answer->acked, psn);
+
+		advance(answer, (uint32_t)VB_MIN(to_end, to_psn));
+	}
+	return true;
+}
+
+static enum vb_outcome store(const struct answer *answer, const void *bytes, uint32_t offset,
+			     uint32_t length)
+{
+	const struct vb_responder *own = answer->requester;
+	const struct vb_requester requester = { .arena = own->arena, .qp = own->qp };
+	const struct vb_span source = { .bytes = (char *)bytes, .length = length };
+	struct vb_request request;
+	struct vb_spans data;
+
+	data.count = 0;
+
+	enum vb_outcome outcome =
+		vb_requester_prepare(&requester, own->guard, current(answer), &data, &request);
+
+	if (outcome)
+		return outcome;
+	return vb_copy_outcome(vb_spans_copy_part(data.items, offset, &source, 0, length),
+			       VB_LOCAL_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
+}
+
+static enum vb_outcome take_data(struct answer *answer, const struct vb_packet *packet)
+{
+	const struct vb_send_wqe *wqe = current(answer);
+	enum vb_action action = vb_operations[wqe->opcode].action;
+	uint32_t mtu = vb_mtu_bytes(answer->requester->qp->attr.path_mtu);
+	uint32_t offset = (uint32_t)vb_psn_distance(wqe->psn, packet->psn) * mtu;
+	enum vb_outcome outcome = VB_BAD_RESPONSE;
+
+	if (packet->kind == VB_PACKET_ATOMIC_ACK) {
+		if (action == VB_ACTION_ATOMIC)
+			outcome = store(answer, &packet->original, 0, sizeof(packet->original));
+	} else if (action == VB_ACTION_ATOMIC_WRITE && !packet->length) {
+		outcome = VB_DONE;
+	} else if (action == VB_ACTION_READ &&
+		   packet->length == VB_MIN(wqe->length - offset, mtu)) {
+		outcome = store(answer, packet->payload, offset, packet->length);
+	}
+	if (!outcome)
+		advance(answer, 1);
+	return outcome;
+}
+
+static enum vb_outcome meaning_of(uint8_t syndrome)
+{
+	switch (syndrome) {
+	case VB_NAK_SEQUENCE:
+		return VB_WRONG_PSN;
+	case VB_NAK_INVALID_REQUEST:
+		return VB_PEER_FOUND_INVALID;
+	case VB_NAK_ACCESS:
+		return VB_PEER_DENIED_ACCESS;
+	case VB_NAK_OPERATION:
+		return VB_PEER_FAILED;
+	default:
+		return (syndrome & VB_SYNDROME_KIND) == VB_SYNDROME_RNR ? VB_NO_RECEIVE
+									: VB_BAD_RESPONSE;
+	}
+}
+
+/* What is wrong with the packet at `answer->acked`, once this response has been taken. */
+static enum vb_outcome take(struct answer *answer, const struct vb_packet *packet)
+{
+	bool is_ack = packet->kind == VB_PACKET_ACK &&
+		      (packet->syndrome & VB_SYNDROME_KIND) == VB_SYNDROME_ACK;
+
+	if (!acknowledge_before(answer, is_ack ? vb_psn_add(packet->psn, 1) : packet->psn)) {
+		/* Responses were lost. Those already on their way all show it: ask again once. */
+		bool is_news = !answer->answers->gap_reported;
+
+		answer->answers->gap_reported = true;
+		return is_news ? VB_WRONG_PSN : VB_DONE;
+	}
+	if (packet->kind != VB_PACKET_ACK)
+		return take_data(answer, packet);
+	return is_ack ? VB_DONE : meaning_of(packet->syndrome);
+}
+
+bool vb_roce_take_response(struct vb_arrival *arrival, const struct vb_responder *requester,
+			   const struct vb_packet *packet)
+{
+	struct vb_roce_connection *connection = vb_roce_connection(requester->arena, requester->qp);
+	uint32_t highest = atomic_load_explicit(&connection->sending.highest, memory_order_acquire);
+	struct answer answer = { requester, &connection->answers,
+				 atomic_load_explicit(&connection->sending.begun,
+						      memory_order_acquire),
+				 atomic_load(&connection->answers.acked) };
+
+	if (vb_psn_distance(answer.acked, packet->psn) < 0 ||
+	    vb_psn_distance(packet->psn, highest) <= 0 || answer.acked == highest)
+		return vb_roce_drop(VB_DROP_OUT_OF_SEQUENCE);
+	atomic_store_explicit(arrival->serving, requester->qp->object.number, memory_order_relaxed);
+	atomic_signal_fence(memory_order_seq_cst);
+
+	enum vb_outcome outcome = take(&answer, packet);
+
+	atomic_store(&connection->answers.acked, answer.acked);
+	atomic_store_explicit(arrival->serving, 0, memory_order_release);
+	if (outcome && outcome != VB_BUSY)
+		atomic_store(
+			&connection->answers.complaint,
+			vb_complaint(answer.acked, outcome, packet->syndrome & ~VB_SYNDROME_KIND));
+	arrival->answered = requester->qp->object.number;
+	arrival->answered_owner = requester->qp->object.owner;
+	/* After the stores above: an owner that sets it later sees them for itself. */
+	arrival->wake_owner |= atomic_load(&connection->sending.wake_owner) &&
+			       atomic_exchange(&connection->sending.wake_owner, false);
+	return outcome != VB_BUSY;
+}

@@ -1,0 +1,87 @@
+/* A packet's first steps: is it whole, and whose is it? */
+#include <netinet/udp.h>
+
+#include "link/roce/icrc.h"
+#include "link/roce/protocol.h"
+#include "transport/grh.h"
+#include "transport/multicast.h"
+#include "transport/responder.h"
+
+static bool take_datagram(struct vb_arrival *arrival, const struct vb_packet *packet, size_t size)
+{
+	struct vb_responder responder = { .guard = arrival->guard };
+	const uint8_t *destination = arrival->route.destination;
+	union vb_grh grh;
+	const struct vb_span data[] = { { .bytes = (char *)&grh, .length = sizeof(grh) },
+					{ .bytes = (char *)packet->payload,
+					  .length = packet->length } };
+	struct vb_request request = {
+		.operation = &vb_operations[packet->kind],
+		.data = data,
+		.length = (uint32_t)sizeof(grh) + packet->length,
+		.source_qpn = packet->source_qpn,
+		.immediate = packet->immediate,
+		.qkey = packet->qkey,
+		.network = vb_route_to_grh(&arrival->route,
+					   (uint32_t)(sizeof(struct udphdr) + size), &grh),
+		.solicited = packet->solicited,
+		.from_wire = true,
+	};
+
+	if (packet->qpn == VB_MULTICAST_QPN && vb_gid_is_multicast(destination))
+		return vb_multicast(arrival->guard, destination, &request,
+				    &arrival->last_listener) != VB_BUSY;
+	if (vb_responder_find(&responder, packet->qpn, destination, IBV_QPT_UD, &request))
+		return vb_roce_drop(VB_DROP_MISADDRESSED);
+
+	enum vb_outcome outcome = vb_respond(&responder, &request);
+
+	return outcome != VB_BUSY && (!outcome || vb_roce_drop(VB_DROP_REFUSED));
+}
+
+static bool is_from_peer(const struct vb_arrival *arrival, const struct vb_qp_record *qp)
+{
+	return qp->on_wire && !memcmp(qp->attr.ah_attr.grh.dgid.raw, arrival->route.source,
+				      sizeof(arrival->route.source));
+}
+
+static bool take_connected(struct vb_arrival *arrival, const struct vb_packet *packet)
+{
+	struct vb_responder found = { .guard = arrival->guard };
+	bool is_response = vb_packet_is_response(packet);
+	/* For a response it is the requester that we look for, which on XRC has a type of its own.
+	 */
+	enum ibv_qp_type sender = is_response && packet->service == IBV_QPT_XRC_SEND
+					  ? IBV_QPT_XRC_RECV
+					  : packet->service;
+
+	if (vb_responder_find(&found, packet->qpn, arrival->route.destination, sender,
+			      &(struct vb_request){ .from_wire = true }) ||
+	    !is_from_peer(arrival, found.qp) ||
+	    (is_response && vb_qp_state(found.qp) < IBV_QPS_RTS))
+		return vb_roce_drop(VB_DROP_MISADDRESSED);
+	return is_response ? vb_roce_take_response(arrival, &found, packet)
+			   : vb_roce_take_request(arrival, &found, packet);
+}
+
+bool vb_roce_receive(struct vb_arrival *arrival, const uint8_t *bytes, size_t size)
+{
+	struct vb_envelope envelope = { &arrival->route, arrival->source_port,
+					arrival->likely_ip_id };
+	struct vb_packet packet;
+
+	if (!vb_packet_parse(&packet, bytes, size))
+		return vb_roce_drop(VB_DROP_MALFORMED);
+	if (!vb_icrc_check(&envelope, bytes, size))
+		return vb_roce_drop(VB_DROP_BAD_ICRC);
+	if (packet.service == IBV_QPT_UD && packet.qpn == VB_MANAGEMENT_QPN)
+		return (packet.qkey == VB_MANAGEMENT_QKEY &&
+			arrival->manage(&arrival->route, &packet)) ||
+		       vb_roce_drop(VB_DROP_MALFORMED);
+
+	bool done = packet.service == IBV_QPT_UD ? take_datagram(arrival, &packet, size)
+						 : take_connected(arrival, &packet);
+
+	vb_guard_drop_all(arrival->guard);
+	return done;
+}

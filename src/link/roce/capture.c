@@ -1,0 +1,73 @@
+#include "link/roce/capture.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "link/roce/icrc.h"
+
+#define MAGIC_FOR_NANOSECONDS UINT32_C(0xa1b23c4d)
+
+enum {
+	LINK_TYPE_RAW_IP = 101,
+	SNAPSHOT_LENGTH = 1 << 17
+};
+
+struct file_header {
+	uint32_t magic;
+	uint16_t major, minor;
+	uint32_t unused[2];
+	uint32_t snapshot_length, link_type;
+};
+
+struct record_header {
+	uint32_t seconds, nanoseconds;
+	uint32_t captured_length, length;
+};
+
+int vb_capture_open(const char *path, struct vb_error *error)
+{
+	const struct file_header header = { MAGIC_FOR_NANOSECONDS, 2, 4, { 0 }, SNAPSHOT_LENGTH,
+					    LINK_TYPE_RAW_IP };
+	/* It will hold whatever the programs send. */
+	int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+
+	if (fd >= 0 && !flock(fd, LOCK_EX) &&
+	    (lseek(fd, 0, SEEK_END) != 0 || write(fd, &header, sizeof(header)) > 0) &&
+	    !flock(fd, LOCK_UN))
+		return fd;
+	vb_fail(error, errno, "cannot write the capture %s: %m", path);
+	if (fd >= 0)
+		close(fd);
+	return -1;
+}
+
+void vb_capture_write(int fd, const struct vb_batch_of_packets *batch, uint16_t source_port,
+		      bool received)
+{
+	struct vb_envelope envelope = { &batch->route, source_port, 0 };
+	struct timespec now = vb_timespec(vb_clock_read(CLOCK_REALTIME));
+	uint8_t headers[VB_LARGEST_IP_HEADERS];
+
+	for (size_t at = 0; at < batch->size; at += batch->segment, envelope.ip_id++) {
+		size_t size = VB_MIN(batch->segment, batch->size - at);
+
+		if (received)
+			vb_icrc_check(&envelope, batch->bytes + at, size);
+
+		size_t header_size = vb_envelope_build(&envelope, size, headers);
+		uint32_t length = (uint32_t)(header_size + size);
+		struct record_header record = { (uint32_t)now.tv_sec, (uint32_t)now.tv_nsec, length,
+						length };
+		const struct iovec parts[] = { { &record, sizeof(record) },
+					       { headers, header_size },
+					       { batch->bytes + at, size } };
+
+		/* One write for each, so that the records of several processes do not mix. */
+		syscall(SYS_writev, fd, parts, VB_COUNT(parts));
+	}
+}

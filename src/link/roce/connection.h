@@ -1,0 +1,103 @@
+/*
+ * A connected QP's protocol state. It is in shared memory, because any process of the host may be
+ * the one that receives the QP's packets.
+ */
+#pragma once
+
+#include "link/roce/outbox.h"
+#include "transport/request.h"
+
+enum {
+	VB_MOST_FETCHES = 16
+};
+
+/* Written by the QP's owner. */
+struct vb_roce_sending {
+	_Atomic uint32_t begun;	  /* the position after the last request that has PSNs */
+	_Atomic uint32_t highest; /* the PSN after the last that was ever sent */
+	atomic_bool wake_owner;	  /* it is not polling, so a response has to wake it */
+
+	uint32_t position, psn; /* what is sent next; loss moves them back */
+	uint32_t acked;		/* as last seen */
+	uint32_t window, growth;
+	unsigned timeouts; /* since the last progress */
+	uint64_t resend_at, silent_since, paused_until;
+	uint64_t round_trip;
+	uint64_t timed_at; /* when `timed_psn` was sent; 0 if none is being timed */
+	uint32_t timed_psn;
+	unsigned fetch_count; /* READs and atomics under way, and the PSN after each */
+	uint32_t fetch_ends[VB_MOST_FETCHES];
+};
+
+/* Written by whoever receives responses. */
+struct vb_roce_answers {
+	_Atomic uint32_t acked; /* the first PSN that is not */
+	uint32_t position;	/* of the request that it is in */
+	bool gap_reported;
+	_Atomic uint64_t complaint; /* see vb_complaint() */
+};
+
+/* A READ or an atomic that may be asked for again. */
+struct vb_roce_fetch {
+	uint32_t psn, packets;
+	uint64_t original;
+	uint8_t kind;
+};
+
+/* Written by whoever receives requests. */
+struct vb_roce_responding {
+	uint32_t msn;
+	bool nak_sent; /* later packets are dropped in silence until the expected one comes */
+	bool in_message;
+	enum vb_action action;
+	uint32_t offset;
+	uint32_t rkey, length; /* of a WRITE */
+	uint64_t address;
+	unsigned next_fetch;
+	struct vb_roce_fetch fetches[VB_MOST_FETCHES];
+};
+
+struct vb_roce_connection {
+	VB_OWN_LINE struct vb_roce_sending sending;
+	VB_OWN_LINE struct vb_roce_answers answers;
+	VB_OWN_LINE struct vb_roce_responding responding;
+	struct vb_open_receive open_receive;
+};
+
+static inline struct vb_roce_connection *vb_roce_connection(const struct vb_arena *arena,
+							    const struct vb_qp_record *qp)
+{
+	return vb_arena_at(arena, qp->link_state);
+}
+
+/* Why the packet with a PSN did not get through. Never 0. */
+static inline uint64_t vb_complaint(uint32_t psn, enum vb_outcome outcome, uint8_t rnr_timer)
+{
+	return (uint64_t)psn << 32 | (uint32_t)rnr_timer << 16 | outcome;
+}
+
+/* Whether only a response of its own, and no plain ACK, completes the operation. */
+static inline bool vb_needs_response(const struct vb_operation *operation)
+{
+	return operation->fetches || operation->action == VB_ACTION_ATOMIC_WRITE;
+}
+
+static inline struct vb_route vb_roce_route(const struct vb_arena *arena,
+					    const struct vb_path *path)
+{
+	struct vb_route route = { .traffic_class = path->traffic_class,
+				  .hop_limit = path->hop_limit };
+
+	memcpy(route.source, &vb_context_record(arena)->gids[path->sgid_index],
+	       sizeof(route.source));
+	memcpy(route.destination, path->dgid, sizeof(route.destination));
+	return route;
+}
+
+static inline struct vb_route vb_roce_route_to_peer(const struct vb_arena *arena,
+						    const struct vb_qp_record *qp)
+{
+	const struct vb_path path = vb_path_from(&qp->attr.ah_attr);
+
+	return vb_roce_route(arena, &path);
+}

@@ -1,0 +1,86 @@
+#include "link/roce/emit.h"
+
+enum vb_outcome vb_emission_prepare(struct vb_emission *emission,
+				    const struct vb_requester *requester, struct vb_guard *guard,
+				    const struct vb_send_wqe *wqe, struct vb_outbox *outbox)
+{
+	const struct vb_qp_record *qp = requester->qp;
+	const struct vb_request *request = &emission->request;
+	bool datagram = qp->type == IBV_QPT_UD;
+
+	emission->data.count = 0;
+
+	enum vb_outcome outcome =
+		vb_requester_prepare(requester, guard, wqe, &emission->data, &emission->request);
+
+	if (outcome)
+		return outcome;
+	emission->outbox = outbox;
+	emission->mtu = vb_mtu_bytes(qp->attr.path_mtu);
+	emission->route = datagram ? vb_roce_route(requester->arena, &wqe->datagram.path)
+				   : vb_roce_route_to_peer(requester->arena, qp);
+	emission->packet = (struct vb_packet){
+		.service = qp->type,
+		.kind = wqe->opcode,
+		.qpn = datagram ? wqe->datagram.qpn : qp->attr.dest_qp_num,
+		.qkey = request->qkey,
+		.source_qpn = request->source_qpn,
+		.srqn = request->srqn,
+		.rkey = request->rkey,
+		.dma_length = request->length,
+		.immediate = request->immediate,
+		.address = request->address,
+		.operand = request->operand,
+		.swap = request->swap,
+	};
+	return VB_DONE;
+}
+
+enum vb_outcome vb_emit(struct vb_emission *emission, uint32_t index, uint32_t count, uint32_t psn,
+			bool ack_request)
+{
+	const struct vb_request *request = &emission->request;
+	const struct vb_operation *operation = request->operation;
+	uint32_t offset = index * emission->mtu;
+	uint32_t length = VB_MIN(request->length - offset, count * emission->mtu);
+	struct vb_packet packet = emission->packet;
+
+	packet.psn = psn;
+	packet.ack_request = ack_request;
+	packet.first = !index || operation->fetches;
+	packet.last = offset + length == request->length || operation->fetches;
+	packet.solicited = packet.last && request->solicited &&
+			   (operation->action == VB_ACTION_SEND || operation->has_immediate);
+	if (!packet.last)
+		packet.kind = operation->action == VB_ACTION_SEND ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
+	if (operation->fetches) {
+		packet.address += offset;
+		packet.dma_length = length;
+	} else {
+		packet.length = length;
+	}
+
+	struct vb_span payload = { .bytes = (char *)vb_outbox_begin(emission->outbox,
+								    &emission->route, &packet),
+				   .length = packet.length };
+	int result = vb_spans_copy_part(&payload, 0, request->data, offset, packet.length);
+
+	if (!result)
+		vb_outbox_commit(emission->outbox);
+	return vb_copy_outcome(result, VB_LOCAL_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
+}
+
+enum vb_outcome vb_roce_send_datagram(struct vb_requester *requester, struct vb_guard *guard,
+				      const struct vb_send_wqe *wqe, struct vb_outbox *outbox)
+{
+	struct vb_sq_record *sq = &requester->qp->sq;
+	struct vb_emission emission;
+	enum vb_outcome outcome = vb_emission_prepare(&emission, requester, guard, wqe, outbox);
+
+	if (!outcome)
+		outcome = vb_emit(&emission, 0, 1, sq->next_psn, false);
+	if (!outcome)
+		sq->next_psn = vb_psn_add(sq->next_psn, 1);
+	vb_guard_drop_all(guard);
+	return outcome;
+}

@@ -1,0 +1,139 @@
+#include "link/roce/icrc.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <netinet/udp.h>
+
+#include "transport/grh.h"
+
+/* CRC-32's polynomial and the number one, with the lowest power in the highest bit. */
+#define POLYNOMIAL UINT32_C(0xedb88320)
+#define ONE UINT32_C(0x80000000)
+
+enum {
+	ABSENT_LRH = 8,
+	BTH_VARIANT_BYTE = 4
+};
+
+static uint32_t (*add_to_crc)(uint32_t crc, const void *bytes, size_t size);
+
+bool vb_icrc_init(struct vb_error *error)
+{
+	void *library = add_to_crc ? NULL : dlopen("libdeflate.so.0", RTLD_NOW | RTLD_LOCAL);
+
+	if (library)
+		*(void **)&add_to_crc = dlsym(library, "libdeflate_crc32");
+	return add_to_crc ||
+	       vb_fail(error, ELIBACC, "packets need libdeflate.so.0: install libdeflate0");
+}
+
+enum vb_network vb_route_to_grh(const struct vb_route *route, uint32_t udp_length,
+				union vb_grh *grh)
+{
+	struct vb_path path = { .hop_limit = route->hop_limit,
+				.traffic_class = route->traffic_class };
+
+	memcpy(path.dgid, route->destination, sizeof(path.dgid));
+	return vb_grh_build(grh, route->source, &path, udp_length);
+}
+
+size_t vb_envelope_build(const struct vb_envelope *envelope, size_t packet_size,
+			 uint8_t headers[VB_LARGEST_IP_HEADERS])
+{
+	const struct vb_route *route = envelope->route;
+	const struct udphdr udp = { .source = htobe16(envelope->source_port),
+				    .dest = htobe16(VB_ROCE_PORT),
+				    .len = htobe16((uint16_t)(sizeof(udp) + packet_size)) };
+	union vb_grh grh;
+	bool ipv4 = vb_route_to_grh(route, (uint32_t)(sizeof(udp) + packet_size), &grh) ==
+		    VB_NETWORK_IPV4;
+	size_t size = ipv4 ? sizeof(grh.ipv4) : sizeof(grh.ipv6);
+
+	if (ipv4)
+		vb_grh_set_ipv4_id(&grh, envelope->ip_id);
+	memcpy(headers, (const uint8_t *)(&grh + 1) - size, size);
+	memcpy(headers + size, &udp, sizeof(udp));
+	return size + sizeof(udp);
+}
+
+/* Fields that routers change count as all ones. */
+static uint32_t compute(const struct vb_envelope *envelope, const uint8_t *packet, size_t size)
+{
+	uint8_t start[ABSENT_LRH + VB_LARGEST_IP_HEADERS + VB_BTH_SIZE];
+	uint8_t *ip = start + ABSENT_LRH;
+	uint8_t *bth = ip + vb_envelope_build(envelope, size, ip);
+
+	memset(start, 0xff, ABSENT_LRH);
+	if (vb_gid_is_ipv4(envelope->route->source)) {
+		ip[offsetof(struct iphdr, tos)] = ip[offsetof(struct iphdr, ttl)] = 0xff;
+		memset(ip + offsetof(struct iphdr, check), 0xff, 2);
+	} else {
+		ip[0] |= 0x0f;
+		memset(ip + 1, 0xff, 3);
+		ip[offsetof(struct ibv_grh, hop_limit)] = 0xff;
+	}
+	memset(bth - 2, 0xff, 2);
+	memcpy(bth, packet, VB_BTH_SIZE);
+	bth[BTH_VARIANT_BYTE] = 0xff;
+	return add_to_crc(add_to_crc(0, start, (size_t)(bth - start) + VB_BTH_SIZE),
+			  packet + VB_BTH_SIZE, size - VB_BTH_SIZE - VB_ICRC_SIZE);
+}
+
+void vb_icrc_seal(const struct vb_envelope *envelope, uint8_t *packet, size_t size)
+{
+	uint32_t crc = htole32(compute(envelope, packet, size));
+
+	memcpy(packet + size - sizeof(crc), &crc, sizeof(crc));
+}
+
+static uint32_t multiply(uint32_t a, uint32_t b)
+{
+	uint32_t product = 0;
+
+	for (; a; a <<= 1, b = b >> 1 ^ (-(b & 1) & POLYNOMIAL))
+		product ^= -(a >> 31) & b;
+	return product;
+}
+
+/* x to the power of minus 32 times `words`, which undoes feeding that many zero words to the CRC.
+ */
+static uint32_t rewinder(size_t words)
+{
+	static uint32_t powers[(VB_LARGEST_IP_HEADERS + VB_LARGEST_PACKET) / 4] = { ONE };
+	static size_t known = 1;
+
+	for (; known <= words; known++) {
+		uint32_t power = powers[known - 1];
+
+		for (int bit = 0; bit < 32; bit++)
+			power = power & ONE ? (power ^ POLYNOMIAL) << 1 | 1 : power << 1;
+		powers[known] = power;
+	}
+	return powers[words];
+}
+
+/* Only the holder of the receive lock calls it. */
+bool vb_icrc_check(struct vb_envelope *envelope, const uint8_t *packet, size_t size)
+{
+	uint32_t stated;
+
+	if (size < VB_BTH_SIZE + VB_ICRC_SIZE || size > VB_LARGEST_PACKET || size % 4)
+		return false;
+	memcpy(&stated, packet + size - sizeof(stated), sizeof(stated));
+
+	uint32_t difference = le32toh(stated) ^ compute(envelope, packet, size);
+
+	if (!difference || !vb_gid_is_ipv4(envelope->route->source))
+		return !difference;
+
+	/* A CRC is linear, so the difference says how the word with the id and flags would differ.
+	 */
+	size_t from_id = sizeof(struct iphdr) - offsetof(struct iphdr, id) + sizeof(struct udphdr) +
+			 size - VB_ICRC_SIZE;
+	uint32_t word = multiply(difference, rewinder(from_id / 4));
+
+	if (word >> 16 && word >> 16 != IP_DF >> 8)
+		return false;
+	envelope->ip_id ^= __builtin_bswap16((uint16_t)word);
+	return true;
+}

@@ -1,0 +1,33 @@
+/* The invariant CRC that ends each packet. It covers the IP and UDP headers too. */
+#pragma once
+
+#include "base/error.h"
+#include "link/roce/packet.h"
+#include "transport/grh.h"
+
+enum {
+	VB_LARGEST_IP_HEADERS = 40 + 8
+};
+
+/* Loads libdeflate for its CRC, which programs that stay on one host then never pay for. */
+bool vb_icrc_init(struct vb_error *error);
+
+enum vb_network vb_route_to_grh(const struct vb_route *route, uint32_t udp_length,
+				union vb_grh *grh);
+
+/* What surrounds a packet on the wire. */
+struct vb_envelope {
+	const struct vb_route *route;
+	uint16_t source_port;
+	uint16_t ip_id;
+};
+
+/* Writes the IP and UDP headers, with no UDP checksum, and returns their size. */
+size_t vb_envelope_build(const struct vb_envelope *envelope, size_t packet_size,
+			 uint8_t headers[VB_LARGEST_IP_HEADERS]);
+
+/* Fills the packet's last four bytes. */
+void vb_icrc_seal(const struct vb_envelope *envelope, uint8_t *packet, size_t size);
+
+/* A socket does not show the IPv4 id: the envelope's is a first guess, which this corrects. */
+bool vb_icrc_check(struct vb_envelope *envelope, const uint8_t *packet, size_t size);

@@ -1,0 +1,84 @@
+#include "link/roce/outbox.h"
+
+#include <string.h>
+
+#include "link/roce/icrc.h"
+
+static void send_batch(struct vb_outbox *outbox)
+{
+	struct vb_batch_of_packets *batch = &outbox->batch;
+
+	batch->bytes = outbox->buffer;
+	if (batch->size)
+		outbox->transmit(outbox, batch);
+	batch->size = 0;
+}
+
+static bool can_join(const struct vb_batch_of_packets *batch, const struct vb_route *route,
+		     size_t size)
+{
+	return size <= batch->segment && !(batch->size % batch->segment) &&
+	       batch->size + size <= VB_BATCH_BYTES &&
+	       batch->size / batch->segment < VB_BATCH_PACKETS &&
+	       !memcmp(&batch->route, route, sizeof(*route));
+}
+
+uint8_t *vb_outbox_begin(struct vb_outbox *outbox, const struct vb_route *route,
+			 const struct vb_packet *packet)
+{
+	struct vb_batch_of_packets *batch = &outbox->batch;
+
+	outbox->begun = vb_packet_size(packet);
+	if (!batch->size || outbox->one_by_one || vb_gid_is_multicast(route->destination) ||
+	    !can_join(batch, route, outbox->begun)) {
+		send_batch(outbox);
+		batch->route = *route;
+		batch->segment = outbox->begun;
+	}
+	return vb_packet_build(packet, outbox->buffer + batch->size);
+}
+
+void vb_outbox_commit(struct vb_outbox *outbox)
+{
+	struct vb_batch_of_packets *batch = &outbox->batch;
+	/* An unconnected socket that sets DF sends IPv4 id 0, and segmentation counts up from it.
+	 */
+	const struct vb_envelope envelope = { &batch->route, VB_ROCE_PORT,
+					      (uint16_t)(batch->size / batch->segment) };
+
+	vb_icrc_seal(&envelope, outbox->buffer + batch->size, outbox->begun);
+	batch->size += outbox->begun;
+}
+
+void vb_outbox_add(struct vb_outbox *outbox, const struct vb_route *route,
+		   const struct vb_packet *packet)
+{
+	uint8_t *payload = vb_outbox_begin(outbox, route, packet);
+
+	if (packet->length)
+		memcpy(payload, packet->payload, packet->length);
+	vb_outbox_commit(outbox);
+}
+
+void vb_outbox_release_ack(struct vb_outbox *outbox)
+{
+	if (outbox->has_ack)
+		vb_outbox_add(outbox, &outbox->ack_route, &outbox->ack);
+	outbox->has_ack = false;
+}
+
+void vb_outbox_acknowledge(struct vb_outbox *outbox, const struct vb_route *route,
+			   const struct vb_packet *ack)
+{
+	if (outbox->ack.qpn != ack->qpn || memcmp(&outbox->ack_route, route, sizeof(*route)) != 0)
+		vb_outbox_release_ack(outbox);
+	outbox->has_ack = true;
+	outbox->ack_route = *route;
+	outbox->ack = *ack;
+}
+
+void vb_outbox_flush(struct vb_outbox *outbox)
+{
+	vb_outbox_release_ack(outbox);
+	send_batch(outbox);
+}

@@ -1,0 +1,50 @@
+/* Packets on their way out. Those of one size and route leave together, in one system call. */
+#pragma once
+
+#include "link/roce/packet.h"
+
+/* What UDP segmentation takes at once. */
+enum {
+	VB_BATCH_BYTES = 65000,
+	VB_BATCH_PACKETS = 64
+};
+
+/* Packets end to end, with their ICRCs. All but the last have `segment` bytes. */
+struct vb_batch_of_packets {
+	struct vb_route route;
+	uint8_t *bytes;
+	size_t size, segment;
+};
+
+struct vb_outbox {
+	/* Never blocks: what cannot be sent is lost. */
+	void (*transmit)(struct vb_outbox *outbox, const struct vb_batch_of_packets *batch);
+	unsigned window; /* packets that a peer's socket is taken to hold */
+	bool one_by_one;
+
+	struct vb_batch_of_packets batch;
+	size_t begun; /* the size of the packet that is being written */
+	/* The newest ACK stands for those before it, so it waits for the flush. */
+	bool has_ack;
+	struct vb_route ack_route;
+	struct vb_packet ack;
+	uint8_t buffer[VB_BATCH_BYTES];
+};
+
+/* Writes a packet's headers, and returns the place for its payload. It is sent only if committed.
+ */
+uint8_t *vb_outbox_begin(struct vb_outbox *outbox, const struct vb_route *route,
+			 const struct vb_packet *packet);
+void vb_outbox_commit(struct vb_outbox *outbox);
+
+/* Both at once, copying `packet->payload`. */
+void vb_outbox_add(struct vb_outbox *outbox, const struct vb_route *route,
+		   const struct vb_packet *packet);
+
+void vb_outbox_acknowledge(struct vb_outbox *outbox, const struct vb_route *route,
+			   const struct vb_packet *ack);
+
+/* Adds the waiting ACK, if there is one, behind what is there. */
+void vb_outbox_release_ack(struct vb_outbox *outbox);
+
+void vb_outbox_flush(struct vb_outbox *outbox);

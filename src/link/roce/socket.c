@@ -1,0 +1,318 @@
+#include "link/roce/socket.h"
+
+#include <errno.h>
+#include <netinet/udp.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/address.h"
+
+enum {
+	/* The kernel grants less, unless net.core.rmem_max has been raised. */
+	BUFFER_BYTES = 4 << 20,
+	BUFFER_COST_OF_PACKET = 512,
+	DEFAULT_HOP_LIMIT = 64,
+};
+
+union control {
+	struct cmsghdr header;
+	char room[CMSG_SPACE(sizeof(struct in6_pktinfo)) +
+		  5 * CMSG_SPACE(sizeof(struct in_pktinfo))];
+};
+
+static void set_option(int fd, int level, int name, int value)
+{
+	setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+/* In the socket's family: an IPv6 socket takes IPv4 addresses in their mapped form. */
+static socklen_t name_address(int family, const uint8_t gid[16], uint16_t port, unsigned scope,
+			      struct sockaddr_storage *storage)
+{
+	struct sockaddr_in6 ipv6 = { .sin6_family = AF_INET6,
+				     .sin6_port = htons(port),
+				     .sin6_scope_id = scope };
+
+	if (family == AF_INET)
+		return vb_gid_to_sockaddr(gid, port, storage);
+	memcpy(&ipv6.sin6_addr, gid, sizeof(ipv6.sin6_addr));
+	memcpy(storage, &ipv6, sizeof(ipv6));
+	return sizeof(ipv6);
+}
+
+static int open_on(const struct vb_interface *interface, int *family)
+{
+	int fd =
+		interface ? socket(*family = AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)
+			  : -1;
+
+	if (fd < 0)
+		fd = socket(*family = AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	if (fd < 0 || !interface)
+		return fd;
+	set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+	/* Before Linux 5.7 this needs root. Packets for other addresses are dropped in any case. */
+	setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface->name, sizeof(interface->name));
+	return fd;
+}
+
+static void configure(int fd)
+{
+	set_option(fd, SOL_SOCKET, SO_RCVBUF, BUFFER_BYTES);
+	set_option(fd, SOL_SOCKET, SO_SNDBUF, BUFFER_BYTES);
+	set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
+	set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
+	set_option(fd, IPPROTO_IP, IP_PKTINFO, 1);
+	set_option(fd, IPPROTO_IP, IP_RECVTOS, 1);
+	set_option(fd, IPPROTO_IP, IP_RECVTTL, 1);
+	set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
+	set_option(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
+	set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
+	set_option(fd, IPPROTO_IPV6, IPV6_RECVHOPLIMIT, 1);
+}
+
+int vb_socket_bind(const struct vb_interface *interface, struct vb_error *error)
+{
+	struct sockaddr_storage address;
+	uint8_t gid[16] = { 0 };
+	int family;
+	int fd = open_on(interface, &family);
+
+	if (fd < 0) {
+		vb_fail(error, errno, "cannot open a UDP socket: %m");
+		return -1;
+	}
+	configure(fd);
+	if (family == AF_INET)
+		vb_gid_from_ipv4(gid, htonl(interface ? INADDR_ANY : INADDR_LOOPBACK));
+	if (!bind(fd, (struct sockaddr *)&address,
+		  name_address(family, gid, interface ? VB_ROCE_PORT : 0, 0, &address)))
+		return fd;
+	if (!interface)
+		vb_fail(error, errno, "cannot bind a UDP port on loopback, which may be down: %m");
+	else if (errno == EADDRINUSE)
+		vb_fail(error, errno,
+			"UDP port %d on %s is in use, by another fabric, Soft-RoCE or another "
+			"program",
+			VB_ROCE_PORT, interface->name);
+	else
+		vb_fail(error, errno, "cannot bind UDP port %d on %s: %m", VB_ROCE_PORT,
+			interface->name);
+	close(fd);
+	return -1;
+}
+
+void vb_socket_adopt(struct vb_socket *socket, int fd, const struct vb_interface *interface,
+		     bool is_loopback)
+{
+	struct sockaddr_in6 address = { 0 };
+	socklen_t size = sizeof(address);
+
+	getsockname(fd, (struct sockaddr *)&address, &size);
+	*socket = (struct vb_socket){
+		fd, interface, is_loopback, address.sin6_family, ntohs(address.sin6_port), true
+	};
+}
+
+unsigned vb_socket_window(const struct vb_socket *socket)
+{
+	int bytes = 0;
+	socklen_t size = sizeof(bytes);
+
+	getsockopt(socket->fd, SOL_SOCKET, SO_RCVBUF, &bytes, &size);
+
+	unsigned packets =
+		(unsigned)bytes / 4 * 3 / (socket->interface->mtu + BUFFER_COST_OF_PACKET);
+
+	return VB_MIN(VB_MAX(packets, 16), 256);
+}
+
+static void add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
+{
+	const struct cmsghdr header = { .cmsg_len = CMSG_LEN(size),
+					.cmsg_level = level,
+					.cmsg_type = type };
+	char *end = (char *)message->msg_control + message->msg_controllen;
+
+	memcpy(end, &header, sizeof(header));
+	memcpy(end + CMSG_LEN(0), value, size);
+	message->msg_controllen += CMSG_SPACE(size);
+}
+
+static void describe_route(const struct vb_socket *socket, const struct vb_route *route,
+			   struct msghdr *message)
+{
+	bool ipv4 = vb_gid_is_ipv4(route->destination);
+	int hop_limit = route->hop_limit ? route->hop_limit : DEFAULT_HOP_LIMIT;
+	int traffic_class = route->traffic_class;
+	struct in6_pktinfo source6 = { .ipi6_ifindex = socket->interface->index };
+	struct in_pktinfo source4 = { .ipi_ifindex = (int)socket->interface->index };
+
+	add_control(message, ipv4 ? IPPROTO_IP : IPPROTO_IPV6, ipv4 ? IP_TTL : IPV6_HOPLIMIT,
+		    &hop_limit, sizeof(hop_limit));
+	if (traffic_class)
+		add_control(message, ipv4 ? IPPROTO_IP : IPPROTO_IPV6, ipv4 ? IP_TOS : IPV6_TCLASS,
+			    &traffic_class, sizeof(traffic_class));
+	if (socket->is_loopback)
+		return;
+	memcpy(&source4.ipi_spec_dst, route->source + VB_IPV4_IN_GID, sizeof(source4.ipi_spec_dst));
+	memcpy(&source6.ipi6_addr, route->source, sizeof(source6.ipi6_addr));
+	if (ipv4)
+		add_control(message, IPPROTO_IP, IP_PKTINFO, &source4, sizeof(source4));
+	else
+		add_control(message, IPPROTO_IPV6, IPV6_PKTINFO, &source6, sizeof(source6));
+}
+
+/* On loopback there is no IP header to say which group a packet is for, so that follows it. */
+static bool names_its_group(const struct vb_socket *socket, const uint8_t *packet, size_t size)
+{
+	const size_t qpn_at = 5;
+
+	return socket->is_loopback && size >= VB_BTH_SIZE + sizeof(struct in6_addr) &&
+	       !memcmp(packet + qpn_at, "\xff\xff\xff", 3);
+}
+
+static bool send_once(const struct vb_socket *socket, const struct vb_route *route, uint8_t *bytes,
+		      size_t size, uint16_t segment)
+{
+	struct iovec parts[] = { { bytes, size },
+				 { (void *)route->destination, sizeof(route->destination) } };
+	union control control = { .room = { 0 } };
+	struct sockaddr_storage address;
+	struct msghdr message = { .msg_name = &address,
+				  .msg_iov = parts,
+				  .msg_iovlen = 1 + names_its_group(socket, bytes, size),
+				  .msg_control = &control };
+	uint8_t loopback[16];
+
+	vb_gid_from_ipv4(loopback, htonl(INADDR_LOOPBACK));
+	message.msg_namelen =
+		name_address(socket->family, socket->is_loopback ? loopback : route->destination,
+			     socket->port, socket->interface->index, &address);
+	describe_route(socket, route, &message);
+	if (segment < size)
+		add_control(&message, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof(segment));
+	/* Raw, because libc's is a cancellation point. */
+	return syscall(SYS_sendmsg, socket->fd, &message, 0) >= 0;
+}
+
+void vb_socket_send(struct vb_socket *socket, const struct vb_batch_of_packets *batch)
+{
+	const struct vb_route *route = &batch->route;
+	bool is_group = vb_gid_is_multicast(route->destination);
+
+	if (socket->is_loopback && !is_group &&
+	    memcmp(route->source, route->destination, sizeof(route->source)) != 0)
+		return;
+	/* A batch that is refused is lost, as its ICRCs count on segmentation's IP ids. */
+	if (!send_once(socket, route, batch->bytes, batch->size, (uint16_t)batch->segment) &&
+	    batch->size > batch->segment && errno == EIO)
+		socket->segments = false;
+}
+
+static void read_control(struct msghdr *message, struct vb_batch_of_packets *batch)
+{
+	struct vb_route *route = &batch->route;
+
+	for (struct cmsghdr *header = CMSG_FIRSTHDR(message); header;
+	     header = CMSG_NXTHDR(message, header)) {
+		const unsigned char *data = CMSG_DATA(header);
+		int level = header->cmsg_level;
+		int type = header->cmsg_type;
+		uint32_t value = 0;
+
+		memcpy(&value, data, VB_MIN(sizeof(value), header->cmsg_len - CMSG_LEN(0)));
+		if (level == IPPROTO_UDP && type == UDP_GRO && value) {
+			batch->segment = value;
+		} else if (level == IPPROTO_IP && type == IP_PKTINFO) {
+			memcpy(&value, data + offsetof(struct in_pktinfo, ipi_addr), sizeof(value));
+			vb_gid_from_ipv4(route->destination, value);
+		} else if (level == IPPROTO_IPV6 && type == IPV6_PKTINFO) {
+			memcpy(route->destination, data, sizeof(route->destination));
+		} else if (type == (level == IPPROTO_IP ? IP_TOS : IPV6_TCLASS)) {
+			route->traffic_class = (uint8_t)value;
+		} else if (type == (level == IPPROTO_IP ? IP_TTL : IPV6_HOPLIMIT)) {
+			route->hop_limit = (uint8_t)value;
+		}
+	}
+}
+
+bool vb_socket_receive(const struct vb_socket *socket, struct vb_batch_of_packets *batch,
+		       size_t room, uint16_t *source_port)
+{
+	struct vb_route *route = &batch->route;
+	struct iovec body = { batch->bytes, room };
+	struct sockaddr_in6 sender = { 0 };
+	union control control = { .room = { 0 } };
+	struct msghdr message = { .msg_name = &sender,
+				  .msg_namelen = sizeof(sender),
+				  .msg_iov = &body,
+				  .msg_iovlen = 1,
+				  .msg_control = &control,
+				  .msg_controllen = sizeof(control) };
+	long size = syscall(SYS_recvmsg, socket->fd, &message, MSG_DONTWAIT);
+
+	if (size < 0)
+		return false;
+	*route = (struct vb_route){ 0 };
+	batch->size = batch->segment = (size_t)size;
+	read_control(&message, batch);
+	vb_gid_from_sockaddr(route->source, (struct sockaddr *)&sender);
+	*source_port = ntohs(sender.sin6_port);
+	if (!socket->is_loopback)
+		return true;
+	*source_port = VB_ROCE_PORT;
+	memcpy(route->source, socket->interface->addresses[0], sizeof(route->source));
+	memcpy(route->destination, route->source, sizeof(route->source));
+	if (names_its_group(socket, batch->bytes, batch->size)) {
+		batch->segment = batch->size -= sizeof(route->destination);
+		memcpy(route->destination, batch->bytes + batch->size, sizeof(route->destination));
+	}
+	return true;
+}
+
+bool vb_socket_has_input(const struct vb_socket *socket)
+{
+	struct pollfd entry = { .fd = socket->fd, .events = POLLIN };
+
+	return syscall(SYS_ppoll, &entry, 1, &(struct timespec){ 0 }, NULL, 0) > 0;
+}
+
+bool vb_socket_can_reach(const struct vb_socket *socket, const uint8_t address[16])
+{
+	struct sockaddr_storage name;
+	int family;
+	int fd = socket->is_loopback ? -1 : open_on(socket->interface, &family);
+
+	if (fd < 0)
+		return false;
+
+	bool routed = !connect(
+		fd, (struct sockaddr *)&name,
+		name_address(family, address, VB_ROCE_PORT, socket->interface->index, &name));
+
+	close(fd);
+	return routed;
+}
+
+int vb_socket_set_membership(const struct vb_socket *socket, const uint8_t group[16], bool member)
+{
+	struct group_req request = { .gr_interface = socket->interface->index };
+
+	if (socket->is_loopback)
+		return 0;
+	vb_gid_to_sockaddr(group, 0, &request.gr_group);
+	if (!setsockopt(socket->fd, vb_gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6,
+			member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request, sizeof(request)))
+		return 0;
+	/* Another process of the host has joined already. */
+	return errno == EADDRINUSE ? 0 : errno == ENOBUFS ? ENOMEM : errno;
+}
+
+void vb_socket_loop_multicast(const struct vb_socket *socket, bool loop)
+{
+	set_option(socket->fd, IPPROTO_IP, IP_MULTICAST_LOOP, loop);
+	set_option(socket->fd, IPPROTO_IPV6, IPV6_MULTICAST_LOOP, loop);
+}

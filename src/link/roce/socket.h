@@ -1,0 +1,43 @@
+/* The host's one UDP socket. */
+#pragma once
+
+#include "fabric/interface.h"
+#include "link/roce/outbox.h"
+
+/*
+ * Without an interface to serve, the socket has a loopback port of its own. Packets are still built
+ * for the port's address and UDP port 4791, and all of them come back to it.
+ */
+struct vb_socket {
+	int fd;
+	const struct vb_interface *interface;
+	bool is_loopback;
+	int family;
+	uint16_t port;
+	bool segments; /* the kernel and the interface take whole batches */
+};
+
+/* A new socket, or -1. `interface` is NULL for loopback. */
+int vb_socket_bind(const struct vb_interface *interface, struct vb_error *error);
+
+void vb_socket_adopt(struct vb_socket *socket, int fd, const struct vb_interface *interface,
+		     bool is_loopback);
+
+/* How many of the largest packets its receive buffer holds, with room to spare. */
+unsigned vb_socket_window(const struct vb_socket *socket);
+
+void vb_socket_send(struct vb_socket *socket, const struct vb_batch_of_packets *batch);
+
+/* Fills `batch->bytes`, which has room for `room`. False if nothing is waiting. */
+bool vb_socket_receive(const struct vb_socket *socket, struct vb_batch_of_packets *batch,
+		       size_t room, uint16_t *source_port);
+
+bool vb_socket_has_input(const struct vb_socket *socket);
+
+/* Whether the kernel has a route through the interface. It sends nothing. */
+bool vb_socket_can_reach(const struct vb_socket *socket, const uint8_t address[16]);
+
+int vb_socket_set_membership(const struct vb_socket *socket, const uint8_t group[16], bool member);
+
+/* Whether our multicasts come back to us. */
+void vb_socket_loop_multicast(const struct vb_socket *socket, bool loop);

@@ -1,0 +1,53 @@
+#include "transport/multicast.h"
+
+#include "transport/responder.h"
+
+/* The QP of a listener that is a member of the group, or 0. */
+static uint32_t member_qpn(struct vb_guard *guard, uint32_t listener, const uint8_t group[16])
+{
+	struct vb_arena *arena;
+	const struct vb_membership_record *member =
+		vb_number_find(guard, VB_TABLE_LISTENER, listener, &arena);
+
+	if (!member || member->object.kind != VB_KIND_MEMBERSHIP ||
+	    memcmp(member->group.raw, group, sizeof(member->group.raw)) != 0)
+		return 0;
+	return member->qpn;
+}
+
+static enum vb_outcome deliver(struct vb_guard *guard, uint32_t qpn, struct vb_request *request)
+{
+	struct vb_responder responder = { .guard = guard };
+	enum vb_outcome outcome = vb_responder_find(&responder, qpn, NULL, IBV_QPT_UD, request);
+
+	if (outcome || (responder.qp->blocks_own_multicast && request->source_qpn == qpn))
+		return outcome;
+	return vb_respond(&responder, request);
+}
+
+enum vb_outcome vb_multicast(struct vb_guard *guard, const uint8_t group[16],
+			     struct vb_request *request, uint32_t *last)
+{
+	unsigned depth = vb_guard_depth(guard);
+
+	for (uint32_t next; (next = vb_number_next(VB_TABLE_LISTENER, *last)); *last = next) {
+		uint32_t qpn = member_qpn(guard, next, group);
+		enum vb_outcome outcome = qpn ? deliver(guard, qpn, request) : VB_DONE;
+
+		vb_guard_drop_to(guard, depth);
+		if (outcome == VB_BUSY || vb_consequence(outcome) == VB_LOCAL_ERROR)
+			return outcome;
+	}
+	return VB_DONE;
+}
+
+bool vb_group_has_members(struct vb_guard *guard, const uint8_t group[16])
+{
+	bool found = false;
+
+	for (uint32_t next = 0; !found && (next = vb_number_next(VB_TABLE_LISTENER, next));) {
+		found = member_qpn(guard, next, group);
+		vb_guard_drop_all(guard);
+	}
+	return found;
+}

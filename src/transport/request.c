@@ -1,0 +1,19 @@
+#include "transport/request.h"
+
+enum vb_outcome vb_destination_redirect(struct vb_destination *destination, uint32_t srqn)
+{
+	struct vb_arena *arena = NULL;
+	struct vb_rq_record *srq =
+		vb_number_find(destination->who.guard, VB_TABLE_HANDLE, srqn, &arena);
+
+	if (!srq || srq->object.kind != VB_KIND_SRQ ||
+	    srq->xrc_domain != destination->qp->xrc_domain)
+		return VB_BAD_XRC_SRQ;
+	if (!vb_process_alive(srq->object.owner))
+		return VB_NO_SUCH_QP;
+	destination->who.arena = destination->arena = arena;
+	destination->who.pd = srq->pd;
+	destination->rq = srq;
+	destination->cq = vb_arena_at(arena, srq->cq);
+	return VB_DONE;
+}
