@@ -10,7 +10,7 @@ function(room_sources variable)
 endfunction()
 
 # Everything in libibverbs, compiled once. The command and white-box tests take parts from the archive.
-room_sources(verbs_sources base fabric memory object transport link provider verbs)
+room_sources(verbs_sources base fabric memory object transport link provider check fault verbs)
 add_library(vb_objects OBJECT ${verbs_sources})
 add_library(vb_archive STATIC $<TARGET_OBJECTS:vb_objects>)
 target_include_directories(vb_archive PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

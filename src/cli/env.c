@@ -99,6 +99,7 @@ const struct vb_command vb_env_command = {
 	.name = "env",
 	.summary = "Print the same set-up for a shell or a Dockerfile",
 	.option_tables =
-		(const struct vb_option *const[]){ vb_setting_options, format_options, NULL },
+		(const struct vb_option *const[]){ vb_setting_options, vb_check_options,
+						   vb_fault_options, format_options, NULL },
 	.run = print_environment,
 };

@@ -76,6 +76,7 @@ const struct vb_command vb_run_command = {
 	.name = "run",
 	.operands = "[--] PROGRAM [ARGUMENT...]",
 	.summary = "Run a program, and all that it starts, on Verbena's devices",
-	.option_tables = (const struct vb_option *const[]){ vb_setting_options, NULL },
+	.option_tables = (const struct vb_option *const[]){ vb_setting_options, vb_check_options,
+							    vb_fault_options, NULL },
 	.run = run,
 };

@@ -20,6 +20,11 @@ static void apply_setting(const struct vb_option *option, const char *value)
 	vb_environment_set(option->variable, value);
 }
 
+static void apply_switch(const struct vb_option *option, const char *value VB_UNUSED)
+{
+	apply_setting(option, "1");
+}
+
 /* The flag starts a capture. A run inside that one inherits the variable, and adds to it. */
 static bool starts_capture;
 
@@ -44,6 +49,9 @@ const struct vb_option vb_setting_options[] = {
 	  "VERBENA_CAPTURE", apply_capture },
 	{ "--stats", "FILE", "Each process adds a line of its traffic to this file as it exits",
 	  "VERBENA_STATS", apply_setting },
+	{ "--quiet", NULL, "Do not explain failures", "VERBENA_QUIET", apply_switch },
+	{ "--log", "FILE", "Add explanations to this file instead of stderr", "VERBENA_LOG",
+	  apply_setting },
 	{ 0 },
 };
 
@@ -72,6 +80,7 @@ void vb_require_settings(struct vb_settings *settings)
 	make_absolute("VERBENA_DIR");
 	make_absolute("VERBENA_STATS");
 	make_absolute("VERBENA_CAPTURE");
+	make_absolute("VERBENA_LOG");
 	if (!vb_settings_load(settings, &error))
 		vb_die(VB_EXIT_USAGE, "%s", error.text);
 }

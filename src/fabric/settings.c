@@ -82,6 +82,23 @@ static bool set_capture(struct vb_settings *settings, const char *value, struct 
 	return set_file(settings->capture, value, error);
 }
 
+static bool set_log(struct vb_settings *settings, const char *value, struct vb_error *error)
+{
+	return set_file(settings->log, value, error);
+}
+
+static bool set_profile(struct vb_settings *settings, const char *value, struct vb_error *error)
+{
+	return set_file(settings->profile, value, error);
+}
+
+static bool set_quiet(struct vb_settings *settings, const char *value, struct vb_error *error)
+{
+	settings->quiet = !strcmp(value, "1");
+	return settings->quiet || !strcmp(value, "0") ||
+	       vb_fail(error, EINVAL, "'%.80s' is not a switch: use 0 or 1", value);
+}
+
 static bool set_netdev(struct vb_settings *settings, const char *value, struct vb_error *error)
 {
 	size_t length = strlen(value);
@@ -104,10 +121,12 @@ static const struct variable {
 	const char *name;
 	bool (*set)(struct vb_settings *settings, const char *value, struct vb_error *error);
 } variables[] = {
-	{ "VERBENA_DIR", set_directory }, { "VERBENA_FABRIC", set_fabric },
-	{ "VERBENA_MEMORY", set_memory }, { "VERBENA_DEVICES", set_devices },
-	{ "VERBENA_STATS", set_stats },	  { "VERBENA_NETDEV", set_netdev },
-	{ "VERBENA_LINK", set_link },	  { "VERBENA_CAPTURE", set_capture },
+	{ "VERBENA_DIR", set_directory },   { "VERBENA_FABRIC", set_fabric },
+	{ "VERBENA_MEMORY", set_memory },   { "VERBENA_DEVICES", set_devices },
+	{ "VERBENA_STATS", set_stats },	    { "VERBENA_NETDEV", set_netdev },
+	{ "VERBENA_LINK", set_link },	    { "VERBENA_CAPTURE", set_capture },
+	{ "VERBENA_LOG", set_log },	    { "VERBENA_QUIET", set_quiet },
+	{ "VERBENA_PROFILE", set_profile },
 };
 
 bool vb_settings_set(struct vb_settings *settings, const char *variable, const char *value,

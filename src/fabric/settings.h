@@ -25,6 +25,9 @@ struct vb_settings {
 	char stats[PATH_MAX];	  /* VERBENA_STATS; empty for no report */
 	char netdev[IF_NAMESIZE]; /* the interface to serve; empty for none */
 	bool link_is_wire;
+	bool quiet;
+	char log[PATH_MAX];	/* empty for stderr */
+	char profile[PATH_MAX]; /* a name or a file; empty for the default */
 	char capture[PATH_MAX]; /* empty for none */
 };
 

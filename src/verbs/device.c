@@ -1,6 +1,8 @@
 /* Listing, opening, importing and closing devices. */
 #include <stdlib.h>
 
+#include "check/layer.h"
+#include "fault/layer.h"
 #include "provider/software.h"
 #include "verbs/verbs.h"
 
@@ -66,6 +68,7 @@ static struct ibv_context *finish_opening(struct vb_context *opened, struct vb_d
 	context->device = &device->verbs;
 	context->abi_compat = __VERBS_ABI_IS_EXTENDED;
 	pthread_mutex_init(&context->mutex, NULL);
+	opened->ops = vb_check_layer(opened, vb_fault_layer(opened, opened->ops));
 	fill_tables(&opened->verbs, opened->ops);
 	return context;
 }

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "base/provider.h"
+
+/* The table that a new context is to use: `below` itself when this layer is off. */
+const struct vb_ops *vb_check_layer(struct vb_context *context, const struct vb_ops *below);

@@ -1,0 +1,3 @@
+#include "cli/setting_options.h"
+
+const struct vb_option vb_check_options[] = { { 0 } };
