@@ -42,6 +42,7 @@ endif()
 include_directories(SYSTEM ${VERBS_INCLUDE_DIR} ${CM_INCLUDE_DIR})
 
 find_library(SYSTEM_VERBS_LIBRARY ibverbs)
+find_library(DAT_LIBRARY dat2)
 find_library(SYSTEM_CM_LIBRARY rdmacm)
 
 # Each C file of the folder is one program, linked with the system's library as a user's would be.

@@ -52,8 +52,9 @@ target_link_libraries(rdmacm PRIVATE ibverbs Threads::Threads)
 target_link_options(rdmacm PRIVATE LINKER:-Bsymbolic-functions)
 
 room_sources(shim_sources shim)
-add_preloaded_library(verbena-shim ${shim_sources})
+add_preloaded_library(verbena-shim ${shim_sources} dat/registry.c)
 target_link_libraries(verbena-shim PRIVATE ibverbs ${CMAKE_DL_LIBS})
 include(shim/versions.cmake)
 
+add_subdirectory(dat)
 add_subdirectory(cli)

@@ -7,6 +7,7 @@
 
 #include "cli/libraries.h"
 #include "cli/report.h"
+#include "dat/registry.h"
 
 static void visit_settings(void (*visit)(const struct vb_variable *variable))
 {
@@ -35,6 +36,8 @@ void vb_environment_visit(void (*visit)(const struct vb_variable *variable))
 		{ "LD_PRELOAD", preload, ": ", vb_is_preloaded_library },
 		/* GCC's ASan otherwise refuses to start behind any preloaded library. */
 		{ "ASAN_OPTIONS", "verify_asan_link_order=0", ":", NULL },
+		/* Adds our uDAPL provider to those that libdat2 would have found. */
+		{ "DAT_OVERRIDE", VB_DAT_REGISTRY, ":", NULL },
 	};
 
 	for (size_t i = 0; i < VB_COUNT(lists); i++)

@@ -71,6 +71,7 @@ def test_the_shim_exports_only_libc_calls(sandbox):
 def test_the_libraries_need_only_libc_and_each_other(sandbox):
     libraries = list(sandbox.libraries.iterdir())
     allowed = {"libc.so.6", "libpthread.so.0", "libdl.so.2", *(path.name for path in libraries)}
+    allowed.add("libdat2.so.2")  # Only the provider, which libdat2 itself loads.
     for library in libraries:
         needed = re.findall(r"NEEDED.*\[(.+)\]", output_of("readelf", "--dynamic", library))
         assert [n for n in needed if n not in allowed and not n.startswith("ld-")] == []

@@ -1,0 +1,170 @@
+#include "dat/peers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct cm {
+	struct vb_entry entry;
+	uint8_t data[];
+};
+
+struct ah {
+	struct vb_entry entry;
+	struct ibv_ah *verbs;
+	uint64_t busy_until; /* this many of the EP's requests have completed */
+};
+
+static uint64_t last_serial;
+
+static void destroy_cm(struct vb_entry *entry)
+{
+	free(vb_container_of(entry, struct cm, entry));
+}
+
+static struct ah *ah_of(struct vb_entry *entry)
+{
+	return vb_container_of(entry, struct ah, entry);
+}
+
+static void destroy_ah(struct vb_entry *entry)
+{
+	ibv_destroy_ah(ah_of(entry)->verbs);
+	free(ah_of(entry));
+}
+
+static DAT_EVENT event_about(const struct vb_ep *ep, DAT_IB_EVENT_NUMBER number,
+			     DAT_IB_EXT_TYPE type, const union vb_address *address)
+{
+	DAT_EVENT event = { .event_number = (DAT_EVENT_NUMBER)number,
+			    .event_data.connect_event_data.ep_handle = ep->object.handle };
+	const DAT_IB_EXTENSION_EVENT_DATA extension = {
+		.type = type,
+		.status = number == DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED ? DAT_OP_SUCCESS
+									   : DAT_IB_OP_ERR,
+		.remote_ah.ia_addr = address->ipv6,
+	};
+
+	memcpy(event.event_extension_data, &extension, sizeof(extension));
+	return event;
+}
+
+static bool add_cm(struct vb_ep *ep, DAT_EVENT *event, const struct vb_private_data *data)
+{
+	struct cm *cm = malloc(sizeof(*cm) + data->size);
+
+	if (!cm)
+		return false;
+	cm->entry.key = ++last_serial;
+	memcpy(cm->data, data->bytes, data->size);
+	vb_table_add(&ep->cms, &cm->entry);
+	event->event_data.connect_event_data.private_data_size = data->size;
+	event->event_data.connect_event_data.private_data = data->size ? cm->data : NULL;
+	vb_extension_of(event)->context.as_64 = cm->entry.key;
+	return true;
+}
+
+bool vb_peer_establish(struct vb_ep *ep, DAT_IB_EXT_TYPE type, struct vb_peer *peer,
+		       const struct vb_private_data *data)
+{
+	DAT_EVENT event =
+		event_about(ep, DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED, type, &peer->address);
+	struct ah *ah = calloc(1, sizeof(*ah));
+
+	if (!ah || !(ah->verbs = ibv_create_ah(ep->parts.pz->pd, &peer->route))) {
+		free(ah);
+		return false;
+	}
+	if (!add_cm(ep, &event, data)) {
+		destroy_ah(&ah->entry);
+		return false;
+	}
+	ah->entry.key = ++last_serial;
+	vb_table_add(&ep->ahs, &ah->entry);
+	vb_extension_of(&event)->remote_ah.ah = (struct ibv_ah *)(uintptr_t)ah->entry.key;
+	vb_extension_of(&event)->remote_ah.qpn = peer->qp_number;
+	ep->state = DAT_EP_STATE_CONNECTED;
+	ep->object.ia->counters[DCNT_IA_CM_AH_RESOLVED]++;
+	vb_evd_post(ep->parts.connect_evd, &event);
+	return true;
+}
+
+void vb_peer_fail(struct vb_ep *ep, const union vb_address *address,
+		  const struct vb_private_data *rejection)
+{
+	DAT_EVENT event = rejection ? event_about(ep, DAT_IB_UD_CONNECTION_REJECT_EVENT,
+						  DAT_IB_UD_CONNECT_REJECT, address)
+				    : event_about(ep, DAT_IB_UD_CONNECTION_ERROR_EVENT,
+						  DAT_IB_UD_CONNECT_ERROR, address);
+
+	if (rejection && rejection->size)
+		add_cm(ep, &event, rejection);
+	vb_evd_post(ep->parts.connect_evd, &event);
+}
+
+struct ibv_ah *vb_peer_use(struct vb_ep *ep, const DAT_IB_ADDR_HANDLE *handle)
+{
+	struct vb_entry *entry = vb_table_find(&ep->ahs, (uintptr_t)handle->ah);
+
+	if (!entry)
+		return NULL;
+	ah_of(entry)->busy_until = ep->requests.posted + 1;
+	return ah_of(entry)->verbs;
+}
+
+DAT_RETURN vb_peer_free_cm(DAT_EP_HANDLE ep_handle, DAT_CONTEXT cm)
+{
+	struct vb_ep *ep = vb_find(ep_handle, DAT_HANDLE_TYPE_EP);
+
+	if (!ep)
+		return VB_BAD_HANDLE(_EP);
+
+	struct vb_entry *entry = vb_table_take(&ep->cms, cm.as_64);
+
+	if (!entry)
+		return VB_BAD_HANDLE(2);
+	destroy_cm(entry);
+	return DAT_SUCCESS;
+}
+
+DAT_RETURN vb_peer_free_ah(DAT_EP_HANDLE ep_handle, const DAT_IB_ADDR_HANDLE *handle)
+{
+	struct vb_ep *ep = vb_find(ep_handle, DAT_HANDLE_TYPE_EP);
+
+	if (!ep)
+		return VB_BAD_HANDLE(_EP);
+
+	struct vb_entry *entry = handle ? vb_table_take(&ep->ahs, (uintptr_t)handle->ah) : NULL;
+
+	if (!entry)
+		return VB_BAD_HANDLE(2);
+	entry->next = ep->retired_ahs;
+	ep->retired_ahs = entry;
+	vb_peers_reap(ep);
+	if (ep->retired_ahs)
+		vb_evd_drain(ep->parts.request_evd);
+	return DAT_SUCCESS;
+}
+
+static void destroy_retired(struct vb_ep *ep, uint64_t completed)
+{
+	for (struct vb_entry **place = &ep->retired_ahs, *entry; (entry = *place);) {
+		if (ah_of(entry)->busy_until > completed) {
+			place = &entry->next;
+		} else {
+			*place = entry->next;
+			destroy_ah(entry);
+		}
+	}
+}
+
+void vb_peers_reap(struct vb_ep *ep)
+{
+	destroy_retired(ep, ep->requests.completed);
+}
+
+void vb_peers_free(struct vb_ep *ep)
+{
+	destroy_retired(ep, UINT64_MAX);
+	vb_table_clear(&ep->ahs, destroy_ah);
+	vb_table_clear(&ep->cms, destroy_cm);
+}

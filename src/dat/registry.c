@@ -1,0 +1,103 @@
+/*
+ * libdat2 reads its providers from one file, so adding ours would take a merged copy on disk that
+ * nobody could remove. Instead its fopen gets that copy from memory. This file is linked into the
+ * preloaded shim, not into the provider, because libdat2 reads the file while it loads.
+ */
+#include "dat/registry.h"
+
+#include <dlfcn.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/compiler.h"
+
+#define NAME "verbena"
+
+static FILE *real_fopen(const char *path, const char *mode)
+{
+	static __typeof__(fopen) *_Atomic next;
+
+	if (!next)
+		next = dlsym(RTLD_NEXT, "fopen");
+	return next(path, mode);
+}
+
+/* Returns whether one of the entries has our name. */
+static bool copy_entries(FILE *merged, FILE *users)
+{
+	char *line = NULL;
+	size_t size = 0;
+	bool has_our_name = false;
+
+	while (getline(&line, &size, users) > 0) {
+		const char *name = line + strspn(line, " \t\"");
+
+		has_our_name |= strcspn(name, " \t\"") == strlen(NAME) &&
+				!strncmp(name, NAME, strlen(NAME));
+		fputs(line, merged);
+	}
+	free(line);
+	return has_our_name;
+}
+
+/* The provider lies beside this library. */
+static void add_our_entry(FILE *merged)
+{
+	Dl_info self;
+	const char *path = dladdr((void *)add_our_entry, &self) ? self.dli_fname : "";
+	const char *slash = strrchr(path, '/');
+
+	fputs("\n" NAME " u2.0 nonthreadsafe default \"", merged);
+	for (; slash && path <= slash; path++) {
+		if (*path == '"' || *path == '\\')
+			fputc('\\', merged);
+		fputc(*path, merged);
+	}
+	fputs("libverbena-dat.so\" verbena.2.0 \"\" \"\"\n", merged);
+}
+
+static FILE *stream_of(const char *text, size_t size)
+{
+	FILE *stream = fmemopen(NULL, size + 1, "w+");
+
+	if (stream) {
+		fwrite(text, 1, size, stream);
+		rewind(stream);
+	}
+	return stream;
+}
+
+static FILE *open_merged(const char *override)
+{
+	char *text = NULL;
+	size_t size = 0;
+	FILE *merged = open_memstream(&text, &size);
+
+	if (!merged)
+		return NULL;
+
+	FILE *users = real_fopen(*override ? override + 1 : "/etc/dat.conf", "re");
+
+	if (!users || !copy_entries(merged, users))
+		add_our_entry(merged);
+	if (users)
+		fclose(users);
+
+	FILE *stream = fclose(merged) ? NULL : stream_of(text, size);
+
+	free(text);
+	return stream;
+}
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+VB_EXPORT FILE *fopen(const char *path, const char *mode)
+{
+	const size_t length = strlen(VB_DAT_REGISTRY);
+
+	if (path && !strncmp(path, VB_DAT_REGISTRY, length) &&
+	    (!path[length] || path[length] == ':') && path == getenv("DAT_OVERRIDE"))
+		return open_merged(path + length);
+	return real_fopen(path, mode);
+}
