@@ -28,19 +28,25 @@ bool vb_fail(struct vb_error *error, int code, const char *format, ...)
 	return false;
 }
 
-void vb_log(const char *format, ...)
+void vb_log_to(int fd, const char *format, va_list arguments)
 {
 	int saved_errno = errno;
 	char line[1024] = "verbena: ";
 	size_t length = strlen(line);
-	va_list arguments;
 
-	va_start(arguments, format);
 	format_line(line + length, sizeof(line) - length - 1, format, arguments);
-	va_end(arguments);
 	length = strlen(line);
 	line[length++] = '\n';
 	/* One raw write: lines of several processes do not mix, and no thread is cancelled here. */
-	syscall(SYS_write, STDERR_FILENO, line, length);
+	syscall(SYS_write, fd, line, length);
 	errno = saved_errno;
+}
+
+void vb_log(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vb_log_to(STDERR_FILENO, format, arguments);
+	va_end(arguments);
 }

@@ -1,6 +1,7 @@
 /* Failures that a person has to read. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
 
 #include "base/compiler.h"
@@ -15,3 +16,4 @@ bool vb_fail(struct vb_error *error, int code, const char *format, ...) VB_PRINT
 
 /* Prints "verbena: " and one line on stderr. Keeps errno. */
 void vb_log(const char *format, ...) VB_PRINTF(1, 2);
+void vb_log_to(int fd, const char *format, va_list arguments) VB_PRINTF(2, 0);

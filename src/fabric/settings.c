@@ -6,6 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/explain.h"
+
 static bool set_directory(struct vb_settings *settings, const char *value, struct vb_error *error)
 {
 	size_t length = strlen(value);
@@ -158,6 +160,7 @@ static struct vb_error own_error;
 static void load_own_settings(void)
 {
 	vb_settings_load(&own_settings, &own_error);
+	vb_explain_configure(own_settings.quiet, own_settings.log);
 }
 
 bool vb_settings_init(struct vb_error *error)
