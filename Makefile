@@ -14,7 +14,7 @@ configure = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
 	-DCMAKE_TARGET_MESSAGES=OFF $(CMAKE_FLAGS) $(2) >/dev/null
 compile = echo "Building $(2) in $(1)/" && cmake --build $(1) -j $(JOBS) --target $(2)
 
-.PHONY: all demo test test-newer bench lint clean
+.PHONY: all demo test test-newer interop bench lint clean
 .NOTPARALLEL:
 
 all:
@@ -39,6 +39,12 @@ test-newer: all
 	@$(call configure,build)
 	@$(call compile,build,tests)
 	@$(PYTHON) -m pytest -n $(JOBS) tests/middleware/newer_versions.py $(ARGS)
+
+interop: all
+	$(if $(GUEST),,$(error Set GUEST to a command that boots Soft-RoCE; see docs/between-hosts.md))
+	@tools/setup test
+	@$(call compile,build,tools-cm_listeners)
+	@$(PYTHON) -m pytest tests/wire/soft_roce.py $(ARGS)
 
 bench: all
 	@tools/setup bench

@@ -1,0 +1,124 @@
+"""Stock programs against Linux's Soft-RoCE in a guest. Only `make interop` runs this file."""
+
+import os
+import shlex
+import socket
+from pathlib import Path
+
+import pytest
+
+from harness.cm import wait_for_cm_listener
+from harness.sandbox import Configuration
+from tests.wire.captures import check_icrcs, dissect, ip_packets
+from tests.wire.hosts import EXCHANGE_PORT, Host, is_readable
+from tools.launch import TIMEOUT_SECONDS
+from tools.network import INTERFACE, Network, ipv4_of
+
+OURS, GUEST = ipv4_of(1), ipv4_of(2)
+COMMAND_PORT = 7000
+# Soft-RoCE puts the link-local address first.
+OUR_GID, GUEST_GID = 0, 1
+LISTENING, STATUS = "The server listens.", "Exit status: "
+# Each connection takes one command, and carries its output back.
+GUEST_LOOP = f"""
+while exec 3<>/dev/tcp/{OURS}/{COMMAND_PORT} && read -r command <&3; do
+    (eval "$command"; echo "{STATUS}$?") >&3 2>&3
+done
+"""
+UNTIL_LISTENING = (
+    f"until ss -ltn | grep -q :{EXCHANGE_PORT} || rdma resource show cm_id | grep -q LISTEN"
+    " || ! kill -0 $!; do sleep .1; done"
+)
+# Each with what its server and its client add, and what the client prints if it worked.
+PROGRAMS = {
+    "rping -V -v -C 10 -S 5000 -a {server}": ("-s", "-c", "rdma-ping-9"),
+    "udaddy": ("-b {server}", "-s {server}", "data transfers complete"),
+    **{
+        f"ibv_{kind}_pingpong -g {{gid}} -n 100 -c -s {size}": ("", "{server}", "100 iters")
+        for kind, size in [("rc", 5000), ("uc", 5000), ("ud", 1000)]
+    },
+    **{
+        f"ib_{kind}_bw -x {{gid}} -F -n 100": ("", "{server}", "#bytes")
+        for kind in ("write", "read", "atomic")
+    },
+}
+
+
+class Guest:
+    def __init__(self, host, launcher):
+        self._listener = host.socket(socket.AF_INET, socket.SOCK_STREAM)
+        self._listener.bind((OURS, COMMAND_PORT))
+        self._listener.listen()
+        command = [*launcher, "--tap", INTERFACE, "--address", f"{GUEST}/24", "bash", "-c"]
+        self.process = host.start_as_administrator([*command, GUEST_LOOP], **os.environ)
+        self.process.wait_until(lambda: is_readable(self._listener), "called from the guest")
+
+    def start(self, command):
+        """Gives the command's output as a file."""
+        with self._listener.accept()[0] as connection:
+            connection.settimeout(TIMEOUT_SECONDS)
+            connection.sendall(f"{command}\n".encode())
+            return connection.makefile()
+
+    def shut_down(self):
+        self._listener.accept()[0].close()
+        self.process.wait()
+
+
+def read_up_to(output, mark):
+    lines = []
+    for line in output:
+        lines.append(line)
+        if mark in line:
+            return "".join(lines)
+    pytest.fail(f"the guest never said {mark!r}:\n{''.join(lines)}")
+
+
+@pytest.fixture(scope="module")
+def host(build):
+    with Network() as network:
+        node = network.add_node(1)
+        node.configure(f"ip tuntap add {INTERFACE} mode tap")
+        node.bring_up(mtu=1500)
+        # As the caller, whose files the guest command needs.
+        with Host(build, Configuration(root=True), node) as host:
+            yield host
+
+
+@pytest.fixture(scope="module")
+def guest(host):
+    launcher = shlex.split(os.environ["GUEST"])
+    if "/" in launcher[0]:
+        launcher[0] = Path(launcher[0]).resolve()
+    guest = Guest(host, launcher)
+    yield guest
+    guest.shut_down()
+
+
+@pytest.mark.parametrize("server", [OURS, GUEST], ids=["we-serve", "guest-serves"])
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.split()[0])
+def test_against_soft_roce(host, guest, program, server):
+    serving, calling, success = PROGRAMS[program]
+    our_role, their_role = (serving, calling) if server == OURS else (calling, serving)
+    words = f"{program} {our_role}".format(server=server, gid=OUR_GID).split()
+    ours = host.verbena_run(*words, flags=["--capture", "run.pcap"])
+    theirs = f"timeout 60 {program} {their_role}".format(server=server, gid=GUEST_GID)
+
+    if server == GUEST:
+        output = guest.start(f"{theirs} & {UNTIL_LISTENING}; echo {LISTENING}; wait $!")
+        read_up_to(output, LISTENING)
+    with host.start(ours) as process:
+        if server == OURS:
+            if "{gid}" in program:
+                process.wait_for_listener(EXCHANGE_PORT)
+            else:
+                wait_for_cm_listener(host, process)
+            output = guest.start(theirs)
+        with output:
+            said = read_up_to(output, STATUS)
+        assert said.endswith(f"{STATUS}0\n"), f"{said}\n{process.kill()}"
+        result = process.wait().check()
+    assert success in (said if server == OURS else result.stdout)
+
+    check_icrcs(ip_packets(host.home / "run.pcap"))
+    assert {source for (source,) in dissect(host, "run.pcap", "ip.src")} == {OURS, GUEST}

@@ -1,0 +1,123 @@
+"""Stock programs, and Open MPI, between two hosts."""
+
+import os
+import re
+
+import pytest
+
+from harness.cm import wait_for_cm_listener
+from tests.middleware.mpi import mca, mpirun
+from tests.wire.hosts import run_between
+from tools.launch import finish_pair
+from tools.network import INTERFACE
+
+ITERATIONS = 50
+PINGS = 10
+
+
+def run_cm_between(hosts, server, client):
+    serving = hosts[0].start(hosts[0].verbena_run(*server))
+    wait_for_cm_listener(hosts[0], serving)
+    return finish_pair(serving, hosts[1].start(hosts[1].verbena_run(*client)))
+
+
+def rping(hosts, address):
+    program = ["rping", "-a", address, "-C", PINGS, "-S", 10_000, "-V", "-v"]
+    _, client = run_cm_between(hosts, [*program, "-s"], [*program, "-c"])
+    assert client.stdout.count("ping data: rdma-ping-") == PINGS
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(
+            f"ib_{kind}_{what}"
+            for kind in ("send", "write", "read", "atomic")
+            for what in ("lat", "bw")
+        ),
+        "ib_write_bw -b -q 4",
+        "ib_send_lat -e",
+        "ib_send_lat -c UD",
+        "ib_write_lat -c UC",
+        "ib_send_bw -c XRC",
+    ],
+)
+def test_perftest(hosts, command):
+    _, client = run_between(*hosts, *command.split(), "-F", "-n", ITERATIONS)
+    assert "#bytes" in client.stdout
+    assert hosts[1].traffic.total("requests") >= ITERATIONS
+
+
+def test_perftest_through_the_connection_manager(hosts):
+    program = ["ib_write_bw", "-R", "-F", "-n", ITERATIONS]
+    run_cm_between(hosts, program, [*program, hosts[0].ipv4])
+    assert hosts[1].traffic.total("requests", ["write"]) == ITERATIONS
+
+
+@pytest.mark.parametrize("family", ["ipv4", "ipv6"])
+def test_rping(hosts, family):
+    rping(hosts, getattr(hosts[0], family))
+
+
+def test_rping_when_each_kind_of_cm_message_is_lost_once(hosts):
+    # By QP number and MAD attribute: the bits count from the start of the UDP header.
+    rule = (
+        "udp dport 4791 @th,104,24 1 @th,352,16 {} limit rate 1/hour burst 1 packets counter drop"
+    )
+    request, reply, ready = 0x10, 0x13, 0x14
+    for host, kinds in zip(hosts, [(request, ready), (reply,)], strict=True):
+        host.node.lose(0)
+        host.node.configure(*(f"nft insert rule inet loss input {rule.format(k)}" for k in kinds))
+    rping(hosts, hosts[0].ipv4)
+    assert [host.node.lost() for host in hosts] == [2, 1]
+
+
+def test_a_port_without_a_listener_rejects(hosts):
+    server, client = hosts
+    elsewhere = server.start(server.verbena_run("rping", "-s", "-a", server.ipv4, "-p", 1234))
+    wait_for_cm_listener(server, elsewhere)
+    result = client.run(client.verbena_run("rping", "-c", "-a", server.ipv4, "-C", 1))
+    assert "RDMA_CM_EVENT_REJECTED, error 8" in result.stderr
+
+
+@pytest.mark.parametrize("family", ["ipv4", "ipv6"])
+def test_udaddy(hosts, family):
+    address = getattr(hosts[0], family)
+    for side in run_cm_between(hosts, ["udaddy", "-b", address], ["udaddy", "-s", address]):
+        assert "data transfers complete" in side.stdout
+
+
+def test_mckey(hosts):
+    listening, sending = hosts
+    mckey = ["stdbuf", "-oL", "mckey", "-m", "239.1.1.1", "-b"]
+    receiver = listening.start(listening.verbena_run(*mckey, listening.ipv4))
+    receiver.wait_for_output("joined dgid")
+    sender = sending.start(sending.verbena_run(*mckey, sending.ipv4, "-s"))
+    for side in finish_pair(receiver, sender):
+        assert "data transfers complete" in side.stdout
+
+
+def remote_shell(host):
+    """Stands in for ssh: a program that has a shell on the host run one command."""
+    pipe, agent = host.home / "commands", host.home / "agent"
+    os.mkfifo(pipe)
+    host.give(pipe)
+    agent.write_text(f'#!/bin/sh\nshift\necho "$*" >{pipe}\n')
+    agent.chmod(0o755)
+    host.start(["sh", pipe])
+    return agent
+
+
+@pytest.mark.parametrize("transport", ["ucx", "libfabric"])
+def test_mpi_with_two_ranks_on_each_host(hosts, transport):
+    near, far = hosts
+    placement = [
+        *("--host", f"{near.ipv4}:2,{far.ipv4}:2", "--leave-session-attached"),
+        *mca(plm_rsh_agent=remote_shell(far), oob_tcp_if_include=INTERFACE),
+    ]
+    rank = near.verbena_run(near.build / "tests/middleware/mpi_check")
+    result = near.run(mpirun(transport, 4, rank, placement)).check()
+    passed = re.findall(r"^rank (\d) of 4 passed", result.stdout, re.MULTILINE)
+    assert sorted(passed) == list("0123"), str(result)
+    for host in hosts:
+        assert sum(report["send"]["requests"] > 0 for report in host.traffic.reports()) == 2
