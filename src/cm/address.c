@@ -59,7 +59,8 @@ static int bind_address(struct vb_id *id, const struct sockaddr *address)
 	id->state = VB_ID_BOUND;
 	memmove(shown, address, size_of(address));
 	show_name(shown, &name);
-	if (!wildcard)
+	/* libfabric would tell other hosts the loopback address, if that had a device. */
+	if (!wildcard && !(vb_gid_is_loopback(name.address) && verbena_cm.serves_interface()))
 		vb_id_use_device(id);
 	return 0;
 }

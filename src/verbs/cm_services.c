@@ -2,11 +2,17 @@
 
 #include "base/random.h"
 #include "fabric/hosts.h"
+#include "fabric/settings.h"
 #include "provider/context.h"
 
 static vb_pid self(void)
 {
 	return vb_self;
+}
+
+static bool serves_interface(void)
+{
+	return vb_settings()->netdev[0];
 }
 
 static int attach(const uint8_t gid[16], vb_cm_receiver *receiver)
@@ -20,6 +26,7 @@ const struct vb_cm_services verbena_cm = {
 	.random = vb_random,
 	.timer_arm = vb_timer_arm,
 	.host_has_address = vb_host_has_address,
+	.serves_interface = serves_interface,
 	.port_bind = vb_port_bind,
 	.port_listen = vb_port_listen,
 	.port_release = vb_port_release,

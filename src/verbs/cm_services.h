@@ -10,6 +10,7 @@ struct vb_cm_services {
 	uint64_t (*random)(void);
 	void (*timer_arm)(struct vb_timer *timer, uint64_t due);
 	bool (*host_has_address)(const uint8_t address[16]);
+	bool (*serves_interface)(void);
 	int (*port_bind)(struct vb_port_name *name, struct vb_port **port);
 	int (*port_listen)(struct vb_port *port);
 	void (*port_release)(struct vb_port *port);

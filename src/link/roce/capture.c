@@ -2,11 +2,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <netinet/ip6.h>
+#include <netinet/udp.h>
 #include <sys/file.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/address.h"
+#include "base/checksum.h"
 #include "base/clock.h"
 #include "link/roce/icrc.h"
 
@@ -46,13 +50,30 @@ int vb_capture_open(const char *path, struct vb_error *error)
 	return -1;
 }
 
+/* Only IPv4 may go without one. */
+static void fill_ipv6_checksum(uint8_t *headers, const uint8_t *packet, size_t size)
+{
+	const size_t addresses = offsetof(struct ip6_hdr, ip6_src);
+	uint64_t sum = IPPROTO_UDP + sizeof(struct udphdr) + size;
+
+	sum = vb_checksum_add(sum, headers + addresses, VB_LARGEST_IP_HEADERS - addresses);
+
+	uint16_t checksum = vb_checksum_finish(vb_checksum_add(sum, packet, size));
+
+	checksum = htobe16(checksum ? checksum : UINT16_MAX);
+	memcpy(headers + sizeof(struct ip6_hdr) + offsetof(struct udphdr, check), &checksum,
+	       sizeof(checksum));
+}
+
 void vb_capture_write(int fd, const struct vb_batch_of_packets *batch, uint16_t source_port,
 		      bool received)
 {
-	struct vb_envelope envelope = { &batch->route, source_port, 0 };
+	struct vb_route route = batch->route;
+	struct vb_envelope envelope = { &route, source_port, 0 };
 	struct timespec now = vb_timespec(vb_clock_read(CLOCK_REALTIME));
 	uint8_t headers[VB_LARGEST_IP_HEADERS];
 
+	route.hop_limit = vb_route_hop_limit(&route);
 	for (size_t at = 0; at < batch->size; at += batch->segment, envelope.ip_id++) {
 		size_t size = VB_MIN(batch->segment, batch->size - at);
 
@@ -67,6 +88,8 @@ void vb_capture_write(int fd, const struct vb_batch_of_packets *batch, uint16_t 
 					       { headers, header_size },
 					       { batch->bytes + at, size } };
 
+		if (!vb_gid_is_ipv4(route.source))
+			fill_ipv6_checksum(headers, batch->bytes + at, size);
 		/* One write for each, so that the records of several processes do not mix. */
 		syscall(SYS_writev, fd, parts, VB_COUNT(parts));
 	}

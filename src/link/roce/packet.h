@@ -2,6 +2,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <netinet/ip.h>
 #include <stdbool.h>
 
 enum {
@@ -58,6 +59,12 @@ struct vb_route {
 	uint8_t source[16], destination[16];
 	uint8_t traffic_class, hop_limit;
 };
+
+/* IP has no hop limit of 0, which programs set when they do not care. */
+static inline uint8_t vb_route_hop_limit(const struct vb_route *route)
+{
+	return route->hop_limit ? route->hop_limit : IPDEFTTL;
+}
 
 static inline bool vb_packet_is_response(const struct vb_packet *packet)
 {

@@ -13,7 +13,6 @@ enum {
 	/* The kernel grants less, unless net.core.rmem_max has been raised. */
 	BUFFER_BYTES = 4 << 20,
 	BUFFER_COST_OF_PACKET = 512,
-	DEFAULT_HOP_LIMIT = 64,
 };
 
 union control {
@@ -145,7 +144,7 @@ static void describe_route(const struct vb_socket *socket, const struct vb_route
 			   struct msghdr *message)
 {
 	bool ipv4 = vb_gid_is_ipv4(route->destination);
-	int hop_limit = route->hop_limit ? route->hop_limit : DEFAULT_HOP_LIMIT;
+	int hop_limit = vb_route_hop_limit(route);
 	int traffic_class = route->traffic_class;
 	struct in6_pktinfo source6 = { .ipi6_ifindex = socket->interface->index };
 	struct in_pktinfo source4 = { .ipi_ifindex = (int)socket->interface->index };
