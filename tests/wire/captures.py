@@ -35,7 +35,19 @@ def dissect(host, path, *fields):
     """These fields of each packet. tshark must take all as InfiniBand, and object to none."""
     names = ["frame.protocols", "_ws.malformed", "_ws.expert.message", *fields]
     options = [word for name in names for word in ("-e", name)]
-    command = ["tshark", "-n", "-r", path, "-o", "ip.check_checksum:TRUE", "-T", "fields", *options]
+    command = [
+        "tshark",
+        "-n",
+        "-r",
+        path,
+        "-o",
+        "ip.check_checksum:TRUE",
+        "-o",
+        "udp.check_checksum:TRUE",
+        "-T",
+        "fields",
+        *options,
+    ]
     rows = [line.split("\t") for line in host.run(command).check().stdout.splitlines()]
     for number, (protocols, malformed, objection, *_) in enumerate(rows, 1):
         assert "udp:infiniband" in protocols, f"packet {number}"
