@@ -31,7 +31,7 @@ bool vb_fail(struct vb_error *error, int code, const char *format, ...)
 void vb_log_to(int fd, const char *format, va_list arguments)
 {
 	int saved_errno = errno;
-	char line[1024] = "verbena: ";
+	char line[2048] = "verbena: ";
 	size_t length = strlen(line);
 
 	format_line(line + length, sizeof(line) - length - 1, format, arguments);

@@ -7,8 +7,8 @@
 #include "base/compiler.h"
 
 struct vb_error {
-	int code;	/* an errno value */
-	char text[512]; /* one line, without its newline */
+	int code;	 /* an errno value */
+	char text[1024]; /* one line, without its newline */
 };
 
 /* Fills `error` and returns false, for `return vb_fail(...)`. */

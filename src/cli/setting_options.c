@@ -9,6 +9,7 @@
 #include "cli/report.h"
 #include "cli/wire_probe.h"
 #include "fabric/directory.h"
+#include "provider/profile.h"
 
 static void apply_setting(const struct vb_option *option, const char *value)
 {
@@ -41,6 +42,9 @@ const struct vb_option vb_setting_options[] = {
 	  "VERBENA_MEMORY", apply_setting },
 	{ "--devices", "N", "How many devices the program sees (default: 1)", "VERBENA_DEVICES",
 	  apply_setting },
+	{ "--profile", "NAME|FILE",
+	  "The device's limits and features: default, minimal, infiniband or a file",
+	  "VERBENA_PROFILE", apply_setting },
 	{ "--netdev", "IFACE", "Reach other hosts over RoCEv2 through this interface",
 	  "VERBENA_NETDEV", apply_setting },
 	{ "--link", "auto|wire", "With wire, traffic within the host goes as packets too",
@@ -75,13 +79,17 @@ static void make_absolute(const char *variable)
 
 void vb_require_settings(struct vb_settings *settings)
 {
+	const char *profile = getenv("VERBENA_PROFILE");
+	struct vb_limits limits;
 	struct vb_error error;
 
 	make_absolute("VERBENA_DIR");
 	make_absolute("VERBENA_STATS");
 	make_absolute("VERBENA_CAPTURE");
 	make_absolute("VERBENA_LOG");
-	if (!vb_settings_load(settings, &error))
+	if (profile && !vb_profile_is_built_in(profile))
+		make_absolute("VERBENA_PROFILE");
+	if (!vb_settings_load(settings, &error) || !vb_profile_load(settings, &limits, &error))
 		vb_die(VB_EXIT_USAGE, "%s", error.text);
 }
 

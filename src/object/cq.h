@@ -44,7 +44,8 @@ struct vb_cqe {
 		};
 	};
 	uint64_t timestamp;
-	uint32_t vendor_err; /* only if `status` is an error */
+	uint16_t slid;	     /* only on InfiniBand */
+	uint16_t vendor_err; /* only if `status` is an error */
 };
 
 enum vb_arming {

@@ -16,7 +16,8 @@ struct vb_path {
 	uint8_t sgid_index;
 	uint8_t hop_limit;
 	uint8_t traffic_class;
-	uint8_t sl;
+	uint8_t sl : 4;
+	uint8_t is_global : 1;
 };
 
 static inline struct vb_path vb_path_from(const struct ibv_ah_attr *attr)
@@ -25,7 +26,8 @@ static inline struct vb_path vb_path_from(const struct ibv_ah_attr *attr)
 				.sgid_index = attr->grh.sgid_index,
 				.hop_limit = attr->grh.hop_limit,
 				.traffic_class = attr->grh.traffic_class,
-				.sl = attr->sl };
+				.sl = attr->sl & 0xf,
+				.is_global = attr->is_global != 0 };
 
 	memcpy(path.dgid, &attr->grh.dgid, sizeof(path.dgid));
 	return path;

@@ -1,13 +1,32 @@
 #include "provider/ah.h"
 
+#include "provider/device.h"
 #include "provider/limits.h"
 #include "provider/pd.h"
 #include "transport/grh.h"
+
+struct ibv_ah_attr vb_address_with_gid(const struct ibv_ah_attr *given)
+{
+	struct ibv_ah_attr attr = *given;
+	union ibv_gid by_lid = vb_gid_of_lid(attr.dlid);
+
+	if (!vb_limits.is_infiniband || (attr.is_global && vb_gid_is_multicast(attr.grh.dgid.raw)))
+		return attr;
+	/* The LID finds the port, and the port drops what has another's GID. */
+	if (!attr.is_global)
+		attr.grh = (struct ibv_global_route){ .dgid = by_lid };
+	else if (memcmp(by_lid.raw, attr.grh.dgid.raw, sizeof(by_lid.raw)) != 0)
+		attr.grh.dgid = vb_gid_of_lid(0);
+	return attr;
+}
 
 bool vb_address_is_valid(const struct vb_arena *arena, const struct ibv_ah_attr *attr)
 {
 	const struct ibv_global_route *route = &attr->grh;
 
+	if (vb_limits.is_infiniband)
+		return attr->port_num == VB_PORT && attr->dlid &&
+		       (!attr->is_global || !route->sgid_index);
 	/* RoCE has no LIDs, so every address needs a GRH. */
 	if (attr->port_num != VB_PORT || !attr->is_global || route->sgid_index >= VB_GID_TABLE_SIZE)
 		return false;
@@ -46,7 +65,10 @@ struct ibv_ah *vb_create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr)
 		return vb_proxy_fail(&ah->proxy, EINVAL);
 	}
 	ah->proxy.discard = discard;
-	ah->path = vb_path_from(attr);
+
+	const struct ibv_ah_attr resolved = vb_address_with_gid(attr);
+
+	ah->path = vb_path_from(&resolved);
 	return &ah->verbs;
 }
 
@@ -63,7 +85,8 @@ static int find_source(const struct vb_arena *arena, const union ibv_gid *addres
 	const union ibv_gid *gids = vb_context_record(arena)->gids;
 
 	for (int i = 0; i < VB_GID_TABLE_SIZE; i++) {
-		bool same_family = vb_gid_is_ipv4(gids[i].raw) == vb_gid_is_ipv4(addressed->raw);
+		bool same_family = vb_limits.is_infiniband ||
+				   vb_gid_is_ipv4(gids[i].raw) == vb_gid_is_ipv4(addressed->raw);
 
 		if (!vb_gid_is_zero(&gids[i]) &&
 		    (vb_gid_is_multicast(addressed->raw)

@@ -18,6 +18,9 @@ static inline struct vb_soft_ah *vb_soft_ah(struct ibv_ah *ah)
 /* Whether the port could send to this address. */
 bool vb_address_is_valid(const struct vb_arena *arena, const struct ibv_ah_attr *attr);
 
+/* The links go by GIDs, so an InfiniBand address gets the one that its LID stands for. */
+struct ibv_ah_attr vb_address_with_gid(const struct ibv_ah_attr *given);
+
 struct ibv_ah *vb_create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr);
 int vb_destroy_ah(struct ibv_ah *ah);
 int vb_init_ah_from_grh(struct ibv_context *context, const struct ibv_grh *grh,

@@ -224,7 +224,7 @@ struct vb_context *vb_open_context(struct vb_device *device)
 	struct vb_context_record *record = vb_context_record(arena);
 
 	record->device = vb_device_index(device);
-	vb_fill_gid_table(record->gids);
+	vb_describe_port(record);
 	vb_heap_init(&record->heap, sizeof(*record));
 
 	struct vb_soft_context *context = wrap_arena(arena, fd);

@@ -7,6 +7,7 @@
 #include "fabric/interface.h"
 #include "provider/context.h"
 #include "provider/limits.h"
+#include "provider/profile.h"
 #include "provider/rss.h"
 #include "provider/software.h"
 #include "transport/grh.h"
@@ -24,10 +25,13 @@ enum {
 
 static struct vb_device devices[VB_MAX_DEVICES];
 
+static struct vb_error profile_error;
+
 static void describe_devices(void)
 {
 	uint32_t address;
 
+	vb_profile_load(vb_settings(), &vb_limits, &profile_error);
 	memcpy(&address, vb_interface()->addresses[0] + VB_IPV4_IN_GID, sizeof(address));
 	for (unsigned i = 0; i < VB_MAX_DEVICES; i++) {
 		struct ibv_device *device = &devices[i].verbs;
@@ -51,12 +55,15 @@ int vb_list_devices(struct vb_device **list)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct vb_error error;
 
-	if (!vb_interface_init(&error)) {
+	if (vb_interface_init(&error)) {
+		pthread_once(&once, describe_devices);
+		error = profile_error;
+	}
+	if (error.code) {
 		vb_log("%s", error.text);
 		errno = error.code;
 		return -1;
 	}
-	pthread_once(&once, describe_devices);
 	*list = devices;
 	return (int)vb_settings()->devices;
 }
@@ -88,11 +95,25 @@ uint32_t vb_device_index(const struct vb_device *device)
 	return (uint32_t)(device - devices);
 }
 
-void vb_fill_gid_table(union ibv_gid gids[VB_GID_TABLE_SIZE])
+union ibv_gid vb_gid_of_lid(uint16_t lid)
 {
-	_Static_assert(sizeof(vb_interface()->addresses) == VB_GID_TABLE_SIZE * sizeof(gids[0]),
+	const uint64_t default_subnet = UINT64_C(0xfe80) << 48;
+
+	return (union ibv_gid){ .global = { htobe64(default_subnet), lid && lid <= VB_MAX_DEVICES
+									     ? devices[lid - 1].guid
+									     : 0 } };
+}
+
+void vb_describe_port(struct vb_context_record *record)
+{
+	_Static_assert(sizeof(vb_interface()->addresses) == sizeof(record->gids),
 		       "a GID for each address");
-	memcpy(gids, vb_interface()->addresses, sizeof(vb_interface()->addresses));
+	if (vb_limits.is_infiniband) {
+		record->lid = (uint16_t)(record->device + 1);
+		record->gids[0] = vb_gid_of_lid(record->lid);
+	} else {
+		memcpy(record->gids, vb_interface()->addresses, sizeof(record->gids));
+	}
 }
 
 static void describe_extensions(struct ibv_device_attr_ex *attr)
@@ -188,7 +209,7 @@ struct timespec vb_read_clock(struct ibv_context *context VB_UNUSED)
 	return (struct timespec){ .tv_nsec = (long)vb_now() };
 }
 
-int vb_query_port(struct ibv_context *context VB_UNUSED, uint32_t port, struct ibv_port_attr *attr)
+int vb_query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr)
 {
 	if (port != VB_PORT)
 		return EINVAL;
@@ -206,7 +227,14 @@ int vb_query_port(struct ibv_context *context VB_UNUSED, uint32_t port, struct i
 		.phys_state = PORT_LINK_UP,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
 		.flags = IBV_QPF_GRH_REQUIRED,
+		.lid = vb_context_record(vb_arena_of(context))->lid,
 	};
+	if (attr->lid) {
+		attr->link_layer = IBV_LINK_LAYER_INFINIBAND;
+		attr->port_cap_flags = IBV_PORT_CM_SUP;
+		attr->sm_lid = 1;
+		attr->flags = 0;
+	}
 	return 0;
 }
 
@@ -220,11 +248,13 @@ int vb_query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 
 	if (vb_gid_is_zero(gid))
 		return ENODATA;
-	*entry = (struct ibv_gid_entry){ .gid = *gid,
-					 .gid_index = index,
-					 .port_num = port,
-					 .gid_type = IBV_GID_TYPE_ROCE_V2,
-					 .ndev_ifindex = vb_interface()->index };
+	*entry = (struct ibv_gid_entry){
+		.gid = *gid,
+		.gid_index = index,
+		.port_num = port,
+		.gid_type = vb_limits.is_infiniband ? IBV_GID_TYPE_IB : IBV_GID_TYPE_ROCE_V2,
+		.ndev_ifindex = vb_limits.is_infiniband ? 0 : vb_interface()->index
+	};
 	return 0;
 }
 

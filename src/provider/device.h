@@ -11,7 +11,11 @@ int vb_list_devices(struct vb_device **devices);
 struct vb_device *vb_device_at(uint32_t index);
 uint32_t vb_device_index(const struct vb_device *device);
 
-void vb_fill_gid_table(union ibv_gid gids[VB_GID_TABLE_SIZE]);
+/* Gives a new context, whose `device` is set, its addresses. */
+void vb_describe_port(struct vb_context_record *record);
+
+/* On InfiniBand: the GID of the port with a LID, or one that no port has. */
+union ibv_gid vb_gid_of_lid(uint16_t lid);
 
 void vb_query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr);
 struct timespec vb_read_clock(struct ibv_context *context);

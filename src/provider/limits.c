@@ -1,8 +1,11 @@
 #include "provider/limits.h"
 
 #include "fabric/interface.h"
+#include "transport/operation.h"
 
-const struct vb_limits vb_limits = {
+struct vb_limits vb_limits;
+
+const struct vb_limits vb_default_limits = {
 	.objects = {
 		[VB_KIND_PD] = 1 << 16,
 		[VB_KIND_MR] = 1 << 18,
@@ -26,6 +29,8 @@ const struct vb_limits vb_limits = {
 	.device_memory = 256 << 10,
 	.tags = 1 << 14,
 	.mtu = IBV_MTU_4096,
+	.region_bytes = UINT64_MAX,
+	.features = (1U << VB_FEATURE_MEMLOCK) - 1,
 };
 
 enum ibv_mtu vb_active_mtu(void)
@@ -35,4 +40,13 @@ enum ibv_mtu vb_active_mtu(void)
 	while (vb_mtu_bytes(mtu) > vb_interface()->mtu)
 		mtu--;
 	return mtu;
+}
+
+bool vb_has_opcode(unsigned opcode)
+{
+	const struct vb_operation *operation = &vb_operations[opcode];
+
+	if (operation->action == VB_ACTION_ATOMIC || operation->action == VB_ACTION_ATOMIC_WRITE)
+		return vb_has(VB_FEATURE_ATOMICS);
+	return !(operation->is_local || operation->invalidates) || vb_has(VB_FEATURE_WINDOWS);
 }

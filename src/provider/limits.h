@@ -3,6 +3,27 @@
 
 #include "object/qp.h"
 
+enum vb_feature {
+	VB_FEATURE_ATOMICS,
+	VB_FEATURE_SRQ,
+	VB_FEATURE_UC,
+	VB_FEATURE_XRC,
+	VB_FEATURE_MULTICAST,
+	VB_FEATURE_WINDOWS,
+	VB_FEATURE_DEVICE_MEMORY,
+	VB_FEATURE_ON_DEMAND,
+	VB_FEATURE_TAGS,
+	VB_FEATURE_RAW_PACKET,
+	VB_FEATURE_BUILDERS,
+	VB_FEATURE_TIMESTAMPS,
+	VB_FEATURE_IMPORT,
+	VB_FEATURE_DOMAINS,
+	VB_FEATURE_NULL_MR,
+	VB_FEATURE_REREG,
+	VB_FEATURE_RESIZE_CQ,
+	VB_FEATURE_MEMLOCK, /* RLIMIT_MEMLOCK binds; the one that is off by default */
+};
+
 struct vb_limits {
 	uint32_t objects[VB_KINDS];
 	uint32_t queue_depth;
@@ -14,9 +35,23 @@ struct vb_limits {
 	uint32_t device_memory;
 	uint32_t tags;
 	enum ibv_mtu mtu;
+	uint64_t region_bytes;
+	uint32_t features; /* a bit for each */
+	bool is_infiniband;
 };
 
-extern const struct vb_limits vb_limits;
+extern const struct vb_limits vb_default_limits;
+
+/* This process's, from its profile. Set when it first lists the devices. */
+extern struct vb_limits vb_limits;
+
+static inline bool vb_has(enum vb_feature feature)
+{
+	return vb_limits.features >> feature & 1;
+}
+
+/* Whether the profile leaves the device this opcode. */
+bool vb_has_opcode(unsigned opcode);
 
 /* The largest that both the device and its interface allow. */
 enum ibv_mtu vb_active_mtu(void);

@@ -6,6 +6,7 @@
 
 struct vb_soft_mr {
 	struct vb_proxy proxy;
+	uint64_t locked_bytes; /* counted against RLIMIT_MEMLOCK */
 	struct ibv_mr verbs;
 };
 

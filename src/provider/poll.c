@@ -2,6 +2,7 @@
 #include <sched.h>
 
 #include "provider/cq.h"
+#include "provider/limits.h"
 #include "provider/progress.h"
 #include "transport/receive.h"
 
@@ -45,6 +46,7 @@ static void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, str
 		.src_qp = entry->src_qp,
 		.wc_flags = entry->wc_flags,
 		.sl = entry->sl,
+		.slid = vb_limits.is_infiniband ? entry->slid : 0,
 	};
 	if (entry->carried)
 		vb_receive_unload(cq->arena, entry);

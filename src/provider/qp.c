@@ -200,7 +200,8 @@ static int fill_record(struct vb_soft_qp *qp, const struct ibv_qp_init_attr_ex *
 		       : add_send_queue(qp, init->send_cq, qp->cap.max_send_wr);
 
 	for (unsigned opcode = 0; !tag_cq && opcode < VB_OPCODES; opcode++)
-		qp->postable_opcodes |= (uint32_t)vb_operation_allowed(opcode, record->type)
+		qp->postable_opcodes |= (uint32_t)(vb_operation_allowed(opcode, record->type) &&
+						   vb_has_opcode(opcode))
 					<< opcode;
 	if (err || !receives(init))
 		return err;

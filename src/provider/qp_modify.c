@@ -73,6 +73,8 @@ static void store_attributes(struct vb_qp_record *record, const struct ibv_qp_at
 			memcpy((char *)&record->attr + field->offset,
 			       (const char *)attr + field->offset, field->size);
 	}
+	if (mask & IBV_QP_AV)
+		record->attr.ah_attr = vb_address_with_gid(&attr->ah_attr);
 	if (record->type == IBV_QPT_UD)
 		record->attr.path_mtu = vb_active_mtu();
 	if (mask & IBV_QP_RQ_PSN)

@@ -6,7 +6,9 @@
 #include "provider/device.h"
 #include "provider/dm.h"
 #include "provider/events.h"
+#include "provider/features.h"
 #include "provider/flow.h"
+#include "provider/limits.h"
 #include "provider/mr.h"
 #include "provider/multicast.h"
 #include "provider/mw.h"
@@ -86,8 +88,31 @@ const struct vb_ops vb_software_ops = {
 	.destroy_indirection = vb_destroy_indirection,
 };
 
+static struct vb_context *with_profile(struct vb_context *context)
+{
+	if (context)
+		context->ops = vb_features_apply(context->ops);
+	return context;
+}
+
+static struct vb_context *open_context(struct vb_device *device)
+{
+	return with_profile(vb_open_context(device));
+}
+
+static struct vb_context *import_context(int cmd_fd, struct vb_device **device)
+{
+	struct vb_device *devices;
+
+	/* An importer need not have listed them, which is when the profile is read. */
+	if (vb_list_devices(&devices) < 0)
+		return NULL;
+	return vb_has(VB_FEATURE_IMPORT) ? with_profile(vb_import_context(cmd_fd, device))
+					 : vb_null(EOPNOTSUPP);
+}
+
 const struct vb_provider vb_software_provider = {
 	.list_devices = vb_list_devices,
-	.open_context = vb_open_context,
-	.import_context = vb_import_context,
+	.open_context = open_context,
+	.import_context = import_context,
 };

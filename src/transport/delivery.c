@@ -13,12 +13,14 @@ void vb_delivery_start(struct vb_delivery *delivery, const struct vb_destination
 	delivery->is_partial = request && request->to_come;
 	memset(entry, 0, offsetof(struct vb_cqe, payload));
 	entry->opcode = IBV_WC_RECV;
+	entry->slid = 0;
 	entry->qp_num = to->qp->object.number;
 	if (!request)
 		return;
 	entry->byte_len = request->offset + request->length;
 	entry->src_qp = request->source_qpn & VB_PSN_MASK;
-	entry->sl = request->network;
+	entry->sl = request->slid ? request->sl : request->network;
+	entry->slid = request->slid;
 	entry->immediate = request->immediate;
 	entry->wc_flags = (request->operation->has_immediate ? IBV_WC_WITH_IMM : 0) |
 			  (request->operation->invalidates ? IBV_WC_WITH_INV : 0) |
@@ -138,6 +140,8 @@ static void copy_entry(struct vb_cqe *to, const struct vb_cqe *from)
 	memcpy((char *)to + start, (const char *)from + start, VB_CACHE_LINE - start);
 	if (from->carried > payload_in_first_line || from->opcode == IBV_WC_TM_RECV)
 		memcpy(to->payload, from->payload, sizeof(to->payload));
+	if (from->slid)
+		to->slid = from->slid;
 	if (from->status)
 		to->vendor_err = from->vendor_err;
 }

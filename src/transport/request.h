@@ -20,7 +20,9 @@ struct vb_request {
 	 */
 	uint32_t offset, to_come;
 	bool from_wire;
-	bool is_replay;	 /* a READ that succeeded once: failing now does the QP no harm */
+	bool is_replay; /* a READ that succeeded once: failing now does the QP no harm */
+	uint16_t slid;	/* on InfiniBand, where `sl` counts too */
+	uint8_t sl;
 	uint8_t network; /* for a datagram: enum vb_network */
 	bool solicited;
 	bool checksums_ok; /* for an Ethernet frame */

@@ -12,6 +12,11 @@ enum {
 	DATAGRAM_OVERHEAD = 8 + 12 + 8 + 4
 };
 
+/* What follows an InfiniBand GRH. */
+enum {
+	INFINIBAND_TRANSPORT = 0x1b
+};
+
 /* One try at the oldest request. */
 struct attempt {
 	struct vb_requester *requester;
@@ -119,6 +124,11 @@ static enum vb_outcome carry_datagram(struct attempt *attempt, union vb_grh *grh
 		grh, vb_context_record(attempt->requester->arena)->gids[path->sgid_index].raw, path,
 		udp_length);
 	request->length += sizeof(*grh);
+	if (request->slid) {
+		request->sl = path->sl;
+		request->network *= path->is_global;
+		grh->ipv6.next_hdr = INFINIBAND_TRANSPORT;
+	}
 	if (!vb_gid_is_multicast(path->dgid))
 		return deliver_datagram(attempt, wqe->datagram.qpn, path->dgid);
 	attempt->looped_back = true;
@@ -146,6 +156,7 @@ static enum vb_outcome carry(struct attempt *attempt, bool wake_me)
 
 	if (vb_unlikely(outcome))
 		return outcome;
+	attempt->request.slid = vb_context_record(attempt->requester->arena)->lid;
 	attempt->request.wake_sender = wake_me && vb_is_reliable(type);
 	if (type == IBV_QPT_UD)
 		return carry_datagram(attempt, &grh);
