@@ -144,7 +144,8 @@ static struct ibv_mr *finish(struct vb_soft_mr *mr, struct vb_key_record *record
 	}
 	describe(record, asked);
 	mr->verbs.handle = record->object.number;
-	mr->verbs.lkey = mr->verbs.rkey = record->key = vb_key_choose(record);
+	mr->verbs.lkey = mr->verbs.rkey = vb_key_choose(record);
+	atomic_store(&record->key, mr->verbs.lkey);
 	vb_object_publish(&record->object);
 	return &mr->verbs;
 }
