@@ -41,7 +41,8 @@ file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*
 foreach(suite IN LISTS suites)
   get_filename_component(folder ${suite} DIRECTORY)
   shared_test_code(${folder} folder_code)
-  add_test_program(${suite} ${support_code} ${folder_code} ${test_libraries})
+  add_test_program(${suite} ${support_code} ${folder_code} ${test_libraries}
+                   $<$<STREQUAL:${folder},dat>:${DAT_LIBRARY}>)
 endforeach()
 
 # MPI leaks by design, so it has no sanitized build.

@@ -125,7 +125,7 @@ static struct vb_outcome read_request(struct vb_work *work, const struct ibv_wc 
 		return outcome;
 	}
 	if (work->operation == VB_SEND_DATAGRAM)
-		vb_peers_reap(work->ep);
+		vb_ah_drop(work->ah);
 	outcome.is_event = !work->suppressed || completion->status;
 	if (outcome.is_event)
 		describe(event, work->ep, work, work->operation, completion);

@@ -252,6 +252,7 @@ static DAT_RETURN create(const DAT_EP_PARAM *param, const DAT_EP_ATTR *wanted,
 
 	if (!ep)
 		return VB_NO_MEMORY;
+	vb_list_init(&ep->ahs);
 	if ((result = build(ep, &parts, &attr)))
 		return vb_object_abandon(&ep->object, result);
 	ia->counters[DCNT_IA_EP_CREATE]++;

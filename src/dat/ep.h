@@ -32,8 +32,8 @@ struct vb_ep {
 
 	/* UD: see peers.h */
 	unsigned resolving;
-	struct vb_table cms, ahs;
-	struct vb_entry *retired_ahs;
+	struct vb_table cms;
+	struct vb_list ahs;
 
 	DAT_UINT64 counters[DCNT_EP_ALL_COUNTERS];
 };

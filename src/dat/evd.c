@@ -313,7 +313,7 @@ DAT_RETURN vb_dat_evd_create(DAT_IA_HANDLE ia_handle, DAT_COUNT length, DAT_CNO_
 	VB_LOCKED;
 	struct vb_ia *ia = vb_find(ia_handle, DAT_HANDLE_TYPE_IA);
 	struct vb_cno *cno = vb_find_in(ia, cno_handle, DAT_HANDLE_TYPE_CNO);
-	struct vb_evd *evd;
+	struct vb_evd *evd = NULL;
 
 	if (!ia)
 		return VB_BAD_HANDLE(_IA);
@@ -328,7 +328,7 @@ DAT_RETURN vb_dat_evd_create(DAT_IA_HANDLE ia_handle, DAT_COUNT length, DAT_CNO_
 
 	DAT_RETURN result = vb_evd_create(ia, length, flags, &evd);
 
-	if (result)
+	if (!evd)
 		return result;
 	vb_cno_attach(cno, evd);
 	ia->counters[DCNT_IA_EVD_CREATE]++;

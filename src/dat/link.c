@@ -7,7 +7,6 @@
 #include "dat/worker.h"
 
 enum {
-	MARK = 0xda,
 	RESOLUTION_TIMEOUT_MS = 4000,
 	BACKLOG = 1 << 14,
 };
@@ -19,7 +18,7 @@ bool vb_data_pack(struct vb_private_data *field, uint8_t size, const void *data,
 	*field = (struct vb_private_data){ .size = size };
 	if (length)
 		memcpy(field->bytes, data, (size_t)length);
-	field->bytes[size - 2] = MARK;
+	field->bytes[size - 2] = VB_TRAILER_MARK;
 	field->bytes[size - 1] = (uint8_t)length;
 	return true;
 }
@@ -27,9 +26,9 @@ bool vb_data_pack(struct vb_private_data *field, uint8_t size, const void *data,
 bool vb_data_unpack(struct vb_private_data *data, uint8_t size, const void *field, size_t received)
 {
 	*data = (struct vb_private_data){ .size = field ? (uint8_t)VB_MIN(size, received) : 0 };
-	if (data->size)
+	if (field)
 		memcpy(data->bytes, field, data->size);
-	if (data->bytes[size - 2] != MARK || data->bytes[size - 1] > size - VB_TRAILER)
+	if (data->bytes[size - 2] != VB_TRAILER_MARK || data->bytes[size - 1] > size - VB_TRAILER)
 		return false;
 	data->size = data->bytes[size - 1];
 	return true;

@@ -2,17 +2,7 @@
 #pragma once
 
 #include "dat/ia.h"
-
-/*
- * rdma_cm pads private data to the size of its message's field, so a field ends with a mark and the
- * true length. These are the sizes that we use of each.
- */
-enum {
-	VB_TRAILER = 2,
-	VB_REQUEST_FIELD = 56,
-	VB_REPLY_FIELD = 148,
-	VB_DATAGRAM_FIELD = 130,
-};
+#include "dat/wire.h"
 
 struct vb_private_data {
 	uint8_t size;

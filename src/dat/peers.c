@@ -8,12 +8,6 @@ struct cm {
 	uint8_t data[];
 };
 
-struct ah {
-	struct vb_entry entry;
-	struct ibv_ah *verbs;
-	uint64_t busy_until; /* this many of the EP's requests have completed */
-};
-
 static uint64_t last_serial;
 
 static void destroy_cm(struct vb_entry *entry)
@@ -21,15 +15,12 @@ static void destroy_cm(struct vb_entry *entry)
 	free(vb_container_of(entry, struct cm, entry));
 }
 
-static struct ah *ah_of(struct vb_entry *entry)
+void vb_ah_drop(struct vb_ah *ah)
 {
-	return vb_container_of(entry, struct ah, entry);
-}
-
-static void destroy_ah(struct vb_entry *entry)
-{
-	ibv_destroy_ah(ah_of(entry)->verbs);
-	free(ah_of(entry));
+	if (--ah->holders)
+		return;
+	ibv_destroy_ah(ah->verbs);
+	free(ah);
 }
 
 static DAT_EVENT event_about(const struct vb_ep *ep, DAT_IB_EVENT_NUMBER number,
@@ -68,18 +59,21 @@ bool vb_peer_establish(struct vb_ep *ep, DAT_IB_EXT_TYPE type, struct vb_peer *p
 {
 	DAT_EVENT event =
 		event_about(ep, DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED, type, &peer->address);
-	struct ah *ah = calloc(1, sizeof(*ah));
+	struct vb_ah *ah = calloc(1, sizeof(*ah));
 
 	if (!ah || !(ah->verbs = ibv_create_ah(ep->parts.pz->pd, &peer->route))) {
 		free(ah);
 		return false;
 	}
+	ah->holders = 1;
 	if (!add_cm(ep, &event, data)) {
-		destroy_ah(&ah->entry);
+		vb_ah_drop(ah);
 		return false;
 	}
 	ah->entry.key = ++last_serial;
-	vb_table_add(&ep->ahs, &ah->entry);
+	ah->owner = ep;
+	vb_table_add(&ep->parts.pz->ahs, &ah->entry);
+	vb_list_append(&ep->ahs, &ah->node);
 	vb_extension_of(&event)->remote_ah.ah = (struct ibv_ah *)(uintptr_t)ah->entry.key;
 	vb_extension_of(&event)->remote_ah.qpn = peer->qp_number;
 	ep->state = DAT_EP_STATE_CONNECTED;
@@ -101,14 +95,19 @@ void vb_peer_fail(struct vb_ep *ep, const union vb_address *address,
 	vb_evd_post(ep->parts.connect_evd, &event);
 }
 
-struct ibv_ah *vb_peer_use(struct vb_ep *ep, const DAT_IB_ADDR_HANDLE *handle)
+struct vb_ah *vb_ah_find(const struct vb_ep *ep, const DAT_IB_ADDR_HANDLE *handle)
 {
-	struct vb_entry *entry = vb_table_find(&ep->ahs, (uintptr_t)handle->ah);
+	struct vb_entry *entry =
+		handle ? vb_table_find(&ep->parts.pz->ahs, (uintptr_t)handle->ah) : NULL;
 
-	if (!entry)
-		return NULL;
-	ah_of(entry)->busy_until = ep->requests.posted + 1;
-	return ah_of(entry)->verbs;
+	return entry ? vb_container_of(entry, struct vb_ah, entry) : NULL;
+}
+
+static void free_ah(struct vb_ah *ah)
+{
+	vb_table_take(&ah->owner->parts.pz->ahs, ah->entry.key);
+	vb_list_remove(&ah->node);
+	vb_ah_drop(ah);
 }
 
 DAT_RETURN vb_peer_free_cm(DAT_EP_HANDLE ep_handle, DAT_CONTEXT cm)
@@ -133,38 +132,24 @@ DAT_RETURN vb_peer_free_ah(DAT_EP_HANDLE ep_handle, const DAT_IB_ADDR_HANDLE *ha
 	if (!ep)
 		return VB_BAD_HANDLE(_EP);
 
-	struct vb_entry *entry = handle ? vb_table_take(&ep->ahs, (uintptr_t)handle->ah) : NULL;
+	struct vb_ah *ah = vb_ah_find(ep, handle);
 
-	if (!entry)
+	if (!ah || ah->owner != ep)
 		return VB_BAD_HANDLE(2);
-	entry->next = ep->retired_ahs;
-	ep->retired_ahs = entry;
-	vb_peers_reap(ep);
-	if (ep->retired_ahs)
+	/* The consumer never reaps the completions of suppressed sends. */
+	if (ah->holders > 1)
 		vb_evd_drain(ep->parts.request_evd);
+	free_ah(ah);
 	return DAT_SUCCESS;
-}
-
-static void destroy_retired(struct vb_ep *ep, uint64_t completed)
-{
-	for (struct vb_entry **place = &ep->retired_ahs, *entry; (entry = *place);) {
-		if (ah_of(entry)->busy_until > completed) {
-			place = &entry->next;
-		} else {
-			*place = entry->next;
-			destroy_ah(entry);
-		}
-	}
-}
-
-void vb_peers_reap(struct vb_ep *ep)
-{
-	destroy_retired(ep, ep->requests.completed);
 }
 
 void vb_peers_free(struct vb_ep *ep)
 {
-	destroy_retired(ep, UINT64_MAX);
-	vb_table_clear(&ep->ahs, destroy_ah);
+	struct vb_requests *sends = &ep->requests;
+
+	while (vb_ep_is_datagram(ep) && sends->completed != sends->posted)
+		vb_ah_drop(sends->ring[sends->completed++ & sends->mask].ah);
+	vb_list_for_each(node, &ep->ahs)
+		free_ah(vb_container_of(node, struct vb_ah, node));
 	vb_table_clear(&ep->cms, destroy_cm);
 }

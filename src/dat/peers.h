@@ -6,6 +6,14 @@
 
 #include "dat/ep.h"
 
+struct vb_ah {
+	struct vb_entry entry; /* in the PZ, until it is freed */
+	struct vb_ep *owner;
+	struct vb_list node;
+	struct ibv_ah *verbs;
+	unsigned holders; /* its owner, and each send that has not completed */
+};
+
 struct vb_peer {
 	union vb_address address;
 	struct ibv_ah_attr route;
@@ -20,14 +28,12 @@ bool vb_peer_establish(struct vb_ep *ep, DAT_IB_EXT_TYPE type, struct vb_peer *p
 void vb_peer_fail(struct vb_ep *ep, const union vb_address *address,
 		  const struct vb_private_data *rejection);
 
-/* The AH for the EP's next send, or NULL if the handle is not one of its own. */
-struct ibv_ah *vb_peer_use(struct vb_ep *ep, const DAT_IB_ADDR_HANDLE *handle);
+/* NULL unless the handle names an AH of the EP's zone. */
+struct vb_ah *vb_ah_find(const struct vb_ep *ep, const DAT_IB_ADDR_HANDLE *handle);
+void vb_ah_drop(struct vb_ah *ah);
 
 DAT_RETURN vb_peer_free_cm(DAT_EP_HANDLE ep_handle, DAT_CONTEXT cm);
 DAT_RETURN vb_peer_free_ah(DAT_EP_HANDLE ep_handle, const DAT_IB_ADDR_HANDLE *handle);
-
-/* Destroys the freed AHs whose sends have completed since. */
-void vb_peers_reap(struct vb_ep *ep);
 
 /* Frees everything, once the QP is gone. */
 void vb_peers_free(struct vb_ep *ep);

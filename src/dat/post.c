@@ -89,22 +89,22 @@ static unsigned send_flags(DAT_COMPLETION_FLAGS flags)
 	       (flags & DAT_COMPLETION_BARRIER_FENCE_FLAG ? IBV_SEND_FENCE : 0);
 }
 
-static DAT_RETURN aim_datagram(struct vb_ep *ep, const DAT_IB_ADDR_HANDLE *destination,
-			       uint64_t length, struct ibv_send_wr *wr)
+static DAT_RETURN aim_datagram(struct vb_work *work, const DAT_IB_ADDR_HANDLE *destination,
+			       struct ibv_send_wr *wr)
 {
-	if (!destination)
-		return VB_BAD_ARGUMENT(4);
-	if (length > vb_ia_mtu(ep->object.ia))
+	if (!(work->ah = vb_ah_find(work->ep, destination)))
+		return VB_BAD_HANDLE(4);
+	if (work->length > vb_ia_mtu(work->ep->object.ia))
 		return TOO_LONG;
-	wr->wr.ud.ah = vb_peer_use(ep, destination);
+	wr->wr.ud.ah = work->ah->verbs;
 	wr->wr.ud.remote_qpn = destination->qpn;
 	wr->wr.ud.remote_qkey = RDMA_UDP_QKEY;
 	/* Even if suppressed: its completion says when a freed AH can go. */
 	wr->send_flags = (wr->send_flags & ~IBV_SEND_FENCE) | IBV_SEND_SIGNALED;
-	return wr->wr.ud.ah ? DAT_SUCCESS : VB_BAD_HANDLE(4);
+	return DAT_SUCCESS;
 }
 
-static DAT_RETURN aim(struct vb_ep *ep, const struct vb_request *request, uint64_t length,
+static DAT_RETURN aim(struct vb_work *work, const struct vb_request *request, uint64_t length,
 		      struct ibv_send_wr *wr)
 {
 	const DAT_RMR_TRIPLET *remote = request->remote;
@@ -112,12 +112,12 @@ static DAT_RETURN aim(struct vb_ep *ep, const struct vb_request *request, uint64
 	if (request->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG &&
 	    (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM))
 		wr->send_flags |= IBV_SEND_SOLICITED;
-	if (length > ep->object.ia->port_attr.max_msg_sz)
+	if (length > work->ep->object.ia->port_attr.max_msg_sz)
 		return TOO_LONG;
 	if (request->operation == VB_SEND)
 		return DAT_SUCCESS;
 	if (request->operation == VB_SEND_DATAGRAM)
-		return aim_datagram(ep, request->destination, length, wr);
+		return aim_datagram(work, request->destination, wr);
 	if (!remote)
 		return VB_BAD_ARGUMENT(5);
 	if (length > remote->segment_length)
@@ -166,7 +166,7 @@ DAT_RETURN vb_post_request(DAT_EP_HANDLE handle, const struct vb_request *reques
 					    .send_flags = send_flags(request->flags) };
 
 	work->length = (uint32_t)local.length;
-	if ((result = aim(ep, request, local.length, &wr)))
+	if ((result = aim(work, request, local.length, &wr)))
 		return result;
 
 	int err = ibv_post_send(ep->qp, &wr, &refused);
@@ -174,6 +174,8 @@ DAT_RETURN vb_post_request(DAT_EP_HANDLE handle, const struct vb_request *reques
 	if (err)
 		return vb_failure(err);
 	ep->requests.posted++;
+	if (work->ah)
+		work->ah->holders++;
 	ep->counters[kind->counter]++;
 	if (kind->counts_bytes)
 		ep->counters[kind->counter + 1] += local.length;

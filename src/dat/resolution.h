@@ -3,21 +3,6 @@
 
 #include "dat/peers.h"
 
-enum vb_resolution_step {
-	VB_RESOLUTION_REQUEST = 1,
-	VB_RESOLUTION_RECEIPT,
-};
-
-/* The private data of an rdma_cm request. Numbers are big-endian. */
-struct vb_resolution_message {
-	uint64_t nonce;
-	uint8_t source_gid[16], destination_gid[16];
-	uint32_t qp_number;
-	uint16_t lid;
-	uint8_t step;
-	uint8_t field[VB_DATAGRAM_FIELD];
-} __attribute__((packed));
-
 DAT_RETURN vb_resolution_start(struct vb_ep *ep, const union vb_address *remote,
 			       DAT_TIMEOUT timeout, const struct vb_private_data *request);
 

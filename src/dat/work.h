@@ -30,6 +30,7 @@ struct vb_work {
 		struct {
 			uint64_t sequence;
 			DAT_RMR_HANDLE rmr;
+			struct vb_ah *ah;
 		};
 		struct {
 			struct vb_receives *pool;
