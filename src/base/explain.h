@@ -1,6 +1,7 @@
 /* Saying why: what a card leaves at "Invalid argument" or "retry counter exceeded". */
 #pragma once
 
+#include <inttypes.h>
 #include <stdbool.h>
 
 #include "base/compiler.h"
@@ -30,3 +31,11 @@ VB_COLD void vb_note_reason(const char *format, ...) VB_PRINTF(1, 2);
  * next refusal. Call it before a verb too, to drop a reason that nobody took.
  */
 const char *vb_reason_take(void);
+
+/* Whether a value is above its limit, which is then the reason. `limit_name` says whose it is. */
+static inline bool vb_exceeds(const char *name, uint64_t value, const char *limit_name,
+			      uint64_t limit)
+{
+	return vb_unlikely(value > limit) && vb_refuse(true, "%s %" PRIu64 " is above %s, %" PRIu64,
+						       name, value, limit_name, limit);
+}

@@ -11,7 +11,7 @@
 
 /* Raise it whenever anything in shared memory changes shape or meaning. */
 enum {
-	VB_FABRIC_VERSION = 2
+	VB_FABRIC_VERSION = 3
 };
 
 enum {
@@ -24,6 +24,7 @@ enum {
 	VB_PORT_BUCKETS = 4096,
 	VB_PORT_WAYS = 16,
 	VB_MAX_WIRES = 64,
+	VB_DEPARTURES = 256,
 };
 
 /* Names a process within its fabric: a slot and that slot's generation. 0 is nobody. */
@@ -56,6 +57,24 @@ struct vb_wire_record {
 	_Atomic uint64_t polled_at;
 };
 
+/* A process as a person knows it. */
+struct vb_identity {
+	int32_t pid;
+	char program[28]; /* has no terminator if it is full */
+};
+
+/* See fabric/departures.h. */
+struct vb_departure {
+	uint64_t time;
+	uint64_t address, length;
+	struct vb_identity by;
+};
+
+struct vb_departure_slot {
+	_Atomic uint64_t label;
+	_Atomic uint64_t words[sizeof(struct vb_departure) / sizeof(uint64_t)];
+};
+
 struct vb_process {
 	/* The vb_pid above a robust futex word, which the kernel marks when the process dies. */
 	VB_OWN_LINE _Atomic uint64_t life;
@@ -67,6 +86,7 @@ struct vb_process {
 	_Atomic uint32_t host;
 	uint8_t addresses[VB_HOST_ADDRESSES][16];
 	_Atomic uint32_t wire; /* one more than the index of its vb_wire_record; 0 for none */
+	struct vb_identity identity;
 	VB_OWN_LINE _Atomic uint64_t drops[VB_DROPS];
 };
 
@@ -151,6 +171,8 @@ struct vb_fabric {
 	struct {
 		VB_OWN_LINE struct vb_lock lock;
 	} atomic_locks[VB_ATOMIC_LOCKS];
+	_Atomic uint32_t departure_count;
+	struct vb_departure_slot departures[VB_DEPARTURES];
 
 	/* Sparse from here on. */
 	struct vb_process processes[VB_MAX_PROCESSES];

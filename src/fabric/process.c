@@ -89,6 +89,9 @@ static void describe_self(struct vb_process *process)
 	memset((void *)process->drops, 0, sizeof(process->drops));
 	memset(process->addresses, 0, sizeof(process->addresses));
 	process->linux_pid = getpid();
+	process->identity = (struct vb_identity){ .pid = process->linux_pid };
+	memcpy(process->identity.program, program_invocation_short_name,
+	       strnlen(program_invocation_short_name, sizeof(process->identity.program)));
 	process->pid_namespace =
 		stat("/proc/self/ns/pid", &pid_namespace) ? 0 : pid_namespace.st_ino;
 }

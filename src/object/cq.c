@@ -1,6 +1,7 @@
 #include "object/cq.h"
 
 #include "base/clock.h"
+#include "base/explain.h"
 
 static struct vb_cqe *entry_at(struct vb_arena *arena, const struct vb_cq_record *cq,
 			       uint32_t position)
@@ -41,6 +42,17 @@ VB_COLD void vb_cq_overrun(struct vb_cq_record *cq)
 		return;
 	vb_object_raise(&cq->object, IBV_EVENT_CQ_ERR);
 	vb_process_alert(cq->object.owner, VB_ATTENTION_QUEUES);
+}
+
+VB_COLD void vb_cq_explain_overrun(struct vb_cq_record *cq)
+{
+	const struct vb_identity *self = &vb_process_get(vb_self)->identity;
+
+	if (atomic_load(&cq->overrun) && !atomic_exchange(&cq->overrun_explained, true))
+		vb_explain("CQ %#x of pid %d (%.*s): event CQ_ERR: it overran its %u entries, so "
+			   "completions are lost and its QPs fail: poll sooner, or make it larger",
+			   cq->object.number, self->pid, (int)sizeof(self->program), self->program,
+			   cq->capacity);
 }
 
 struct vb_cqe *vb_cq_next_entry(struct vb_arena *arena, struct vb_cq_record *cq)

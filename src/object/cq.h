@@ -60,7 +60,7 @@ struct vb_cq_record {
 	vb_address channel;
 	bool wants_timestamps;
 	bool ignores_overrun;
-	atomic_bool overrun;
+	atomic_bool overrun, overrun_explained;
 
 	/* enum vb_arming, and above it the process that is firing. */
 	VB_OWN_LINE _Atomic uint64_t arming;
@@ -92,6 +92,9 @@ void vb_cq_publish(struct vb_arena *arena, struct vb_cq_record *cq, struct vb_cq
 		   _Atomic uint64_t *word, uint64_t value);
 
 void vb_cq_overrun(struct vb_cq_record *cq);
+
+/* By the owner: if the CQ has overrun, says so, the first time only. */
+void vb_cq_explain_overrun(struct vb_cq_record *cq);
 
 void vb_cq_arm(struct vb_cq_record *cq, bool solicited_only);
 void vb_cq_fire(struct vb_cq_record *cq, bool solicited);

@@ -2,7 +2,26 @@
 
 #include <errno.h>
 
+#include "base/explain.h"
+#include "fabric/departures.h"
+#include "object/key.h"
+
 #define RETIRED UINT32_MAX
+
+static const char *const kind_names[VB_KINDS] = {
+	[VB_KIND_PD] = "PDs (max_pd)",
+	[VB_KIND_MR] = "MRs (max_mr)",
+	[VB_KIND_CQ] = "CQs (max_cq)",
+	[VB_KIND_QP] = "QPs (max_qp)",
+	[VB_KIND_SRQ] = "SRQs (max_srq)",
+	[VB_KIND_AH] = "address handles (max_ah)",
+	[VB_KIND_MEMBERSHIP] = "multicast attachments (max_total_mcast_qp_attach)",
+	[VB_KIND_MW] = "memory windows (max_mw)",
+	[VB_KIND_DM] = "pieces of device memory",
+	[VB_KIND_XRCD] = "XRC domains",
+	[VB_KIND_FLOW] = "flows",
+	[VB_KIND_INDIRECTION] = "indirection tables",
+};
 
 enum vb_table vb_kind_table(enum vb_kind kind)
 {
@@ -25,7 +44,7 @@ bool vb_quota_take(struct vb_arena *arena, enum vb_kind kind, uint32_t limit)
 	if (atomic_fetch_add(&vb_context_record(arena)->counts[kind], 1) < limit)
 		return true;
 	vb_quota_return(arena, kind);
-	return false;
+	return vb_refuse(false, "the device allows a context %u %s", limit, kind_names[kind]);
 }
 
 void vb_quota_return(struct vb_arena *arena, enum vb_kind kind)
@@ -98,6 +117,16 @@ void vb_object_release(struct vb_object *object)
 	atomic_fetch_sub(&object->dependants, 1);
 }
 
+static void note_departure(const struct vb_object *object, enum vb_table table)
+{
+	const struct vb_key_record *record = (const struct vb_key_record *)object;
+
+	if (table == VB_TABLE_QP)
+		vb_departure_note(table, object->number, 0, 0);
+	else if (table == VB_TABLE_KEY && record->key)
+		vb_departure_note(table, record->key, record->iova, record->length);
+}
+
 int vb_object_retire(const struct vb_arena *arena, struct vb_handle handle,
 		     struct vb_object **object)
 {
@@ -113,8 +142,12 @@ int vb_object_retire(const struct vb_arena *arena, struct vb_handle handle,
 		*object && atomic_compare_exchange_strong(&(*object)->dependants, &count, RETIRED);
 
 	vb_guard_drop_all(guard);
+	if (!ours && count && count != RETIRED)
+		return vb_refuse(EBUSY, "other objects still hold %u reference%s to it", count,
+				 count == 1 ? "" : "s");
 	if (!ours)
-		return count && count != RETIRED ? EBUSY : ENOENT;
+		return vb_refuse(ENOENT, "it has been destroyed already");
+	note_departure(*object, table);
 	vb_number_revoke(table, handle.number);
 	vb_guard_wait(vb_number_name(table, handle.number));
 	return 0;

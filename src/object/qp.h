@@ -94,6 +94,13 @@ struct vb_sq_record {
 	uint32_t next_psn;
 };
 
+/* See transport/verdict.h. */
+struct vb_verdict {
+	_Atomic uint8_t stage;
+	uint8_t outcome;
+	char text[382];
+};
+
 struct vb_qp_record {
 	struct vb_object object;
 	_Atomic uint32_t state; /* enum ibv_qp_state; a peer may change it to ERR */
@@ -113,6 +120,8 @@ struct vb_qp_record {
 
 	/* The owner's line. */
 	VB_OWN_LINE struct vb_sq_record sq;
+
+	VB_OWN_LINE struct vb_verdict verdict;
 };
 
 enum {

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#include "base/explain.h"
+
 /* Two requests with one SGE each share a cache line, and none straddles two. */
 enum {
 	STRIDE_UNIT = 32
@@ -35,6 +37,14 @@ void vb_rq_free_ring(struct vb_rq_record *rq, const struct vb_allocator *allocat
 	vb_heap_free(allocator, vb_arena_at(allocator->arena, rq->ring), ring_size(rq));
 }
 
+VB_COLD static int refuse_as_full(const struct vb_rq_record *rq)
+{
+	return vb_refuse(ENOMEM,
+			 "the receive queue is full: %s is %u, and a slot is free only once its "
+			 "completion has been polled",
+			 rq->object.number ? "max_wr" : "max_recv_wr", rq->depth);
+}
+
 int vb_rq_post(struct vb_arena *arena, struct vb_rq_record *rq, struct ibv_recv_wr *wr,
 	       struct ibv_recv_wr **bad_wr)
 {
@@ -44,7 +54,13 @@ int vb_rq_post(struct vb_arena *arena, struct vb_rq_record *rq, struct ibv_recv_
 
 		if (vb_unlikely(held >= rq->depth || (uint32_t)wr->num_sge > rq->max_sge)) {
 			*bad_wr = wr;
-			return held >= rq->depth ? ENOMEM : EINVAL;
+			return held >= rq->depth
+				       ? refuse_as_full(rq)
+				       : vb_refuse(EINVAL, "num_sge %d is above the %s, %u",
+						   wr->num_sge,
+						   rq->object.number ? "SRQ's max_sge"
+								     : "QP's max_recv_sge",
+						   rq->max_sge);
 		}
 
 		struct vb_recv_wqe *wqe = vb_rq_slot(arena, rq, rq->posted);

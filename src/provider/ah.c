@@ -1,5 +1,6 @@
 #include "provider/ah.h"
 
+#include "base/explain.h"
 #include "provider/device.h"
 #include "provider/limits.h"
 #include "provider/pd.h"
@@ -39,6 +40,40 @@ bool vb_address_is_valid(const struct vb_arena *arena, const struct ibv_ah_attr 
 	       vb_gid_is_ipv4(source->raw) == vb_gid_is_ipv4(route->dgid.raw);
 }
 
+void vb_say_address_fault(struct vb_phrase *why, const struct vb_arena *arena,
+			  const struct ibv_ah_attr *attr)
+{
+	const union ibv_gid *gids = vb_context_record(arena)->gids;
+	const struct ibv_global_route *route = &attr->grh;
+
+	if (attr->port_num != VB_PORT) {
+		vb_say(why, "ah_attr.port_num is %u, but the only port is %d", attr->port_num,
+		       VB_PORT);
+	} else if (vb_limits.is_infiniband && !attr->dlid) {
+		vb_say(why, "ah_attr.dlid is 0, but an InfiniBand port needs the peer's LID");
+	} else if (!attr->is_global) {
+		vb_say(why, "ah_attr.is_global is 0, but a RoCE port has no LIDs: set it, with "
+			    "grh.dgid and grh.sgid_index");
+	} else if (vb_limits.is_infiniband || route->sgid_index >= VB_GID_TABLE_SIZE ||
+		   vb_gid_is_zero(&gids[route->sgid_index])) {
+		vb_say(why, "the port has no GID at ah_attr.grh.sgid_index %u", route->sgid_index);
+	} else {
+		vb_say(why, "ah_attr.grh.dgid ");
+		vb_say_gid(why, route->dgid.raw);
+		vb_say(why, " cannot be reached from ");
+		vb_say_gid(why, gids[route->sgid_index].raw);
+		vb_say(why, ", the GID at sgid_index %u", route->sgid_index);
+	}
+}
+
+static void *refuse_address(const struct vb_arena *arena, const struct ibv_ah_attr *attr)
+{
+	struct vb_phrase why = { 0 };
+
+	vb_say_address_fault(&why, arena, attr);
+	return vb_null(vb_refuse(EINVAL, "%s", why.text));
+}
+
 /* An AH has no record: its path is copied into each request. Its handle names its PD. */
 static void discard(struct vb_proxy *proxy)
 {
@@ -53,7 +88,7 @@ struct ibv_ah *vb_create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr)
 	struct vb_arena *arena = vb_arena_of(pd->context);
 	struct vb_soft_ah *ah = vb_address_is_valid(arena, attr)
 					? vb_proxy_alloc(pd->context, sizeof(*ah))
-					: vb_null(EINVAL);
+					: refuse_address(arena, attr);
 
 	if (!ah)
 		return NULL;

@@ -1,6 +1,7 @@
 /* Address handles. */
 #pragma once
 
+#include "base/phrase.h"
 #include "object/qp.h"
 #include "provider/context.h"
 
@@ -20,6 +21,10 @@ bool vb_address_is_valid(const struct vb_arena *arena, const struct ibv_ah_attr 
 
 /* The links go by GIDs, so an InfiniBand address gets the one that its LID stands for. */
 struct ibv_ah_attr vb_address_with_gid(const struct ibv_ah_attr *given);
+
+/* What is wrong with an address that is not valid. */
+void vb_say_address_fault(struct vb_phrase *why, const struct vb_arena *arena,
+			  const struct ibv_ah_attr *attr);
 
 struct ibv_ah *vb_create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr);
 int vb_destroy_ah(struct ibv_ah *ah);

@@ -2,6 +2,7 @@
 
 #include "provider/progress.h"
 #include "provider/wqe.h"
+#include "transport/words.h"
 
 /* Each flag of enum ibv_qp_create_send_ops_flags is the bit of its opcode, but for this one. */
 static uint64_t opcodes_in(uint64_t send_ops)
@@ -37,6 +38,21 @@ static void note(struct vb_batch *batch, int err)
 	batch->wqe = NULL;
 }
 
+VB_COLD static int refuse_unaddressed(void)
+{
+	return vb_refuse(EINVAL, "a request lacks its ibv_wr_set_ud_addr or ibv_wr_set_xrc_srqn");
+}
+
+VB_COLD static int refuse_builder(const struct vb_batch *batch, enum ibv_wr_opcode opcode)
+{
+	if (batch->err)
+		return batch->err;
+	if (batch->lacks_address)
+		return refuse_unaddressed();
+	return vb_refuse(EINVAL, "%s is not in the QP's send_ops_flags",
+			 vb_word_for_opcode(opcode));
+}
+
 static void start(struct ibv_qp_ex *extended)
 {
 	struct vb_soft_qp *qp = qp_of(extended);
@@ -48,7 +64,9 @@ static void start(struct ibv_qp_ex *extended)
 static int complete(struct ibv_qp_ex *extended)
 {
 	struct vb_soft_qp *qp = qp_of(extended);
-	int err = qp->batch.err ? qp->batch.err : qp->batch.lacks_address ? EINVAL : 0;
+	int err = qp->batch.err		    ? qp->batch.err
+		  : qp->batch.lacks_address ? refuse_unaddressed()
+					    : 0;
 
 	/* An empty batch must not move the position, which is not ours on a tag-matching SRQ. */
 	if (vb_likely(!err && qp->batch.wqe))
@@ -71,7 +89,7 @@ static inline struct vb_send_wqe *begin(struct ibv_qp_ex *extended, enum ibv_wr_
 	enum ibv_qp_type type = qp->verbs.qp_type;
 
 	if (vb_unlikely(batch->err || batch->lacks_address || !(qp->builder_opcodes >> opcode & 1)))
-		note(batch, EINVAL);
+		note(batch, refuse_builder(batch, opcode));
 	else
 		note(batch, vb_wqe_begin(qp, batch->end++, opcode, extended->wr_id,
 					 extended->wr_flags, &batch->wqe));

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/explain.h"
 #include "link/link.h"
 #include "provider/events.h"
 #include "provider/limits.h"
@@ -16,7 +17,9 @@ enum {
 
 static bool is_valid_size(uint32_t entries)
 {
-	return entries >= 1 && entries <= vb_limits.cq_entries;
+	if (!entries)
+		return vb_refuse(false, "cqe is 0");
+	return !vb_exceeds("cqe", entries, "the device's max_cqe", vb_limits.cq_entries);
 }
 
 static int dismantle(struct vb_soft_cq *cq)
@@ -49,7 +52,10 @@ static void discard(struct vb_proxy *proxy)
 struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
 {
 	if ((attr->wc_flags & ~(uint64_t)READABLE) || (attr->flags & ~(uint32_t)CREATE_FLAGS))
-		return vb_null(EOPNOTSUPP);
+		return vb_null(vb_refuse(EOPNOTSUPP,
+					 "the device lacks wc_flags 0x%" PRIx64 " or flags 0x%x",
+					 attr->wc_flags & ~(uint64_t)READABLE,
+					 attr->flags & ~(uint32_t)CREATE_FLAGS));
 	if (attr->parent_domain && !vb_soft_pd(attr->parent_domain)->is_parent_domain)
 		return vb_null(EINVAL);
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/explain.h"
 #include "base/random.h"
 #include "provider/dm.h"
 #include "provider/pd.h"
@@ -22,18 +23,26 @@ struct registration {
 
 static bool is_valid_access(unsigned access)
 {
-	return !(access & ~(unsigned)KNOWN_ACCESS) &&
-	       (!(access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) ||
-		(access & IBV_ACCESS_LOCAL_WRITE));
+	if (access & ~(unsigned)KNOWN_ACCESS)
+		return vb_refuse(false, "access has unknown bits %#x",
+				 access & ~(unsigned)KNOWN_ACCESS);
+	if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) &&
+	    !(access & IBV_ACCESS_LOCAL_WRITE))
+		return vb_refuse(false, "REMOTE_WRITE and REMOTE_ATOMIC need LOCAL_WRITE too");
+	return true;
 }
 
 static bool is_valid(const struct registration *asked)
 {
+	if (!asked->length)
+		return vb_refuse(false, "length is 0");
+	if (asked->address + asked->length < asked->address ||
+	    asked->iova + asked->length - 1 < asked->iova)
+		return vb_refuse(false, "%zu bytes run past the last address", asked->length);
 	/* A NIC translates whole pages, so the kernel wants both at the same offset in one. */
-	return is_valid_access(asked->access) && asked->length &&
-	       asked->address + asked->length > asked->address &&
-	       asked->iova + asked->length - 1 >= asked->iova &&
-	       !((asked->address ^ asked->iova) % (uintptr_t)getpagesize());
+	if ((asked->address ^ asked->iova) % (uintptr_t)getpagesize())
+		return vb_refuse(false, "addr and iova are at different offsets in their pages");
+	return is_valid_access(asked->access);
 }
 
 static int pin(const struct vb_allocator *allocator, const struct registration *asked,
@@ -48,6 +57,10 @@ static int pin(const struct vb_allocator *allocator, const struct registration *
 
 	int err = vb_region_register(region, (void *)asked->address, asked->length, flags);
 
+	if (err == EFAULT)
+		vb_note_reason("the %zu bytes at 0x%" PRIxPTR " are not all mapped and %s",
+			       asked->length, asked->address,
+			       flags & VB_REGION_WRITABLE ? "writable" : "readable");
 	if (err)
 		vb_heap_free(allocator, region, sizeof(*region));
 	else
@@ -237,7 +250,7 @@ static int change(const struct vb_allocator *allocator, struct vb_key_record *re
 		return EINVAL;
 	/* We are one dependant; any other is a bound window. */
 	if (record->object.dependants > 1)
-		return EBUSY;
+		return vb_refuse(EBUSY, "a window is bound to the MR");
 	if (!moves)
 		asked = (struct registration){ region->address, region->length, region->address,
 					       asked.access };

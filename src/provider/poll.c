@@ -5,6 +5,7 @@
 #include "provider/limits.h"
 #include "provider/progress.h"
 #include "transport/receive.h"
+#include "transport/verdict.h"
 
 /* A poller that finds nothing for this long may be keeping its sender off the CPU. */
 enum {
@@ -48,6 +49,8 @@ static void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, str
 		.sl = entry->sl,
 		.slid = vb_limits.is_infiniband ? entry->slid : 0,
 	};
+	if (vb_unlikely(entry->status) && entry->status != IBV_WC_WR_FLUSH_ERR)
+		vb_verdict_announce_number(entry->qp_num);
 	if (entry->carried)
 		vb_receive_unload(cq->arena, entry);
 	if (details) {
@@ -106,7 +109,10 @@ static void yield_if_idle(void)
 static int found_nothing(const struct vb_cq_view *cq)
 {
 	empty_polls++;
-	return atomic_load_explicit(&cq->record->overrun, memory_order_relaxed) ? -EOVERFLOW : 0;
+	if (vb_likely(!atomic_load_explicit(&cq->record->overrun, memory_order_relaxed)))
+		return 0;
+	vb_cq_explain_overrun(cq->record);
+	return -EOVERFLOW;
 }
 
 int vb_cq_take(struct vb_soft_cq *soft, int count, struct ibv_wc *wc, struct vb_wc_details *details)

@@ -11,7 +11,7 @@ static int set_data(const struct vb_soft_qp *qp, struct vb_send_wqe *wqe,
 		return 0;
 	if (!(wr->send_flags & IBV_SEND_INLINE))
 		return vb_wqe_set_sges(qp, wqe, wr->sg_list, (size_t)wr->num_sge);
-	if ((uint32_t)wr->num_sge > qp->cap.max_send_sge)
+	if (vb_wqe_has_too_many_sges(qp, (size_t)wr->num_sge))
 		return EINVAL;
 	for (int i = 0; !err && i < wr->num_sge; i++)
 		err = vb_wqe_add_inline(qp, wqe, (const void *)(uintptr_t)wr->sg_list[i].addr,
@@ -23,7 +23,7 @@ static int set_data(const struct vb_soft_qp *qp, struct vb_send_wqe *wqe,
 static int set_atomic_write(struct vb_send_wqe *wqe, const struct ibv_send_wr *wr)
 {
 	if (wr->num_sge != 1 || wr->sg_list->length != sizeof(uint64_t))
-		return EINVAL;
+		return vb_refuse(EINVAL, "an ATOMIC_WRITE takes one SGE of 8 bytes");
 	vb_wqe_set_atomic_write(wqe, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr,
 				(const void *)(uintptr_t)wr->sg_list->addr);
 	return 0;
@@ -115,7 +115,10 @@ int vb_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_w
 
 	if (vb_unlikely(qp->has_srq || !rq || vb_qp_state(qp->requester.qp) == IBV_QPS_RESET)) {
 		*bad_wr = wr;
-		return EINVAL;
+		return vb_refuse(EINVAL, "the QP %s",
+				 qp->has_srq ? "takes its receives from an SRQ"
+				 : !rq	     ? "has no receive queue"
+				       : "is in state RESET, and takes receives only from INIT on");
 	}
 	vb_spin_lock(&rq->post_lock);
 

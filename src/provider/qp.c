@@ -1,6 +1,7 @@
 #include "provider/qp.h"
 
 #include "base/clock.h"
+#include "base/explain.h"
 #include "link/link.h"
 #include "provider/builders.h"
 #include "provider/events.h"
@@ -34,18 +35,36 @@ static int check_queues(const struct ibv_qp_init_attr_ex *init)
 	if (vb_wants_rss(init))
 		return vb_rss_check(init);
 	if (matches_tags(init))
-		return init->qp_type == IBV_QPT_RC ? 0 : EINVAL;
+		return init->qp_type == IBV_QPT_RC
+			       ? 0
+			       : vb_refuse(EINVAL, "only an RC QP can match tags");
 	if (!init->send_cq || (receives(init) && !init->recv_cq))
-		return EINVAL;
+		return vb_refuse(EINVAL, "%s is NULL", init->send_cq ? "recv_cq" : "send_cq");
 	if (init->srq && (vb_soft_srq(init->srq)->domain ||
 			  (init->qp_type != IBV_QPT_RC && init->qp_type != IBV_QPT_UD)))
-		return EINVAL;
+		return vb_refuse(EINVAL, "only RC and UD QPs take an SRQ, and not an XRC one");
 	return 0;
+}
+
+static bool exceeds_limits(const struct ibv_qp_init_attr_ex *init)
+{
+	const struct ibv_qp_cap *cap = &init->cap;
+
+	if (vb_exceeds("max_send_wr", cap->max_send_wr, "the device's max_qp_wr",
+		       vb_limits.queue_depth) ||
+	    vb_exceeds("max_send_sge", cap->max_send_sge, "the device's max_sge", vb_limits.sges) ||
+	    vb_exceeds("max_inline_data", cap->max_inline_data, "the device's limit",
+		       vb_limits.inline_bytes))
+		return true;
+	return !init->srq && receives(init) &&
+	       (vb_exceeds("max_recv_wr", cap->max_recv_wr, "the device's max_qp_wr",
+			   vb_limits.queue_depth) ||
+		vb_exceeds("max_recv_sge", cap->max_recv_sge, "the device's max_sge",
+			   vb_limits.sges));
 }
 
 static int check_request(const struct ibv_qp_init_attr_ex *init)
 {
-	const struct ibv_qp_cap *cap = &init->cap;
 	const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
 			       IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS |
 			       IBV_QP_INIT_ATTR_MAX_TSO_HEADER | IBV_QP_INIT_ATTR_IND_TABLE |
@@ -55,25 +74,23 @@ static int check_request(const struct ibv_qp_init_attr_ex *init)
 		return EOPNOTSUPP;
 	if ((unsigned)init->qp_type > IBV_QPT_XRC_SEND ||
 	    !vb_operation_allowed(IBV_WR_SEND, init->qp_type))
-		return EINVAL;
+		return vb_refuse(EINVAL, "there is no qp_type %d", init->qp_type);
 
 	int err = check_queues(init);
 
 	if (err)
 		return err;
-	if (init->max_tso_header > (init->qp_type == IBV_QPT_RAW_PACKET ? VB_MAX_TSO_HEADER : 0))
+	if (vb_exceeds("max_tso_header", init->max_tso_header, "the limit for this type of QP",
+		       init->qp_type == IBV_QPT_RAW_PACKET ? VB_MAX_TSO_HEADER : 0))
 		return EINVAL;
 	if ((init->comp_mask & ~known) ||
 	    (init->create_flags & ~(uint32_t)IBV_QP_CREATE_BLOCK_SELF_MCAST_LB) ||
 	    !vb_builders_exist(init->qp_type, init->send_ops_flags))
-		return EOPNOTSUPP;
-	if (cap->max_send_wr > vb_limits.queue_depth || cap->max_send_sge > vb_limits.sges ||
-	    cap->max_inline_data > vb_limits.inline_bytes)
-		return EINVAL;
-	if (!init->srq && receives(init) &&
-	    (cap->max_recv_wr > vb_limits.queue_depth || cap->max_recv_sge > vb_limits.sges))
-		return EINVAL;
-	return 0;
+		return vb_refuse(EOPNOTSUPP,
+				 "comp_mask %#x, create_flags %#x or send_ops_flags %#" PRIx64
+				 " asks for more than this type of QP has",
+				 init->comp_mask, init->create_flags, init->send_ops_flags);
+	return exceeds_limits(init) ? EINVAL : 0;
 }
 
 /* No more than was asked for, so that a program which relies on a card's rounding fails here. */
@@ -305,7 +322,8 @@ int vb_destroy_qp(struct ibv_qp *verbs)
 	if (verbs->qp_type == IBV_QPT_XRC_RECV)
 		return vb_destroy_xrc_receiver(verbs);
 	if (!vb_list_empty(&qp->memberships))
-		return EBUSY;
+		return vb_refuse(EBUSY,
+				 "the QP is still attached to a multicast group, or has a flow");
 	vb_progress_let_out(qp);
 
 	int err = dismantle(qp);

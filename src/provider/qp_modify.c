@@ -3,15 +3,8 @@
 #include "provider/ah.h"
 #include "provider/limits.h"
 #include "provider/progress.h"
+#include "provider/qp_refusal.h"
 #include "transport/qp_states.h"
-
-enum {
-	LONGEST_TIMER = 31,
-	MOST_RETRIES = 7,
-	QP_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
-		    IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED |
-		    IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE,
-};
 
 #define FIELD(bit, name)                                                                         \
 	{                                                                                        \
@@ -36,35 +29,6 @@ static const struct field {
 	FIELD(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
 	FIELD(IBV_QP_DEST_QPN, dest_qp_num),
 };
-
-static int bit_if(bool condition, int bit)
-{
-	return condition ? bit : 0;
-}
-
-/* The attributes in `mask` whose values are out of range. */
-static int bad_values(const struct vb_soft_qp *qp, const struct ibv_qp_attr *attr, int mask)
-{
-	uint32_t reads = vb_limits.reads_in_flight;
-	int bad = bit_if(attr->qp_access_flags & ~(unsigned)QP_ACCESS, IBV_QP_ACCESS_FLAGS) |
-		  bit_if(attr->pkey_index, IBV_QP_PKEY_INDEX) |
-		  bit_if(attr->port_num != VB_PORT, IBV_QP_PORT) |
-		  bit_if(attr->path_mtu < IBV_MTU_256 || attr->path_mtu > vb_active_mtu(),
-			 IBV_QP_PATH_MTU) |
-		  bit_if(attr->timeout > LONGEST_TIMER, IBV_QP_TIMEOUT) |
-		  bit_if(attr->min_rnr_timer > LONGEST_TIMER, IBV_QP_MIN_RNR_TIMER) |
-		  bit_if(attr->retry_cnt > MOST_RETRIES, IBV_QP_RETRY_CNT) |
-		  bit_if(attr->rnr_retry > MOST_RETRIES, IBV_QP_RNR_RETRY) |
-		  bit_if(attr->max_rd_atomic > reads, IBV_QP_MAX_QP_RD_ATOMIC) |
-		  bit_if(attr->max_dest_rd_atomic > reads, IBV_QP_MAX_DEST_RD_ATOMIC) |
-		  bit_if(attr->dest_qp_num > VB_PSN_MASK, IBV_QP_DEST_QPN) |
-		  bit_if(attr->path_mig_state != IBV_MIG_MIGRATED, IBV_QP_PATH_MIG_STATE) |
-		  IBV_QP_ALT_PATH; /* there is one port, and no path migration */
-
-	if (mask & IBV_QP_AV)
-		bad |= bit_if(!vb_address_is_valid(qp->requester.arena, &attr->ah_attr), IBV_QP_AV);
-	return bad & mask;
-}
 
 static void store_attributes(struct vb_qp_record *record, const struct ibv_qp_attr *attr, int mask)
 {
@@ -118,8 +82,7 @@ static int modify(struct vb_soft_qp *qp, const struct ibv_qp_attr *attr, int mas
 	enum ibv_qp_state from = vb_qp_state(record);
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : from;
 
-	if (!vb_qp_change_allows(vb_qp_change(record->type, from, to), mask) ||
-	    ((mask & IBV_QP_CUR_STATE) && attr->cur_qp_state != from) || bad_values(qp, attr, mask))
+	if (!vb_qp_may_change(qp->requester.arena, record, from, attr, mask))
 		return EINVAL;
 	store_attributes(record, attr, mask);
 	vb_link_configure(qp->requester.arena, record, mask);

@@ -1,5 +1,6 @@
 #include "provider/srq.h"
 
+#include "base/explain.h"
 #include "provider/events.h"
 #include "provider/limits.h"
 #include "provider/pd.h"
@@ -76,7 +77,8 @@ static int add_tags(struct vb_soft_srq *srq, const struct ibv_tm_cap *cap)
 
 	if (!cap->max_num_tags || cap->max_num_tags > vb_limits.tags || !cap->max_ops ||
 	    cap->max_ops > vb_limits.queue_depth)
-		return EINVAL;
+		return vb_refuse(EINVAL, "max_num_tags must be 1 to %u, and max_ops 1 to %u",
+				 vb_limits.tags, vb_limits.queue_depth);
 
 	struct vb_tag_list *tags = vb_tags_create(allocator, cap->max_num_tags);
 
@@ -113,7 +115,10 @@ struct ibv_srq *vb_create_srq(struct ibv_context *context, struct ibv_srq_init_a
 {
 	const struct ibv_srq_attr *attr = &init->attr;
 
-	if (!attr->max_wr || attr->max_wr > vb_limits.queue_depth || attr->max_sge > vb_limits.sges)
+	if (!attr->max_wr)
+		return vb_null(vb_refuse(EINVAL, "max_wr is 0"));
+	if (vb_exceeds("max_wr", attr->max_wr, "the device's max_srq_wr", vb_limits.queue_depth) ||
+	    vb_exceeds("max_sge", attr->max_sge, "the device's max_srq_sge", vb_limits.sges))
 		return vb_null(EINVAL);
 
 	struct vb_soft_srq *srq = vb_proxy_alloc(context, sizeof(*srq));
@@ -141,7 +146,9 @@ int vb_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 	struct vb_rq_record *record = vb_soft_srq(srq)->record;
 
 	/* That includes IBV_SRQ_MAX_WR: the device does not report IBV_DEVICE_SRQ_RESIZE. */
-	if ((mask & ~IBV_SRQ_LIMIT) || (mask && attr->srq_limit > record->depth))
+	if (mask & ~IBV_SRQ_LIMIT)
+		return vb_refuse(EINVAL, "only IBV_SRQ_LIMIT can be changed");
+	if (mask && vb_exceeds("srq_limit", attr->srq_limit, "the SRQ's max_wr", record->depth))
 		return EINVAL;
 	if (mask)
 		atomic_store(&record->limit, attr->srq_limit);

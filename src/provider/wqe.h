@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/explain.h"
 #include "provider/ah.h"
 #include "provider/qp.h"
 #include "transport/frame.h"
@@ -11,6 +12,10 @@
 enum {
 	VB_SEND_FLAGS = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_IP_CSUM,
 };
+
+/* These note why vb_wqe_begin() refuses. */
+VB_COLD void vb_wqe_note_unpostable(const struct vb_soft_qp *qp, unsigned opcode);
+VB_COLD void vb_wqe_note_full(const struct vb_soft_qp *qp);
 
 /* Starts a request with no data at `position`. */
 static inline int vb_wqe_begin(struct vb_soft_qp *qp, uint32_t position, unsigned opcode,
@@ -20,10 +25,14 @@ static inline int vb_wqe_begin(struct vb_soft_qp *qp, uint32_t position, unsigne
 
 	if (vb_unlikely(vb_qp_state(record) < IBV_QPS_RTS || opcode >= VB_OPCODES ||
 			!(qp->postable_opcodes >> opcode & 1) ||
-			((flags & IBV_SEND_IP_CSUM) && record->type != IBV_QPT_RAW_PACKET)))
+			((flags & IBV_SEND_IP_CSUM) && record->type != IBV_QPT_RAW_PACKET))) {
+		vb_wqe_note_unpostable(qp, opcode);
 		return EINVAL;
-	if (vb_unlikely(!vb_sq_has_slot(&record->sq, position)))
+	}
+	if (vb_unlikely(!vb_sq_has_slot(&record->sq, position))) {
+		vb_wqe_note_full(qp);
 		return ENOMEM;
+	}
 	*wqe = vb_sq_slot(qp->requester.arena, &record->sq, position);
 	(*wqe)->wr_id = wr_id;
 	(*wqe)->length = 0;
@@ -34,13 +43,20 @@ static inline int vb_wqe_begin(struct vb_soft_qp *qp, uint32_t position, unsigne
 	return 0;
 }
 
+static inline bool vb_wqe_has_too_many_sges(const struct vb_soft_qp *qp, size_t count)
+{
+	return vb_exceeds("num_sge", count, "the QP's max_send_sge", qp->cap.max_send_sge);
+}
+
 static inline int vb_wqe_set_sges(const struct vb_soft_qp *qp, struct vb_send_wqe *wqe,
 				  const struct ibv_sge *sges, size_t count)
 {
 	uint64_t length = 0;
 
-	if (vb_unlikely(count > qp->cap.max_send_sge || wqe->length))
+	if (vb_wqe_has_too_many_sges(qp, count))
 		return EINVAL;
+	if (vb_unlikely(wqe->length))
+		return vb_refuse(EINVAL, "the request has its data already");
 	for (size_t i = 0; i < count; i++) {
 		wqe->sges[i] = sges[i];
 		length += sges[i].length;
@@ -54,9 +70,11 @@ static inline int vb_wqe_set_sges(const struct vb_soft_qp *qp, struct vb_send_wq
 static inline int vb_wqe_add_inline(const struct vb_soft_qp *qp, struct vb_send_wqe *wqe,
 				    const void *bytes, size_t length)
 {
-	if (vb_unlikely(vb_operations[wqe->opcode].fetches ||
-			length > qp->cap.max_inline_data - wqe->length))
-		return EINVAL;
+	if (vb_unlikely(vb_operations[wqe->opcode].fetches))
+		return vb_refuse(EINVAL, "a READ or an atomic cannot be inline");
+	if (vb_unlikely(length > qp->cap.max_inline_data - wqe->length))
+		return vb_refuse(EINVAL, "%zu inline bytes are above the QP's max_inline_data, %u",
+				 wqe->length + length, qp->cap.max_inline_data);
 	if (length)
 		memcpy((char *)wqe->sges + wqe->length, bytes, length);
 	wqe->flags |= IBV_SEND_INLINE;
@@ -92,7 +110,8 @@ static inline int vb_wqe_set_bind(struct vb_send_wqe *wqe, const struct ibv_mw *
 				  const struct ibv_mw_bind_info *info)
 {
 	if (!mw || mw->type != type || (info->length && !info->mr))
-		return EINVAL;
+		return vb_refuse(EINVAL, "this way of binding needs a type %d window and an MR",
+				 type);
 	/* The program chooses only the tag. */
 	wqe->bind.key = vb_key_make(mw->handle, (uint8_t)rkey);
 	wqe->bind.mr_key = info->mr ? info->mr->lkey : 0;
@@ -106,7 +125,8 @@ static inline int vb_wqe_set_tso(const struct vb_soft_qp *qp, struct vb_send_wqe
 				 const void *header, uint16_t header_size, uint16_t mss)
 {
 	if (!header || !mss || header_size < VB_ETHERNET_HEADER || header_size > qp->max_tso_header)
-		return EINVAL;
+		return vb_refuse(EINVAL, "a TSO needs an mss, and a header of %d to %u bytes",
+				 VB_ETHERNET_HEADER, qp->max_tso_header);
 	wqe->tso.header_size = header_size;
 	wqe->tso.mss = mss;
 	memcpy(vb_tso_header(&qp->requester.qp->sq, wqe), header, header_size);
@@ -117,7 +137,7 @@ static inline int vb_wqe_set_destination(struct vb_send_wqe *wqe, struct ibv_ah 
 					 uint32_t qkey)
 {
 	if (vb_unlikely(!ah))
-		return EINVAL;
+		return vb_refuse(EINVAL, "a datagram needs an address handle");
 	wqe->datagram.path = vb_soft_ah(ah)->path;
 	wqe->datagram.qpn = qpn & VB_PSN_MASK;
 	wqe->datagram.qkey = qkey;

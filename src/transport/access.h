@@ -77,6 +77,15 @@ static inline void vb_spans_add_bytes(struct vb_spans *spans, const void *bytes,
 			(struct vb_span){ .bytes = (char *)bytes, .length = length };
 }
 
+static inline uint64_t vb_sges_length(const struct ibv_sge *sges, uint32_t count)
+{
+	uint64_t length = 0;
+
+	for (uint32_t i = 0; i < count; i++)
+		length += sges[i].length;
+	return length;
+}
+
 /* Adds the first `length` bytes that the SGEs describe, checking only the keys that those need. */
 static inline bool vb_spans_add_sges(struct vb_spans *spans, const struct vb_accessor *who,
 				     const struct ibv_sge *sges, uint32_t length, unsigned access)

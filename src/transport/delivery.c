@@ -1,5 +1,6 @@
 #include "transport/delivery.h"
 
+#include "transport/verdict.h"
 #include "transport/window.h"
 
 void vb_delivery_start(struct vb_delivery *delivery, const struct vb_destination *to,
@@ -78,15 +79,6 @@ static void keep_open(const struct vb_delivery *delivery)
 	atomic_store(delivery->commit_word, delivery->commit_value);
 }
 
-static uint64_t room_in(const struct ibv_sge *sges, uint32_t count)
-{
-	uint64_t room = 0;
-
-	for (uint32_t i = 0; i < count; i++)
-		room += sges[i].length;
-	return room;
-}
-
 /* A small message travels in its completion: one cache line, and no way into the receiver needed.
  */
 static bool can_carry(const struct vb_delivery *delivery, const struct vb_spans *buffers,
@@ -112,7 +104,7 @@ enum vb_outcome vb_delivery_scatter(struct vb_delivery *delivery, const struct i
 	delivery->sges = sges;
 	delivery->num_sge = count;
 	entry->byte_len = end;
-	if (vb_unlikely(room_in(sges, count) < end))
+	if (vb_unlikely(vb_sges_length(sges, count) < end))
 		return VB_RECEIVE_TOO_SHORT;
 	if (!length)
 		return VB_DONE;
@@ -154,6 +146,7 @@ enum vb_outcome vb_delivery_complete(struct vb_delivery *delivery, enum vb_outco
 	if (vb_unlikely(outcome)) {
 		if (!vb_outcome_rules[outcome].receiver)
 			return outcome;
+		vb_verdict_on_receive(delivery, outcome);
 		delivery->entry.status = vb_outcome_rules[outcome].receiver;
 		delivery->entry.wc_flags &= ~IBV_WC_TM_DATA_VALID;
 	} else if (vb_unlikely(delivery->is_partial)) {

@@ -70,4 +70,53 @@ const struct vb_outcome_rule vb_outcome_rules[VB_OUTCOMES] = {
 	[VB_PEER_FAILED] = LOCAL(IBV_WC_REM_OP_ERR),
 	[VB_BAD_RESPONSE] = LOCAL(IBV_WC_BAD_RESP_ERR),
 	[VB_BAD_PACKET_ORDER] = INVALID_REQUEST,
+
+	[VB_PORT_DOWN] = SILENCE,
+	[VB_PEER_PORT_DOWN] = SILENCE,
+	[VB_SOURCE_GID_GONE] = SILENCE,
+	[VB_INJECTED] = LOCAL(IBV_WC_GENERAL_ERR),
 };
+
+const char *vb_outcome_meaning(enum vb_outcome outcome)
+{
+	static const char *const meanings[VB_OUTCOMES] = {
+		[VB_NO_ROUTE] = "there was no route to the peer",
+		[VB_NO_SUCH_QP] = "the peer QP did not exist",
+		[VB_PEER_NOT_READY] = "the peer QP was not in RTR or RTS",
+		[VB_PEER_OF_OTHER_TYPE] = "the peer QP was of another type",
+		[VB_PEER_CONNECTED_ELSEWHERE] = "the peer QP was connected to another",
+		[VB_WRONG_PSN] = "the peer QP expected another PSN",
+		[VB_BAD_ATOMIC_LENGTH] = "an atomic's SGEs must add up to 8 bytes",
+		[VB_BAD_LKEY] = "an lkey was not valid",
+		[VB_LOCAL_MEMORY_GONE] =
+			"its buffer has been unmapped or protected since it was registered",
+		[VB_MTU_MISMATCH] = "a packet was of the wrong size",
+		[VB_BAD_RKEY] = "the rkey was not valid",
+		[VB_RECEIVE_TOO_SHORT] = "the receive was too short",
+		[VB_BAD_RECEIVE_LKEY] = "an lkey of the receive was not valid",
+		[VB_RECEIVE_MEMORY_GONE] = "the receive's buffer has been unmapped or protected "
+					   "since it was registered",
+		[VB_BAD_BIND] = "the window cannot be bound to that range of the MR",
+		[VB_BAD_FRAME_LENGTH] = "the frame is shorter than an Ethernet header, or longer "
+					"than the MTU allows",
+		[VB_BAD_TSO_HEADER] = "the TSO header is not Ethernet, IP and TCP",
+		[VB_NO_ANSWER] = "the peer QP is ready, but no answer came: packets are being "
+				 "lost, or its process is stopped",
+		[VB_PEER_FOUND_INVALID] =
+			"the request was invalid: not in its qp_access_flags, a misaligned atomic, "
+			"longer than the receive, or of another path_mtu",
+		[VB_PEER_DENIED_ACCESS] = "access was denied: the rkey is stale, of another PD, "
+					  "lacks the right or does not cover the range",
+		[VB_PEER_FAILED] = "the receive failed, most likely on a bad lkey",
+		[VB_BAD_RESPONSE] = "the peer's response does not fit the request; check that both "
+				    "have one path_mtu",
+		[VB_BAD_PACKET_ORDER] =
+			"the packets of a message were out of order or of the wrong length",
+		[VB_PORT_DOWN] = "its own port is down",
+		[VB_PEER_PORT_DOWN] = "the peer's port is down",
+		[VB_SOURCE_GID_GONE] = "the port no longer has a GID at its sgid_index",
+		[VB_INJECTED] = "a fault rule caused it",
+	};
+
+	return meanings[outcome] ? meanings[outcome] : "the request could not be carried out";
+}

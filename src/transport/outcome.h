@@ -47,6 +47,12 @@ enum vb_outcome {
 	VB_PEER_FAILED,
 	VB_BAD_RESPONSE,
 	VB_BAD_PACKET_ORDER,
+
+	/* Only injected faults cause these. */
+	VB_PORT_DOWN,
+	VB_PEER_PORT_DOWN,
+	VB_SOURCE_GID_GONE,
+	VB_INJECTED,
 	VB_OUTCOMES
 };
 
@@ -73,3 +79,6 @@ static inline enum vb_consequence vb_consequence(enum vb_outcome outcome)
 {
 	return vb_outcome_rules[outcome].consequence;
 }
+
+/* For a person, when there are no values to give. */
+const char *vb_outcome_meaning(enum vb_outcome outcome);

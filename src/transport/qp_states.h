@@ -14,8 +14,3 @@ int vb_qp_ignored_attributes(enum ibv_qp_type type);
 
 struct vb_qp_change vb_qp_change(enum ibv_qp_type type, enum ibv_qp_state from,
 				 enum ibv_qp_state to);
-
-static inline bool vb_qp_change_allows(struct vb_qp_change change, int mask)
-{
-	return change.legal && (mask & ~(IBV_QP_STATE | change.optional)) == change.required;
-}

@@ -1,8 +1,11 @@
 #include "transport/requester.h"
 
 #include "base/clock.h"
+#include "base/faults.h"
 #include "fabric/traffic.h"
+#include "transport/explanation.h"
 #include "transport/responder.h"
+#include "transport/verdict.h"
 
 enum {
 	RNR_RETRY_FOREVER = 7,
@@ -15,11 +18,7 @@ static enum vb_outcome check_length(const struct vb_qp_record *qp, const struct 
 {
 	if (vb_operations[wqe->opcode].action == VB_ACTION_ATOMIC)
 		return wqe->length == sizeof(uint64_t) ? VB_DONE : VB_BAD_ATOMIC_LENGTH;
-
-	uint32_t longest =
-		qp->type == IBV_QPT_UD ? vb_mtu_bytes(qp->attr.path_mtu) : VB_MAX_MESSAGE;
-
-	return wqe->length > longest ? VB_MESSAGE_TOO_LONG : VB_DONE;
+	return wqe->length > vb_longest_message(qp) ? VB_MESSAGE_TOO_LONG : VB_DONE;
 }
 
 enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struct vb_guard *guard,
@@ -31,6 +30,8 @@ enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struc
 	struct vb_accessor who = { .guard = guard, .arena = requester->arena, .pd = qp->pd };
 	enum vb_outcome outcome = check_length(qp, wqe);
 
+	if (vb_likely(!outcome))
+		outcome = vb_fault_screen_request(requester, wqe);
 	if (vb_unlikely(outcome))
 		return outcome;
 	if (vb_unlikely(wqe->flags & VB_SEND_RENDEZVOUS))
@@ -117,22 +118,29 @@ void vb_requester_stop_waiting(struct vb_requester *requester)
 }
 
 /* An unreliable QP loses only its send queue. */
-VB_COLD static void fail(struct vb_qp_record *qp)
+VB_COLD static void fail(struct vb_requester *requester, const struct vb_send_wqe *wqe,
+			 enum vb_outcome outcome, enum ibv_wc_status status)
 {
+	struct vb_qp_record *qp = requester->qp;
 	uint32_t sending = IBV_QPS_RTS;
 
+	if (!requester->has_explained)
+		vb_explain_request(requester, wqe, outcome, status);
+	requester->has_explained = true;
 	if (vb_is_reliable(qp->type))
 		vb_qp_fail(qp);
 	else
 		atomic_compare_exchange_strong(&qp->state, &sending, IBV_QPS_SQE);
 }
 
-static enum ibv_wc_status status_for(const struct vb_qp_record *qp, enum vb_outcome outcome)
+static enum ibv_wc_status status_for(const struct vb_requester *requester, enum vb_outcome outcome)
 {
 	const struct vb_outcome_rule *rule = &vb_outcome_rules[outcome];
 
+	if (outcome == VB_INJECTED)
+		return requester->injected_status;
 	/* Nothing comes back on an unreliable QP. */
-	if (!vb_is_reliable(qp->type) && rule->consequence != VB_LOCAL_ERROR &&
+	if (!vb_is_reliable(requester->qp->type) && rule->consequence != VB_LOCAL_ERROR &&
 	    outcome != VB_FLUSHED)
 		return IBV_WC_SUCCESS;
 	return rule->requester;
@@ -181,14 +189,15 @@ void vb_requester_complete(struct vb_requester *requester, struct vb_guard *guar
 	struct vb_qp_record *qp = requester->qp;
 	const struct vb_send_wqe *wqe = vb_sq_slot(requester->arena, &qp->sq, qp->sq.completed++);
 	const struct vb_operation *operation = &vb_operations[wqe->opcode];
-	enum ibv_wc_status status = vb_likely(!outcome) ? IBV_WC_SUCCESS : status_for(qp, outcome);
+	enum ibv_wc_status status =
+		vb_likely(!outcome) ? IBV_WC_SUCCESS : status_for(requester, outcome);
 
 	vb_requester_stop_waiting(requester);
 	if (vb_likely(!outcome))
 		count(guard, wqe);
 	/* First, so that whoever polls the error finds the QP failed. */
 	if (vb_unlikely(status) && outcome != VB_FLUSHED)
-		fail(qp);
+		fail(requester, wqe, outcome, status);
 	if (vb_unlikely(wqe->flags & VB_SEND_RENDEZVOUS)) {
 		complete_rendezvous(requester, wqe, status, outcome);
 		return;
@@ -212,6 +221,13 @@ void vb_requester_complete(struct vb_requester *requester, struct vb_guard *guar
 
 void vb_requester_flush(struct vb_requester *requester)
 {
+	struct vb_qp_record *qp = requester->qp;
+
+	vb_verdict_announce(qp);
+	if (requester->cq)
+		vb_cq_explain_overrun(requester->cq->record);
+	if (qp->recv_cq)
+		vb_cq_explain_overrun(vb_arena_at(requester->arena, qp->recv_cq));
 	while (vb_requester_oldest(requester))
 		vb_requester_complete(requester, NULL, VB_FLUSHED,
 				      vb_cq_view_position(requester->cq));
@@ -223,6 +239,9 @@ void vb_requester_reset(struct vb_requester *requester)
 
 	sq->completed = vb_sq_posted(sq);
 	atomic_store(&sq->retired, sq->completed);
+	vb_verdict_announce(requester->qp);
+	vb_verdict_clear(requester->qp);
+	requester->has_explained = false;
 	requester->in_flight = false;
 	requester->retry_at = 0;
 	vb_requester_stop_waiting(requester);

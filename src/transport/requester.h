@@ -22,9 +22,17 @@ struct vb_requester {
 	uint32_t frames_sent;
 	bool has_original; /* an atomic has executed, and must not do so again */
 	uint64_t original;
+
+	uint8_t injected_status; /* what VB_INJECTED completes with */
+	bool has_explained;	 /* since the last reset */
 };
 
 #define VB_MAX_MESSAGE (UINT32_C(1) << 30)
+
+static inline uint32_t vb_longest_message(const struct vb_qp_record *qp)
+{
+	return qp->type == IBV_QPT_UD ? vb_mtu_bytes(qp->attr.path_mtu) : VB_MAX_MESSAGE;
+}
 
 /* The oldest request that has not completed, or NULL. */
 static inline const struct vb_send_wqe *vb_requester_oldest(const struct vb_requester *requester)

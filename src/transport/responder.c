@@ -1,6 +1,7 @@
 #include "transport/responder.h"
 
 #include "transport/receive.h"
+#include "transport/verdict.h"
 
 bool vb_qp_fail(struct vb_qp_record *qp)
 {
@@ -16,31 +17,15 @@ bool vb_qp_fail(struct vb_qp_record *qp)
 VB_COLD enum vb_outcome vb_responder_suffer(struct vb_qp_record *qp, enum vb_outcome outcome)
 {
 	const struct vb_outcome_rule *rule = &vb_outcome_rules[outcome];
-	/* An unreliable QP just drops what it will not do. */
-	bool refuses = rule->consequence == VB_REFUSED && vb_is_reliable(qp->type);
 
-	if ((refuses || rule->consequence == VB_RECEIVE_FAILED) && vb_qp_fail(qp)) {
+	vb_verdict_on_qp(qp, outcome);
+	if (vb_outcome_fails_responder(outcome, qp->type) && vb_qp_fail(qp)) {
 		/* The cause comes before the events that the owner's flush raises. */
-		if (refuses)
+		if (rule->consequence == VB_REFUSED)
 			vb_object_raise(&qp->object, rule->event);
 		vb_process_alert(qp->object.owner, VB_ATTENTION_QUEUES);
 	}
 	return outcome;
-}
-
-static bool is_orphaned(const struct vb_qp_record *qp)
-{
-	if (vb_unlikely(qp->type == IBV_QPT_XRC_RECV))
-		return !vb_xrc_is_held((const struct vb_xrc_receiver_record *)qp);
-	return !vb_process_alive(qp->object.owner);
-}
-
-/* The two halves of an XRC connection talk to each other; other QPs to their own type. */
-static enum ibv_qp_type partner_of(enum ibv_qp_type type)
-{
-	return type == IBV_QPT_XRC_SEND	  ? IBV_QPT_XRC_RECV
-	       : type == IBV_QPT_XRC_RECV ? IBV_QPT_XRC_SEND
-					  : type;
 }
 
 enum vb_outcome vb_responder_find(struct vb_responder *responder, uint32_t qpn, const uint8_t *dgid,
@@ -51,17 +36,19 @@ enum vb_outcome vb_responder_find(struct vb_responder *responder, uint32_t qpn, 
 
 	if (vb_unlikely(!qp))
 		return VB_NO_SUCH_QP;
+	if (vb_unlikely(vb_port_is_down(responder->arena)))
+		return VB_PEER_PORT_DOWN;
 	if (dgid && vb_unlikely(!vb_port_has_gid(responder->arena, dgid)))
 		return VB_NO_ROUTE;
 	/* A process that did not ask for packets gets none, whatever else its fabric does. */
 	if (vb_unlikely(request->from_wire) && !qp->on_wire &&
 	    !vb_process_get(qp->object.owner)->wire)
 		return VB_NO_ROUTE;
-	if (vb_unlikely(is_orphaned(qp)))
+	if (vb_unlikely(vb_qp_is_orphaned(qp)))
 		return VB_NO_SUCH_QP;
 	if (vb_unlikely(!vb_state_receives(vb_qp_state(qp))))
 		return VB_PEER_NOT_READY;
-	if (vb_unlikely(qp->type != partner_of(sender_type)))
+	if (vb_unlikely(qp->type != vb_partner_type(sender_type)))
 		return VB_PEER_OF_OTHER_TYPE;
 	if (qp->type == IBV_QPT_UD && request->qkey != qp->attr.qkey)
 		return VB_WRONG_QKEY;
@@ -162,7 +149,10 @@ enum vb_outcome vb_respond(const struct vb_responder *responder, struct vb_reque
 	if (vb_likely(!outcome))
 		return VB_DONE;
 	/* Memory vanishes before its process is marked dead; a dead host sends no NAK. */
-	if (is_orphaned(qp))
+	if (vb_qp_is_orphaned(qp))
 		return VB_NO_SUCH_QP;
-	return request->is_replay ? outcome : vb_responder_suffer(qp, outcome);
+	if (request->is_replay)
+		return outcome;
+	vb_verdict_on_request(&destination, request, outcome);
+	return vb_responder_suffer(qp, outcome);
 }

@@ -18,3 +18,30 @@ enum vb_outcome vb_responder_suffer(struct vb_qp_record *qp, enum vb_outcome out
 
 /* Moves a QP to ERR from any process; its owner then flushes it. False if it was not in use. */
 bool vb_qp_fail(struct vb_qp_record *qp);
+
+/* An unreliable QP just drops what it will not do. */
+static inline bool vb_outcome_fails_responder(enum vb_outcome outcome, enum ibv_qp_type type)
+{
+	return vb_consequence(outcome) == VB_RECEIVE_FAILED ||
+	       (vb_consequence(outcome) == VB_REFUSED && vb_is_reliable(type));
+}
+
+static inline bool vb_qp_is_orphaned(const struct vb_qp_record *qp)
+{
+	if (vb_unlikely(qp->type == IBV_QPT_XRC_RECV))
+		return !vb_xrc_is_held((const struct vb_xrc_receiver_record *)qp);
+	return !vb_process_alive(qp->object.owner);
+}
+
+/* The two halves of an XRC connection talk to each other; other QPs to their own type. */
+static inline enum ibv_qp_type vb_partner_type(enum ibv_qp_type type)
+{
+	return type == IBV_QPT_XRC_SEND	  ? IBV_QPT_XRC_RECV
+	       : type == IBV_QPT_XRC_RECV ? IBV_QPT_XRC_SEND
+					  : type;
+}
+
+static inline bool vb_port_is_down(const struct vb_arena *arena)
+{
+	return atomic_load_explicit(&vb_context_record(arena)->port_is_down, memory_order_relaxed);
+}

@@ -1,8 +1,7 @@
 #include "transport/window.h"
 
 enum {
-	REMOTE_CHANGES = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
-	REMOTE_ACCESS = REMOTE_CHANGES | IBV_ACCESS_REMOTE_READ,
+	REMOTE_ACCESS = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_REMOTE_READ
 };
 
 static struct vb_key_record *acquire(const struct vb_arena *arena, enum vb_kind kind, uint32_t key)
@@ -27,8 +26,7 @@ static void unbind(const struct vb_arena *arena, struct vb_key_record *window)
 static bool region_allows(const struct vb_key_record *mr, const struct vb_qp_record *qp,
 			  const struct vb_send_wqe *wqe)
 {
-	unsigned needed = IBV_ACCESS_MW_BIND |
-			  (wqe->bind.access & REMOTE_CHANGES ? IBV_ACCESS_LOCAL_WRITE : 0);
+	unsigned needed = vb_window_needs(wqe->bind.access);
 
 	return atomic_load(&mr->key) == wqe->bind.mr_key && mr->pd == qp->pd &&
 	       (mr->access & needed) == needed &&

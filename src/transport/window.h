@@ -12,3 +12,11 @@ struct vb_key_record *vb_window_to_invalidate(const struct vb_accessor *who, uin
 
 /* It has no users to wait for: the only QP through which it works is the one delivering. */
 void vb_window_invalidate_remotely(const struct vb_arena *arena, struct vb_key_record *window);
+
+/* The rights that a region needs for a window with these to be bound to it. */
+static inline unsigned vb_window_needs(unsigned access)
+{
+	bool changes = access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
+
+	return IBV_ACCESS_MW_BIND | (changes ? IBV_ACCESS_LOCAL_WRITE : 0);
+}

@@ -1,0 +1,135 @@
+/* What is wrong at the other end of a connection. */
+#include <inttypes.h>
+
+#include "fabric/departures.h"
+#include "transport/diagnosis.h"
+#include "transport/responder.h"
+
+static void say_not_enabled(struct vb_phrase *why, const struct vb_qp_record *qp, unsigned needed)
+{
+	if (qp->attr.qp_access_flags & needed) {
+		vb_say(why, "its max_dest_rd_atomic is 0, so it takes no READ or atomic");
+		return;
+	}
+	vb_say(why, "its qp_access_flags (");
+	vb_say_access(why, qp->attr.qp_access_flags);
+	vb_say(why, ") lack ");
+	vb_say_access(why, needed);
+}
+
+bool vb_diagnose_request(struct vb_phrase *why, const struct vb_destination *at,
+			 const struct vb_request *request, enum vb_outcome outcome)
+{
+	const struct ibv_sge range = { request->address, request->length + request->to_come,
+				       request->rkey };
+
+	switch (outcome) {
+	case VB_BAD_RKEY:
+		return vb_diagnose_key(why, &at->who, &range, request->operation->remote_access);
+	case VB_BAD_REMOTE_INVALIDATE:
+		return vb_diagnose_invalidation(why, &at->who, request->immediate);
+	case VB_OPERATION_NOT_ENABLED:
+		say_not_enabled(why, at->qp, request->operation->remote_access);
+		return true;
+	case VB_MISALIGNED_ATOMIC:
+		vb_say(why, "%s 0x%" PRIx64 " is not aligned to 8 bytes",
+		       request->address % sizeof(uint64_t) ? "remote address"
+							   : "the memory behind remote address",
+		       request->address);
+		return true;
+	case VB_REMOTE_MEMORY_GONE:
+		vb_say(why,
+		       "rkey %#x is valid, but the %u bytes at 0x%" PRIx64
+		       " have been unmapped or protected since they were registered",
+		       request->rkey, range.length, request->address);
+		return true;
+	case VB_BAD_XRC_SRQ:
+		vb_say(why, "SRQ %#x is not an XRC SRQ in its domain", request->srqn);
+		return true;
+	default:
+		return false;
+	}
+}
+
+struct vb_qp_record *vb_find_peer(struct vb_guard *guard, const struct vb_qp_record *qp,
+				  struct vb_arena **arena)
+{
+	struct vb_qp_record *peer = vb_number_find(guard, VB_TABLE_QP, qp->attr.dest_qp_num, arena);
+
+	return peer && vb_port_has_gid(*arena, qp->attr.ah_attr.grh.dgid.raw) ? peer : NULL;
+}
+
+static bool say_absent(struct vb_phrase *why, const struct vb_responder *own)
+{
+	const uint8_t *gid = own->qp->attr.ah_attr.grh.dgid.raw;
+	uint32_t qpn = own->qp->attr.dest_qp_num;
+	bool is_ours = vb_port_has_gid(own->arena, gid);
+	struct vb_departure departure;
+
+	vb_say(why, "peer QP 0x%x at ", qpn);
+	vb_say_gid(why, gid);
+	if (own->qp->on_wire && !is_ours) {
+		vb_say(why, " does not answer: it is unreachable, gone, not in RTR or RTS, or "
+			    "connected elsewhere");
+	} else if (vb_departure_find(VB_TABLE_QP, qpn, &departure)) {
+		vb_say(why, " was destroyed ");
+		vb_say_departure(why, &departure);
+	} else if (vb_number_entry(VB_TABLE_QP, qpn)) {
+		vb_say(why,
+		       " cannot be reached: the port of the QP with that number has no such GID");
+	} else {
+		vb_say(why, " does not exist in fabric '%s': %s", vb_settings()->fabric,
+		       is_ours ? "its process has ended, or dest_qp_num is wrong"
+			       : "another host is reached only with --netdev");
+	}
+	return true;
+}
+
+static bool say_unwilling(struct vb_phrase *why, const struct vb_qp_record *own,
+			  const struct vb_qp_record *peer, uint32_t psn)
+{
+	enum ibv_qp_state state = vb_qp_state(peer);
+	uint32_t expected = atomic_load(&peer->expected_psn);
+
+	if (vb_qp_is_orphaned(peer))
+		vb_say(why, "is gone: its process has ended");
+	else if (!vb_state_receives(state))
+		vb_say(why, "is in state %s, not RTR or RTS", vb_word_for_state(state));
+	else if (peer->type != vb_partner_type(own->type))
+		vb_say(why, "is of type %s, not %s", vb_word_for_type(peer->type),
+		       vb_word_for_type(vb_partner_type(own->type)));
+	else if (peer->attr.dest_qp_num != own->object.number)
+		vb_say(why, "is connected to QP 0x%x, not to this one", peer->attr.dest_qp_num);
+	else if (((expected - psn) & VB_PSN_MASK) > ((own->sq.next_psn - psn) & VB_PSN_MASK))
+		vb_say(why, "expects PSN 0x%x, not 0x%x: its rq_psn must equal this QP's sq_psn",
+		       expected, psn);
+	else if (own->on_wire != peer->on_wire)
+		vb_say(why, "uses another link: give both the same --link and --capture");
+	else
+		return false;
+	return true;
+}
+
+bool vb_diagnose_silence(struct vb_phrase *why, const struct vb_responder *own,
+			 const struct vb_send_wqe *wqe)
+{
+	struct vb_arena *arena;
+	const struct vb_qp_record *peer = vb_find_peer(own->guard, own->qp, &arena);
+	struct vb_phrase fault = { 0 };
+
+	if (vb_port_is_down(own->arena)) {
+		vb_say(why, "%s", vb_outcome_meaning(VB_PORT_DOWN));
+		return true;
+	}
+	if (!peer)
+		return say_absent(why, own);
+	if (vb_port_is_down(arena) && !vb_qp_is_orphaned(peer))
+		vb_say(&fault, "is on a port that is down");
+	else if (!say_unwilling(&fault, own->qp, peer,
+				own->qp->on_wire ? wqe->psn : own->qp->sq.next_psn))
+		return false;
+	vb_say(why, "peer ");
+	vb_say_qp(why, peer);
+	vb_say(why, " %s", fault.text);
+	return true;
+}

@@ -1,0 +1,126 @@
+#include "transport/explanation.h"
+
+#include <inttypes.h>
+
+#include "base/explain.h"
+#include "transport/diagnosis.h"
+#include "transport/verdict.h"
+
+static void say_peer(struct vb_phrase *why, const struct vb_qp_record *qp,
+		     const struct vb_qp_record *peer)
+{
+	vb_say(why, "peer ");
+	if (peer) {
+		vb_say_qp(why, peer);
+	} else {
+		vb_say(why, "QP %#x at ", qp->attr.dest_qp_num);
+		vb_say_gid(why, qp->attr.ah_attr.grh.dgid.raw);
+	}
+}
+
+static void say_no_receive(struct vb_phrase *why, const struct vb_responder *own)
+{
+	struct vb_arena *arena;
+	const struct vb_qp_record *peer = vb_find_peer(own->guard, own->qp, &arena);
+	const struct vb_rq_record *rq = peer && peer->rq ? vb_arena_at(arena, peer->rq) : NULL;
+
+	say_peer(why, own->qp, peer);
+	vb_say(why, " had no receive posted");
+	if (rq && rq->object.number)
+		vb_say(why, " on its SRQ");
+	vb_say(why, " (rnr_retry %u", own->qp->attr.rnr_retry);
+	if (peer) {
+		vb_say(why, ", its min_rnr_timer ");
+		vb_say_duration(why, vb_rnr_delay(peer->attr.min_rnr_timer));
+	}
+	vb_say(why, "; rnr_retry 7 waits for ever)");
+}
+
+static void say_silence(struct vb_phrase *why, const struct vb_responder *own,
+			const struct vb_send_wqe *wqe, enum vb_outcome outcome)
+{
+	const struct ibv_qp_attr *attr = &own->qp->attr;
+
+	if (outcome == VB_SOURCE_GID_GONE || !vb_diagnose_silence(why, own, wqe))
+		vb_say(why, "%s", vb_outcome_meaning(outcome));
+	vb_say(why, " (timeout %u and retry_cnt %u allow ", attr->timeout, attr->retry_cnt);
+	vb_say_duration(why, (attr->retry_cnt + 1U) * vb_ack_timeout(attr));
+	vb_say(why, ")");
+}
+
+/* A peer outside the fabric sends only a code, so the request's own values are all that we have. */
+static void say_refusal(struct vb_phrase *why, const struct vb_qp_record *qp,
+			const struct vb_send_wqe *wqe, enum vb_outcome outcome)
+{
+	const char *verdict = vb_verdict_of_peer(qp);
+
+	if (verdict) {
+		vb_say(why, "%s", verdict);
+		return;
+	}
+	vb_say(why, "at ");
+	say_peer(why, qp, NULL);
+	vb_say(why, ", %s", vb_outcome_meaning(outcome));
+	if (vb_operations[wqe->opcode].remote_access)
+		vb_say(why, " (rkey 0x%x, remote address 0x%" PRIx64 ")", wqe->remote.rkey,
+		       wqe->remote.address);
+}
+
+static bool diagnose_locally(struct vb_phrase *why, const struct vb_responder *own,
+			     const struct vb_send_wqe *wqe, enum vb_outcome outcome)
+{
+	const struct vb_qp_record *qp = own->qp;
+	const struct vb_accessor who = { own->guard, own->arena, qp->pd, qp->object.number };
+
+	switch (outcome) {
+	case VB_BAD_LKEY:
+		return vb_diagnose_sges(why, &who, wqe->sges, wqe->length,
+					vb_operations[wqe->opcode].fetches ? IBV_ACCESS_LOCAL_WRITE
+									   : 0);
+	case VB_BAD_BIND:
+		return vb_diagnose_bind(why, &who, wqe);
+	case VB_BAD_LOCAL_INVALIDATE:
+		return vb_diagnose_invalidation(why, &who, wqe->immediate);
+	case VB_MESSAGE_TOO_LONG:
+		vb_say(why, "a message on this %s QP has at most %u bytes",
+		       vb_word_for_type(qp->type), vb_longest_message(qp));
+		return true;
+	default:
+		return false;
+	}
+}
+
+static void say_cause(struct vb_phrase *why, const struct vb_responder *own,
+		      const struct vb_send_wqe *wqe, enum vb_outcome outcome)
+{
+	enum vb_consequence consequence = vb_consequence(outcome);
+
+	if (consequence == VB_RECEIVER_NOT_READY)
+		say_no_receive(why, own);
+	else if (consequence == VB_SILENCE)
+		say_silence(why, own, wqe, outcome);
+	else if (consequence == VB_REFUSED || consequence == VB_RECEIVE_FAILED ||
+		 outcome == VB_PEER_FAILED)
+		say_refusal(why, own->qp, wqe, outcome);
+	else if (!diagnose_locally(why, own, wqe, outcome))
+		vb_say(why, "%s", vb_outcome_meaning(outcome));
+}
+
+VB_COLD void vb_explain_request(const struct vb_requester *requester, const struct vb_send_wqe *wqe,
+				enum vb_outcome outcome, enum ibv_wc_status status)
+{
+	const struct vb_responder own = { vb_guard_get(), requester->arena, requester->qp };
+	struct vb_phrase line = { 0 };
+
+	if (!vb_explains() || !own.guard)
+		return;
+
+	unsigned depth = vb_guard_depth(own.guard);
+
+	vb_say_qp(&line, own.qp);
+	vb_say(&line, ": %s on %s of %u bytes, wr_id %" PRIu64 ": ", vb_word_for_status(status),
+	       vb_word_for_opcode(wqe->opcode), wqe->length, wqe->wr_id);
+	say_cause(&line, &own, wqe, outcome);
+	vb_guard_drop_to(own.guard, depth);
+	vb_explain("%s", line.text);
+}
