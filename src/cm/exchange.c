@@ -146,6 +146,7 @@ static void watch_peer(struct vb_id *id)
 static void start_timing(struct vb_id *id, unsigned retries)
 {
 	id->retries_left = retries;
+	id->extended = false;
 	id->due = vb_now() + vb_cm_duration(VB_CM_RESPONSE_TIMEOUT);
 	vb_list_append(&timed, &id->timed_node);
 }
@@ -178,6 +179,14 @@ void vb_exchange_ask(struct vb_id *id, enum vb_id_state state)
 {
 	verbena_cm.send(&id->peer, &id->last_sent);
 	enter(id, state, true);
+}
+
+void vb_exchange_extend(struct vb_id *id, unsigned timeout)
+{
+	/* We keep asking at the usual pace: the answer may be lost, and is only repeated then. */
+	if (!id->extended && timeout > VB_CM_RESPONSE_TIMEOUT)
+		id->retries_left = (id->retries_left + 1) << (timeout - VB_CM_RESPONSE_TIMEOUT);
+	id->extended = true;
 }
 
 bool vb_exchange_postpone(struct vb_id *id)

@@ -36,6 +36,9 @@ struct vb_mad *vb_exchange_begin(struct vb_id *id, enum vb_mad_kind kind);
 void vb_exchange_tell(struct vb_id *id, enum vb_id_state state);
 void vb_exchange_ask(struct vb_id *id, enum vb_id_state state);
 
+/* The peer needs longer to answer: each try now counts for this timeout. */
+void vb_exchange_extend(struct vb_id *id, unsigned timeout);
+
 /* Enters a state in which nothing is awaited, but for the end of TIMEWAIT. */
 void vb_exchange_enter(struct vb_id *id, enum vb_id_state state);
 

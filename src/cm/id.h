@@ -59,6 +59,7 @@ struct vb_id {
 	struct vb_mad last_sent;
 	uint64_t due;
 	unsigned retries_left;
+	bool extended; /* by an MRA */
 	struct vb_list timed_node, watched_node;
 
 	struct vb_list listening_node;

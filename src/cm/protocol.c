@@ -186,9 +186,8 @@ static void receive_for(struct vb_id *id, enum vb_mad_kind kind, const struct vb
 		vb_protocol_establish(id);
 	} else if (kind == VB_MAD_MRA &&
 		   (id->state == VB_ID_REQ_SENT || id->state == VB_ID_REP_SENT)) {
-		id->due =
-			vb_now() + vb_cm_duration(VB_MIN((unsigned)vb_mad_get(mad, VB_MRA_TIMEOUT),
-							 SERVICE_TIMEOUT));
+		vb_exchange_extend(
+			id, VB_MIN((unsigned)vb_mad_get(mad, VB_MRA_TIMEOUT), SERVICE_TIMEOUT));
 	} else if (kind == VB_MAD_REJ) {
 		receive_reject(id, mad);
 	} else if (kind == VB_MAD_DREQ) {

@@ -2,7 +2,6 @@
 
 import random
 import re
-import socket
 import struct
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,8 @@ import pytest
 
 from harness.sandbox import DEFAULT, Configuration
 from tests.wire import packets as p
-from tests.wire.packets import Packet
+from tests.wire.cable import OUR_QPN, Cable
+from tests.wire.packets import MANAGEMENT_QKEY, MANAGEMENT_QPN, Packet
 from tests.wire.puppet import (
     FIRST_PSN,
     GRH,
@@ -27,50 +27,17 @@ from tests.wire.puppet import (
     Remote,
     Work,
 )
-from tools.network import INTERFACE, ROCE_PORT, ipv4_of
+from tools.network import INTERFACE, ipv4_of
 
-OUR_QPN = 0x123
 MTU = 1024
 SIZE = 4 * MTU
 DATA = b"intruder"
-IP_MTU_DISCOVER, IP_PMTUDISC_DO = 10, 2
-MANAGEMENT_QPN, MANAGEMENT_QKEY = 1, 0x80010000
 ACK = b"\x1f\0\0\0"
 
 
 @pytest.fixture
 def configuration():
     return Configuration(sanitized=True)
-
-
-class Cable:
-    """Port 4791 of one address, held by the test."""
-
-    def __init__(self, host, source, destination):
-        self._ends = source, destination
-        self._socket = host.socket(
-            socket.AF_INET6 if ":" in source else socket.AF_INET, socket.SOCK_DGRAM
-        )
-        self._socket.setsockopt(socket.IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO)
-        self._socket.bind((source, ROCE_PORT))
-
-    def seal(self, packet):
-        return p.seal(bytes(packet), *self._ends)
-
-    def send_raw(self, datagram):
-        self._socket.sendto(datagram, (self._ends[1], ROCE_PORT))
-
-    def send(self, packet):
-        self.send_raw(self.seal(packet))
-
-    def receive(self, qpn=OUR_QPN):
-        while (packet := Packet.parse(self._socket.recv(65536))).qpn != qpn:
-            pass
-        return packet
-
-    def ask(self, packet, qpn=OUR_QPN):
-        self.send(packet)
-        return self.receive(qpn)
 
 
 class Scene:

@@ -2,12 +2,15 @@
 
 import os
 import re
+from dataclasses import replace
 
 import pytest
 
 from harness.cm import wait_for_cm_listener
 from tests.middleware.mpi import mca, mpirun
+from tests.wire.cable import Cable
 from tests.wire.hosts import run_between
+from tests.wire.packets import DETH, MANAGEMENT_QPN
 from tools.launch import finish_pair
 from tools.network import INTERFACE
 
@@ -70,6 +73,19 @@ def test_rping_when_each_kind_of_cm_message_is_lost_once(hosts):
         host.node.configure(*(f"nft insert rule inet loss input {rule.format(k)}" for k in kinds))
     rping(hosts, hosts[0].ipv4)
     assert [host.node.lost() for host in hosts] == [2, 1]
+
+
+def test_a_request_is_still_repeated_after_its_receipt(hosts):
+    server, client = hosts
+    cable = Cable(server, server.ipv4, client.ipv4)
+    client.start(client.verbena_run("rping", "-c", "-a", server.ipv4))
+    request = cable.receive(MANAGEMENT_QPN)
+    deth, mad = request.body[: DETH.size], request.body[DETH.size :]
+    # An MRA: our id, theirs, what it answers, and the longest timeout there is.
+    receipt = mad[:17] + b"\x11" + mad[18:24] + b"ours" + mad[24:28] + bytes([0, 31 << 3])
+    cable.send(replace(request, body=deth + receipt.ljust(len(mad), b"\0")))
+    for _ in range(2):
+        assert cable.receive(MANAGEMENT_QPN).body == request.body
 
 
 def test_a_port_without_a_listener_rejects(hosts):
