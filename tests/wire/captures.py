@@ -8,6 +8,8 @@ from tests.wire.packets import ICRC_SIZE, UDP, icrc_of, ip_header_size
 
 ETHERNET_HEADER = 14
 LINK_HEADERS = {1: ETHERNET_HEADER, 101: 0}  # By pcap's link type.
+# The pingpongs ask for that hop limit.
+HARMLESS = ("", '"Time To Live" only 1')
 
 
 def ip_packets(path):
@@ -51,5 +53,5 @@ def dissect(host, path, *fields):
     rows = [line.split("\t") for line in host.run(command).check().stdout.splitlines()]
     for number, (protocols, malformed, objection, *_) in enumerate(rows, 1):
         assert "udp:infiniband" in protocols, f"packet {number}"
-        assert (malformed, objection) == ("", ""), f"packet {number}: {protocols}"
+        assert not malformed and objection in HARMLESS, f"packet {number}: {protocols}"
     return [row[3:] for row in rows]

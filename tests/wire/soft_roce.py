@@ -37,9 +37,10 @@ PROGRAMS = {
         f"ibv_{kind}_pingpong -g {{gid}} -n 100 -c -s {size}": ("", "{server}", "100 iters")
         for kind, size in [("rc", 5000), ("uc", 5000), ("ud", 1000)]
     },
+    # A client takes the server's number of outstanding READs as its own, and Soft-RoCE's is 128.
     **{
-        f"ib_{kind}_bw -x {{gid}} -F -n 100": ("", "{server}", "#bytes")
-        for kind in ("write", "read", "atomic")
+        f"ib_{kind}_bw -x {{gid}} -F -n 100 {flags}": ("", "{server}", "#bytes")
+        for kind, flags in [("write", ""), ("read", "-o 16"), ("atomic", "-o 16")]
     },
 }
 
