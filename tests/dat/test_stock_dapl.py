@@ -140,5 +140,7 @@ def test_the_shell_form_offers_it_from_any_installation(sandbox, directory):
 
 
 def test_the_provider_exports_only_its_entry_points(sandbox):
-    symbols = sandbox.output(["nm", "-Dj", "--defined-only", sandbox.libraries / "libverbena-dat.so"])
+    symbols = sandbox.output(
+        ["nm", "-Dj", "--defined-only", sandbox.libraries / "libverbena-dat.so"]
+    )
     assert symbols.split() == ["dat_provider_fini", "dat_provider_init"]
