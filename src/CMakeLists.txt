@@ -41,6 +41,11 @@ target_link_options(ibverbs PRIVATE LINKER:-Bsymbolic-functions)
 # The data path is inlined across rooms.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT VERBENA_SANITIZE)
   target_compile_options(vb_objects PRIVATE -flto)
+  # Both turn small structures into code that is slower to start than the whole request should be.
+  target_compile_options(vb_objects PRIVATE -fno-tree-slp-vectorize)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    target_compile_options(vb_objects PRIVATE -mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign)
+  endif()
   target_link_options(ibverbs PRIVATE -flto=auto)
   target_link_options(vb_archive INTERFACE -flto=auto)
 endif()

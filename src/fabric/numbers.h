@@ -91,5 +91,18 @@ static inline void *vb_number_find(struct vb_guard *guard, enum vb_table table, 
 	return vb_arena_at(*arena, (vb_ref)entry);
 }
 
+/* The same within one arena, which the caller keeps alive. */
+static inline void *vb_number_find_in(struct vb_guard *guard, enum vb_table table, uint32_t number,
+				      const struct vb_arena *arena)
+{
+	vb_guard_hold(guard, vb_number_name(table, number));
+
+	uint64_t entry = vb_number_entry(table, number);
+
+	return vb_likely(entry && vb_entry_arena(entry) == vb_arena_slot(arena))
+		       ? vb_arena_at(arena, (vb_ref)entry)
+		       : NULL;
+}
+
 /* The next published number after the slot of `number`, or 0. Start with 0. */
 uint32_t vb_number_next(enum vb_table table, uint32_t number);

@@ -84,11 +84,10 @@ void vb_object_publish(struct vb_object *object)
 
 void *vb_object_find(struct vb_guard *guard, const struct vb_arena *arena, struct vb_handle handle)
 {
-	struct vb_arena *home = NULL;
 	struct vb_object *object =
-		vb_number_find(guard, vb_kind_table(handle.kind), handle.number, &home);
+		vb_number_find_in(guard, vb_kind_table(handle.kind), handle.number, arena);
 
-	if (!object || home != arena || object->kind != handle.kind ||
+	if (!object || object->kind != handle.kind ||
 	    (handle.serial && object->serial != handle.serial))
 		return NULL;
 	return object;

@@ -19,11 +19,10 @@ struct vb_accessor {
 static inline struct vb_key_record *vb_key_find(struct vb_guard *guard,
 						const struct vb_arena *arena, uint32_t key)
 {
-	struct vb_arena *home = NULL;
 	struct vb_key_record *record =
-		vb_number_find(guard, VB_TABLE_KEY, vb_key_number(key), &home);
+		vb_number_find_in(guard, VB_TABLE_KEY, vb_key_number(key), arena);
 
-	return record && home == arena && key && atomic_load(&record->key) == key ? record : NULL;
+	return record && key && atomic_load(&record->key) == key ? record : NULL;
 }
 
 static inline bool vb_key_covers(const struct vb_key_record *record, uint64_t address,
@@ -47,21 +46,26 @@ static inline const struct vb_key_record *vb_key_check(const struct vb_accessor 
 	return record;
 }
 
-/* The bytes of a range that the key covers. The null MR's have neither `bytes` nor `region`. */
-static inline struct vb_span vb_key_span(const struct vb_arena *arena,
-					 const struct vb_key_record *record, uint64_t address,
-					 uint32_t length)
+/*
+ * The bytes of a range that the key covers. The null MR's have neither `bytes` nor `region`. The
+ * span is filled in place: copying one that has just been written stalls the CPU.
+ */
+static inline void vb_key_span(struct vb_span *span, const struct vb_arena *arena,
+			       const struct vb_key_record *record, uint64_t address,
+			       uint32_t length)
 {
 	void *memory = vb_arena_at(arena, record->memory);
 	uint64_t offset = address - record->iova + record->offset;
 
-	if (vb_likely(record->backing == VB_BACKING_REGION))
-		return (struct vb_span){ vb_region_direct(memory, offset, length), memory, offset,
-					 length };
-	return (struct vb_span){ .bytes = record->backing == VB_BACKING_DEVICE
-						  ? (char *)memory + offset
-						  : NULL,
-				 .length = length };
+	span->offset = offset;
+	span->length = length;
+	if (vb_likely(record->backing == VB_BACKING_REGION)) {
+		span->region = memory;
+		span->bytes = vb_region_direct(memory, offset, length);
+	} else {
+		span->region = NULL;
+		span->bytes = record->backing == VB_BACKING_DEVICE ? (char *)memory + offset : NULL;
+	}
 }
 
 /* A message's bytes, in order. No span is empty. */
@@ -101,8 +105,8 @@ static inline bool vb_spans_add_sges(struct vb_spans *spans, const struct vb_acc
 
 		if (!record)
 			return false;
-		spans->items[spans->count++] =
-			vb_key_span(who->arena, record, used.addr, used.length);
+		vb_key_span(&spans->items[spans->count++], who->arena, record, used.addr,
+			    used.length);
 		length -= used.length;
 	}
 	return true;

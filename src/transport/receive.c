@@ -160,11 +160,11 @@ void vb_receive_unload(struct vb_arena *arena, const struct vb_cqe *entry)
 	const struct vb_key_record *key = vb_key_find(guard, arena, entry->buffer_key);
 
 	if (vb_likely(key && vb_key_covers(key, entry->buffer_address, entry->carried))) {
-		struct vb_span buffer =
-			vb_key_span(arena, key, entry->buffer_address, entry->carried);
+		struct vb_span buffer;
 		struct vb_span payload = { .bytes = (char *)entry->payload,
 					   .length = entry->carried };
 
+		vb_key_span(&buffer, arena, key, entry->buffer_address, entry->carried);
 		vb_span_copy(&buffer, &payload);
 	}
 	vb_guard_drop_all(guard);

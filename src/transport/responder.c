@@ -84,7 +84,7 @@ static enum vb_outcome open_target(const struct vb_destination *destination,
 
 	if (vb_unlikely(!key))
 		return VB_BAD_RKEY;
-	*target = vb_key_span(destination->arena, key, range.addr, request->length);
+	vb_key_span(target, destination->arena, key, range.addr, request->length);
 	return VB_DONE;
 }
 
