@@ -50,7 +50,7 @@ static struct {
 	_Atomic uint64_t ack_waiting_since;
 	uint32_t asked_qpn;
 	uint64_t asked_at;
-	unsigned quick_replies;
+	_Atomic unsigned quick_replies;
 } sending;
 
 static struct {
@@ -167,6 +167,15 @@ static void report_answers(void)
 	arrival->wake_owner = false;
 }
 
+static bool ends_in_ack(const struct vb_batch_of_packets *batch)
+{
+	struct vb_packet last;
+
+	return batch->size == batch->segment + ACK_SIZE &&
+	       vb_packet_parse(&last, batch->bytes + batch->segment, ACK_SIZE) &&
+	       last.kind == VB_PACKET_ACK;
+}
+
 static bool read_batch(void)
 {
 	struct vb_batch_of_packets *batch = &receiving.batch;
@@ -184,7 +193,7 @@ static bool read_batch(void)
 		vb_capture_write(capture_fd, batch, arrival->source_port, true);
 	/* An ACK that waited for a reply goes first, so that completions keep their natural order.
 	 */
-	if (batch->size == batch->segment + ACK_SIZE && take_packet(batch->segment, ACK_SIZE)) {
+	if (ends_in_ack(batch) && take_packet(batch->segment, ACK_SIZE)) {
 		batch->size = batch->segment;
 		report_answers();
 	}
@@ -344,6 +353,8 @@ void vb_wire_stop_polling(void)
 {
 	uint64_t now = vb_now();
 
+	/* Programs that wait for events count on a send's completion coming before the reply's. */
+	sending.quick_replies = 0;
 	vb_spin_lock(&service.lock);
 	service.stay_until = now + STAY_FOR;
 	stand_back(false, now);
