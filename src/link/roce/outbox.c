@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/faults.h"
 #include "link/roce/icrc.h"
 
 static void send_batch(struct vb_outbox *outbox)
@@ -28,6 +29,8 @@ uint8_t *vb_outbox_begin(struct vb_outbox *outbox, const struct vb_route *route,
 {
 	struct vb_batch_of_packets *batch = &outbox->batch;
 
+	outbox->begun_is_lost = packet->service != IBV_QPT_UD &&
+				vb_fault_loses_packet(packet->source_qpn, packet->kind);
 	outbox->begun = vb_packet_size(packet);
 	if (!batch->size || outbox->one_by_one || vb_gid_is_multicast(route->destination) ||
 	    !can_join(batch, route, outbox->begun)) {
@@ -46,6 +49,8 @@ void vb_outbox_commit(struct vb_outbox *outbox)
 	const struct vb_envelope envelope = { &batch->route, VB_ROCE_PORT,
 					      (uint16_t)(batch->size / batch->segment) };
 
+	if (vb_unlikely(outbox->begun_is_lost))
+		return;
 	vb_icrc_seal(&envelope, outbox->buffer + batch->size, outbox->begun);
 	batch->size += outbox->begun;
 }

@@ -23,7 +23,8 @@ struct vb_outbox {
 	bool one_by_one;
 
 	struct vb_batch_of_packets batch;
-	size_t begun; /* the size of the packet that is being written */
+	size_t begun;	    /* the size of the packet that is being written */
+	bool begun_is_lost; /* to an injected fault */
 	/* The newest ACK stands for those before it, so it waits for the flush. */
 	bool has_ack;
 	struct vb_route ack_route;
