@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.16)
 project(verbena VERSION 0.1.0 LANGUAGES C)
 
 option(VERBENA_WERROR "Treat compiler warnings as errors" OFF)
+option(VERBENA_FUZZ "Instrument the code for libFuzzer; needs clang" OFF)
 set(VERBENA_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -22,6 +23,9 @@ if(VERBENA_SANITIZE)
   add_compile_options(-fsanitize=${VERBENA_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${VERBENA_SANITIZE})
+endif()
+if(VERBENA_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 # The build tree has the layout of an installation. The command finds the libraries relative to

@@ -6,6 +6,8 @@ PYTHON ?= /usr/bin/python3
 CMAKE_FLAGS ?=
 ARGS ?=
 SANITIZE := -DVERBENA_SANITIZE=address,undefined
+# Not optimized, as that would take longer than the short run does.
+FUZZ := $(SANITIZE) -DVERBENA_FUZZ=ON -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug
 
 MAKEFLAGS += --no-print-directory
 export PYTHONDONTWRITEBYTECODE := 1
@@ -14,7 +16,7 @@ configure = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
 	-DCMAKE_TARGET_MESSAGES=OFF $(CMAKE_FLAGS) $(2) >/dev/null
 compile = echo "Building $(2) in $(1)/" && cmake --build $(1) -j $(JOBS) --target $(2)
 
-.PHONY: all demo test test-newer interop bench lint clean
+.PHONY: all demo test fuzz test-newer interop bench lint clean
 .NOTPARALLEL:
 
 all:
@@ -32,6 +34,8 @@ test:
 	@$(call compile,build,all tests)
 	@$(call configure,build/sanitized,$(SANITIZE))
 	@$(call compile,build/sanitized,all tests)
+	@$(call configure,build/fuzz,$(FUZZ))
+	@$(call compile,build/fuzz,fuzz)
 	@$(PYTHON) -m pytest -n $(JOBS) $(ARGS)
 
 test-newer: all
@@ -45,6 +49,14 @@ interop: all
 	@tools/setup test
 	@$(call compile,build,tools-cm_listeners)
 	@$(PYTHON) -m pytest tests/wire/soft_roce.py $(ARGS)
+
+fuzz:
+	@tools/setup build test
+	@$(call configure,build/fuzz,$(FUZZ))
+	@$(call compile,build/fuzz,fuzz)
+	@mkdir -p build/fuzz/corpus
+	@cd build/fuzz && VERBENA_FABRIC=fuzz bin/fuzz -max_total_time=600 -len_control=0 \
+		-max_len=512 $(ARGS) corpus
 
 bench: all
 	@tools/setup bench

@@ -41,9 +41,16 @@ file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*
 foreach(suite IN LISTS suites)
   get_filename_component(folder ${suite} DIRECTORY)
   shared_test_code(${folder} folder_code)
-  add_test_program(${suite} ${support_code} ${folder_code} ${test_libraries}
-                   $<$<STREQUAL:${folder},dat>:${DAT_LIBRARY}>)
+  if(folder STREQUAL protocol)
+    # These call the library's insides, so they have it linked in.
+    target_link_libraries(${folder_code} PRIVATE vb_archive)
+    add_test_program(${suite} ${support_code} ${folder_code} vb_archive ${CMOCKA_LIBRARY})
+  else()
+    add_test_program(${suite} ${support_code} ${folder_code} ${test_libraries}
+                     $<$<STREQUAL:${folder},dat>:${DAT_LIBRARY}>)
+  endif()
 endforeach()
+add_subdirectory(fuzz)
 
 # MPI leaks by design, so it has no sanitized build.
 find_package(MPI QUIET COMPONENTS C)

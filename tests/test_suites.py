@@ -6,14 +6,16 @@ from pathlib import Path
 import pytest
 
 from harness.cmocka import cases_in
-from harness.sandbox import RUNNER_IS_ROOT, WAYS_TO_REACH_MEMORY, Configuration
+from harness.sandbox import RUNNER_IS_ROOT, WAYS_TO_REACH_MEMORY, WIRE, Configuration
+from harness.wire import EXEMPTIONS
 
 TESTS = Path(__file__).parent
+FOLDERS_ON_THE_WIRE = ("verbs", "extended", "cm", "rsocket", "dat")
 
 
 def configurations_for(folder):
-    # Making connections does not depend on how memory is reached.
-    if folder == "cm":
+    # Neither packets nor making connections depend on how memory is reached.
+    if folder in ("cm", "protocol"):
         return [Configuration(), Configuration(sanitized=True)]
     configurations = [*WAYS_TO_REACH_MEMORY, Configuration(sanitized=True)]
     if folder == "memory":
@@ -27,13 +29,31 @@ def configurations_for(folder):
 def runs():
     for source in sorted(TESTS.glob("*/test_*.c")):
         suite = source.relative_to(TESTS).with_suffix("")
-        for configuration in configurations_for(source.parent.name):
+        folder = source.parent.name
+        on_the_wire = [WIRE] if folder in FOLDERS_ON_THE_WIRE else []
+        for configuration in configurations_for(folder) + on_the_wire:
             yield pytest.param(suite, configuration, id=f"{suite}-{configuration}")
 
 
+def command_for(sandbox, suite, configuration):
+    program = sandbox.build / "tests" / suite
+    # These have the library linked in.
+    if suite.parent.name == "protocol":
+        return [program]
+    if configuration.wire and str(suite) in EXEMPTIONS:
+        return sandbox.verbena_run(program, "*", EXEMPTIONS[str(suite)].test + "*")
+    return sandbox.verbena_run(program)
+
+
+@pytest.mark.parametrize("suite", EXEMPTIONS)
+def test_an_exemption_from_the_wire_names_one_test(suite):
+    source = (TESTS / f"{suite}.c").read_text()
+    assert source.count(f"({EXEMPTIONS[suite].test}") == 1
+
+
 @pytest.mark.parametrize(("suite", "configuration"), runs())
-def test_suite(sandbox, suite, record_property):
-    result = sandbox.run(sandbox.verbena_run(sandbox.build / "tests" / suite))
+def test_suite(sandbox, suite, configuration, record_property):
+    result = sandbox.run(command_for(sandbox, suite, configuration))
     cases = cases_in(result.stdout)
     record_property("cases", cases)
     if result.status != 0 or cases["failed"] or not any(cases.values()):

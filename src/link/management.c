@@ -12,16 +12,11 @@
 #include "fabric/service.h"
 #include "link/roce/wire.h"
 
-struct letter {
-	struct vb_cm_peer sender;
-	struct vb_mad mad;
-};
-
 /* A letter for a mailbox that was full. Later ones wait behind it, to keep their order. */
 struct unsent {
 	struct vb_list node;
 	vb_pid receiver;
-	struct letter letter;
+	struct vb_cm_letter letter;
 };
 
 static void send_backlog(struct vb_timer *timer);
@@ -36,7 +31,7 @@ static struct vb_timer backlog_timer = { .fire = send_backlog };
 
 static void read_letters(struct vb_watch *watch)
 {
-	struct letter letters[16];
+	struct vb_cm_letter letters[16];
 	ssize_t size = read(watch->fd, letters, sizeof(letters));
 
 	for (ssize_t i = 0; i < size / (ssize_t)sizeof(letters[0]); i++)
@@ -141,7 +136,7 @@ bool vb_management_locate(const uint8_t address[16], struct vb_cm_peer *peer, ui
 }
 
 /* False if it is worth trying again. */
-static bool post(vb_pid receiver, const struct letter *letter)
+static bool post(vb_pid receiver, const struct vb_cm_letter *letter)
 {
 	return !vb_process_alive(receiver) ||
 	       vb_mailbox_post(vb_mailbox_address(receiver, VB_MAILBOX_CM), letter,
@@ -171,7 +166,7 @@ static void send_backlog(struct vb_timer *timer)
 	pthread_mutex_unlock(&backlog_mutex);
 }
 
-static void deliver(vb_pid receiver, const struct letter *letter)
+static void deliver(vb_pid receiver, const struct vb_cm_letter *letter)
 {
 	uint32_t *waiting = &backlog_counts[VB_PID_SLOT(receiver)];
 
@@ -253,7 +248,7 @@ static vb_pid addressee_of(const struct vb_mad *mad)
 bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *packet)
 {
 	int sgid_index = vb_interface_index_of(route->destination);
-	struct letter letter = { .sender.sgid_index = (uint8_t)sgid_index };
+	struct vb_cm_letter letter = { .sender.sgid_index = (uint8_t)sgid_index };
 	const struct vb_mad *mad = &letter.mad;
 
 	if (packet->length != sizeof(*mad) || sgid_index < 0)
@@ -300,7 +295,7 @@ static bool takes_wire(const struct vb_cm_peer *peer)
 
 void vb_management_send(struct vb_cm_peer *peer, const struct vb_mad *mad)
 {
-	struct letter letter = { host_of(vb_self), *mad };
+	struct vb_cm_letter letter = { host_of(vb_self), *mad };
 	struct vb_port_name source, destination;
 
 	letter.sender.process = vb_self;

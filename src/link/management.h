@@ -13,6 +13,12 @@ struct vb_cm_peer {
 	uint8_t sgid_index; /* of our GID that reaches it */
 };
 
+/* What a connection manager's mailbox holds. */
+struct vb_cm_letter {
+	struct vb_cm_peer sender;
+	struct vb_mad mad;
+};
+
 /* Runs on the service thread. The message's header has been checked. */
 typedef void vb_cm_receiver(const struct vb_cm_peer *sender, const struct vb_mad *mad);
 

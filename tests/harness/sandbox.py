@@ -23,13 +23,15 @@ class Configuration:
     denied: bool = False
     sanitized: bool = False
     root: bool = False
+    wire: bool = False
 
     def __str__(self):
-        marks = [name for name in ("denied", "sanitized", "root") if getattr(self, name)]
+        marks = [name for name in ("denied", "sanitized", "root", "wire") if getattr(self, name)]
         return "-".join([self.memory, *marks])
 
 
 DEFAULT = Configuration()
+WIRE = Configuration(wire=True)
 WAYS_TO_REACH_MEMORY = [
     Configuration(memory, denied) for memory in ("auto", "copy") for denied in (False, True)
 ]
@@ -68,6 +70,8 @@ class Sandbox(ExitStack):
         if configuration.denied:
             self._launcher = [build / "tests/tools/deny", *DENIED_CALLS, "--"]
         self._flags = [] if configuration.memory == "auto" else ["--memory", configuration.memory]
+        if configuration.wire:
+            self._flags += ["--link", "wire"]
 
     def _private_directory(self, parent):
         path = self.enter_context(tempfile.TemporaryDirectory(prefix="verbena-test-", dir=parent))

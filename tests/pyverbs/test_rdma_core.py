@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.python import run_unittest
-from harness.sandbox import DEFAULT, RUNNER_IS_ROOT, Configuration
+from harness.sandbox import DEFAULT, RUNNER_IS_ROOT, WIRE, Configuration
 from tests.pyverbs import expected
 
 INSTALLED_SUITE = Path("/usr/share/doc/rdma-core/tests")
@@ -45,7 +45,7 @@ def skip_complaints(skipped, listed):
     ]
 
 
-@pytest.mark.parametrize("configuration", USERS, ids=str)
+@pytest.mark.parametrize("configuration", [*USERS, WIRE], ids=str)
 def test_rdma_core_suite(sandbox, configuration, suite, record_property):
     result, cases = run_unittest(sandbox, suite / "run_tests.py", *modules_to_run(suite))
     record_property("cases", cases)

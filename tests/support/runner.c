@@ -174,6 +174,8 @@ int run_suite(int argc, char **argv)
 						.initial_state = &tests[i] };
 	if (argc > 1)
 		cmocka_set_test_filter(argv[1]);
+	if (argc > 2)
+		cmocka_set_skip_filter(argv[2]);
 	return _cmocka_run_group_tests(argv[0], units, test_count, NULL, NULL) != 0;
 }
 

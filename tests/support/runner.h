@@ -41,7 +41,7 @@
 void register_test(const char *name, const char *row_name, void (*body)(const void *row),
 		   const void *row);
 
-/* Runs the tests of this executable, or those that match the wildcard pattern in argv[1]. */
+/* Runs the tests of this executable, or those that match the pattern argv[1] and not argv[2]. */
 int run_suite(int argc, char **argv);
 
 /* Like cmocka's assertions, these work in peers and in threads too. Analysers see that they end. */

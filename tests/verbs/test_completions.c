@@ -137,13 +137,17 @@ TEST(resizing_keeps_the_completions)
 TEST(a_cq_cannot_shrink_below_its_contents)
 {
 	struct ibv_cq *cq = make_cq(open_device(0), 200);
+	struct endpoint *a = writer_on(cq);
 	int size = cq->cqe;
 
-	write_times(writer_on(cq), 150);
+	write_times(a, 150);
+	/* Flushing completes those that are still under way. */
+	move_to(a, IBV_QPS_ERR);
 	assert_int_equal(ibv_resize_cq(cq, 2), EINVAL);
 	assert_int_equal(ibv_resize_cq(cq, 0), EINVAL);
 	assert_int_equal(cq->cqe, size);
-	expect_in_order(cq, 1, 150);
+	for (uint64_t wr_id = 1; wr_id <= 150; wr_id++)
+		assert_int_equal(next_completion(cq).wr_id, wr_id);
 }
 
 enum {

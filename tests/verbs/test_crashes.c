@@ -162,6 +162,9 @@ TEST_EACH(a_death_inside_an_atomic_leaves_the_word_usable, memory_kinds)
 			     victim);
 		WAIT_UNTIL(*counter != before);
 		kill_soon(victim);
+		/* The victim's last packet may still be on its way. */
+		post_op(pair.a, IBV_WR_RDMA_READ, 8);
+		expect_send(pair.a, IBV_WC_SUCCESS);
 		before = *counter;
 		post_op(pair.a, IBV_WR_ATOMIC_FETCH_AND_ADD, 8);
 		expect_send(pair.a, IBV_WC_SUCCESS);

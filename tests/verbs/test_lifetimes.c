@@ -110,6 +110,8 @@ TEST_EACH(queued_work_ends_silently_with_its_qp, endings)
 	post_receive(pair.a, 8);
 	post_op(pair.a, IBV_WR_SEND, 8);
 	end_qp(pair.a, row->destroy);
+	/* A packet that had already left would still find the receive. */
+	expect_no_completion(pair.b->recv_cq);
 	post_receive(pair.b, 8);
 	expect_no_completion(pair.b->recv_cq);
 	expect_no_completion(pair.a->send_cq);
