@@ -121,6 +121,20 @@ static enum vb_outcome take(struct answer *answer, const struct vb_packet *packe
 	return is_ack ? VB_DONE : meaning_of(packet->syndrome);
 }
 
+/* The owner may complete a request late, yet it must come before what is received after now. */
+static void note_receives_so_far(const struct answer *answer)
+{
+	const struct vb_responder *own = answer->requester;
+
+	if (!own->qp->recv_cq)
+		return;
+
+	const struct vb_cq_record *cq = vb_arena_at(own->arena, own->qp->recv_cq);
+
+	atomic_store_explicit(&answer->answers->received,
+			      __atomic_load_n(&cq->tail, __ATOMIC_RELAXED), memory_order_relaxed);
+}
+
 bool vb_roce_take_response(struct vb_arrival *arrival, const struct vb_responder *requester,
 			   const struct vb_packet *packet)
 {
@@ -139,6 +153,7 @@ bool vb_roce_take_response(struct vb_arrival *arrival, const struct vb_responder
 
 	enum vb_outcome outcome = take(&answer, packet);
 
+	note_receives_so_far(&answer);
 	atomic_store(&connection->answers.acked, answer.acked);
 	atomic_store_explicit(arrival->serving, 0, memory_order_release);
 	if (outcome && outcome != VB_BUSY)

@@ -31,8 +31,9 @@ struct vb_roce_sending {
 
 /* Written by whoever receives responses. */
 struct vb_roce_answers {
-	_Atomic uint32_t acked; /* the first PSN that is not */
-	uint32_t position;	/* of the request that it is in */
+	_Atomic uint32_t acked;	   /* the first PSN that is not */
+	uint32_t position;	   /* of the request that it is in */
+	_Atomic uint32_t received; /* the tail of the QP's receive CQ, when `acked` last moved */
 	bool gap_reported;
 	_Atomic uint64_t complaint; /* see vb_complaint() */
 };

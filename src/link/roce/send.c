@@ -129,6 +129,17 @@ static void note_progress(const struct run *run, uint32_t acked)
 	vb_requester_stop_waiting(run->requester);
 }
 
+/* Where, among the receives in its CQ, the completion of an acknowledged request belongs. */
+static uint32_t place_among_receives(const struct run *run)
+{
+	struct vb_requester *requester = run->requester;
+	uint32_t now = vb_cq_view_position(requester->cq);
+	uint32_t then = atomic_load_explicit(&run->answers->received, memory_order_relaxed);
+	bool is_one_cq = run->qp->recv_cq == vb_arena_ref(requester->arena, requester->cq->record);
+
+	return is_one_cq && (int32_t)(now - then) > 0 ? then : now;
+}
+
 static void take_acknowledgements(const struct run *run)
 {
 	struct vb_roce_sending *sending = run->sending;
@@ -139,7 +150,8 @@ static void take_acknowledgements(const struct run *run)
 	note_progress(run, acked);
 	while (run->qp->sq.completed != sending->begun &&
 	       vb_psn_distance(end_of(request_at(run, run->qp->sq.completed)), acked) >= 0)
-		complete(run, VB_DONE);
+		vb_requester_complete(run->requester, run->guard, VB_DONE,
+				      place_among_receives(run));
 	if (vb_psn_distance(sending->psn, acked) > 0)
 		resume_at_acked(run);
 }
