@@ -124,7 +124,9 @@ class Puppet:
 
     def exit(self):
         self._socket.close()
-        assert self.process.wait().check().stderr == ""
+        # The library explains failed requests there. Anything else is a sanitizer's.
+        for line in self.process.wait().check().stderr.splitlines():
+            assert line.startswith("verbena: ")
 
 
 def connect(one, other, **path):

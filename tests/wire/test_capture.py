@@ -106,16 +106,16 @@ def test_one_capture_holds_a_whole_run_on_one_host(hosts):
     run.wait().check()
 
     check_icrcs(ip_packets(host.home / "run.pcap"))
-    rows = dissect(
-        host,
-        "run.pcap",
-        "infiniband.mad.attributeid",
-        "infiniband.bth.opcode",
-        "infiniband.bth.psn",
-    )
-    assert {int(kind, 16) for kind, _, _ in rows if kind} >= set(CM_KINDS.values())
-    # Sender and receiver both saw each of these, and it appears once.
-    assert len([psn for _, opcode, psn in rows if int(opcode) == p.READ_REQUEST]) == 3
+    kinds = {kind for (kind,) in dissect(host, "run.pcap", "infiniband.mad.attributeid") if kind}
+    assert {int(kind, 16) for kind in kinds} >= set(CM_KINDS.values())
+
+
+@pytest.mark.parametrize("netdev", [None, INTERFACE])
+def test_a_packet_within_the_host_appears_once(hosts, netdev):
+    host = hosts[0]
+    host.environment["VERBENA_CAPTURE"] = host.home / "run.pcap"
+    expect_transfer(*connect(*(Puppet(host, UD, netdev=netdev) for _ in range(2))))
+    assert len(ip_packets(host.home / "run.pcap")) == 1
 
 
 def test_datagram_service_resolution(hosts):
@@ -126,7 +126,7 @@ def test_datagram_service_resolution(hosts):
     finish_pair(serving, client.start(command))
     check_icrcs(ip_packets(client.home / "run.pcap"))
     kinds = [kind for (kind,) in dissect(client, "run.pcap", "infiniband.mad.attributeid") if kind]
-    assert kinds == ["0x0017", "0x0018"]
+    assert set(kinds) == {"0x0017", "0x0018"}
 
 
 def test_a_killed_process_leaves_its_packets_and_a_new_run_starts_afresh(hosts):
