@@ -8,6 +8,16 @@
 /* About what sleeping and being woken through the worker costs. */
 #define SPIN_TIME (50 * VB_MICROSECOND)
 
+enum {
+	LONGEST_REST = 63
+};
+
+/*
+ * Spinning only delays a peer that needs this CPU. So after each spin that fails, a thread goes
+ * without for twice as many waits as the last time.
+ */
+static _Thread_local unsigned rest_length, rest_left;
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static atomic_uint kept_out;
 
@@ -41,7 +51,7 @@ uint64_t vb_deadline(DAT_TIMEOUT timeout)
 
 void vb_waiter_begin(struct vb_waiter *waiter, struct vb_list *waiters, DAT_TIMEOUT timeout)
 {
-	uint64_t spin_until = vb_now() + SPIN_TIME;
+	uint64_t spin_until = rest_left ? 0 : vb_now() + SPIN_TIME;
 
 	*waiter = (struct vb_waiter){ .wake = PTHREAD_COND_INITIALIZER,
 				      .deadline = vb_deadline(timeout) };
@@ -51,6 +61,11 @@ void vb_waiter_begin(struct vb_waiter *waiter, struct vb_list *waiters, DAT_TIME
 
 void vb_waiter_end(struct vb_waiter *waiter)
 {
+	if (waiter->slept && rest_left)
+		rest_left--;
+	else if (waiter->spun)
+		rest_left = rest_length =
+			waiter->slept ? VB_MIN(2 * rest_length + 1, LONGEST_REST) : 0;
 	if (!waiter->aborted)
 		vb_list_remove(&waiter->node);
 	pthread_cond_destroy(&waiter->wake);
@@ -60,6 +75,7 @@ bool vb_waiter_spin(struct vb_waiter *waiter)
 {
 	if (vb_now() >= waiter->spin_until)
 		return false;
+	waiter->spun = true;
 	vb_cpu_relax();
 	vb_give_way();
 	return true;
@@ -70,6 +86,7 @@ void vb_waiter_sleep(struct vb_waiter *waiter)
 	struct timespec until = vb_timespec(waiter->deadline);
 	int cancel_state;
 
+	waiter->slept = true;
 	/* A cancelled thread would take the lock, and its place in the list, with it. */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	pthread_cond_clockwait(&waiter->wake, &mutex, CLOCK_MONOTONIC, &until);

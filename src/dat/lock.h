@@ -27,6 +27,7 @@ struct vb_waiter {
 	struct vb_list node;
 	pthread_cond_t wake;
 	uint64_t spin_until, deadline;
+	bool spun, slept;
 	bool aborted; /* the object is gone */
 };
 
