@@ -1,4 +1,4 @@
 #include "base/faults.h"
 
 const struct vb_fault_hooks *_Atomic vb_fault_hooks;
-void (*vb_fault_catch_up)(void);
+void (*_Atomic vb_fault_catch_up)(void);

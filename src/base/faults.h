@@ -21,7 +21,7 @@ struct vb_fault_hooks {
 extern const struct vb_fault_hooks *_Atomic vb_fault_hooks;
 
 /* Takes up the rules that have been sent to the fabric. May be NULL. */
-extern void (*vb_fault_catch_up)(void);
+extern void (*_Atomic vb_fault_catch_up)(void);
 
 static inline bool vb_faults_are_on(void)
 {

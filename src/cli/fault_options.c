@@ -1,3 +1,102 @@
+#include "cli/fault_options.h"
+
+#include <stdlib.h>
+
+#include "base/lines.h"
+#include "base/random.h"
+#include "cli/environment.h"
+#include "cli/report.h"
 #include "cli/setting_options.h"
 
-const struct vb_option vb_fault_options[] = { { 0 } };
+void vb_require_rule(struct vb_rule *rule, const char *source, const char *text)
+{
+	struct vb_error error;
+
+	if (!vb_rule_parse(rule, text, &error))
+		vb_die(VB_EXIT_USAGE, "%s %s: %s", source, rule->text, error.text);
+}
+
+struct visitor {
+	void (*visit)(const struct vb_rule *rule);
+};
+
+static bool read_line(char *line, void *visitor, struct vb_error *error)
+{
+	struct vb_rule rule;
+
+	if (!vb_rule_parse(&rule, line, error))
+		return false;
+	((struct visitor *)visitor)->visit(&rule);
+	return true;
+}
+
+void vb_require_rule_file(const char *path, void (*visit)(const struct vb_rule *rule))
+{
+	struct vb_error error;
+
+	if (!vb_lines_read_file(path, read_line, &(struct visitor){ visit }, &error))
+		vb_die(VB_EXIT_USAGE, "%s", error.text);
+}
+
+uint64_t vb_require_seed(const char *source, const char *text)
+{
+	struct vb_error error;
+	uint64_t seed;
+
+	if (!vb_seed_parse(&seed, text, &error))
+		vb_die(VB_EXIT_USAGE, "%s: %s", source, error.text);
+	return seed;
+}
+
+uint64_t vb_fresh_seed(void)
+{
+	return vb_random() % 1000000;
+}
+
+static void pass_on_seed(uint64_t seed)
+{
+	char *text = vb_text("%ju", (uintmax_t)seed);
+
+	vb_environment_set(VB_SEED_VARIABLE, text);
+	free(text);
+}
+
+void vb_pass_on_rule(const struct vb_rule *rule)
+{
+	const char *earlier = getenv(VB_FAULTS_VARIABLE);
+	char *rules = earlier && *earlier ? vb_text("%s;%s", earlier, rule->text)
+					  : vb_text("%s", rule->text);
+
+	vb_environment_set(VB_FAULTS_VARIABLE, rules);
+	free(rules);
+	if (rule->rate > 0 && !getenv(VB_SEED_VARIABLE))
+		pass_on_seed(vb_fresh_seed());
+}
+
+static void apply_rule(const struct vb_option *option, const char *value)
+{
+	struct vb_rule rule;
+
+	vb_require_rule(&rule, option->name, value);
+	vb_pass_on_rule(&rule);
+}
+
+static void apply_file(const struct vb_option *option VB_UNUSED, const char *value)
+{
+	vb_require_rule_file(value, vb_pass_on_rule);
+}
+
+static void apply_seed(const struct vb_option *option, const char *value)
+{
+	pass_on_seed(vb_require_seed(option->name, value));
+}
+
+const struct vb_option vb_fault_options[] = {
+	{ "--fault", "RULE", "Inject a fault; repeatable. 'verbena fault --list' shows the rules",
+	  VB_FAULTS_VARIABLE, apply_rule },
+	{ "--faults", "FILE", "Inject the faults in this file, a rule on each line", NULL,
+	  apply_file },
+	{ "--seed", "N", "Make the faults that have a rate strike as they did before",
+	  VB_SEED_VARIABLE, apply_seed },
+	{ 0 },
+};

@@ -79,6 +79,8 @@ int vb_id_bind_wildcard(struct vb_id *id)
 
 VB_EXPORT int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_bind_addr))
+		return -1;
 	vb_cm_lock();
 	return vb_cm_unlock_with(bind_address(vb_id(id), addr));
 }
@@ -138,6 +140,8 @@ static int resolve_address(struct vb_id *id, const struct sockaddr *source,
 VB_EXPORT int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
 				struct sockaddr *dst_addr, int timeout_ms VB_UNUSED)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_resolve_addr))
+		return -1;
 	vb_cm_lock();
 	return vb_id_conclude(vb_id(id), resolve_address(vb_id(id), src_addr, dst_addr));
 }
@@ -147,7 +151,9 @@ void vb_id_build_path(struct vb_id *id)
 	const struct rdma_ib_addr *ends = &id->public.route.addr.addr.ibaddr;
 	struct ibv_port_attr port = { 0 };
 
+	verbena_cm.spare_from_faults(true);
 	ibv_query_port(id->public.verbs, VB_CM_PORT, &port);
+	verbena_cm.spare_from_faults(false);
 	id->path = (struct ibv_sa_path_rec){
 		.dgid = ends->dgid,
 		.sgid = ends->sgid,
@@ -179,6 +185,8 @@ static int resolve_route(struct vb_id *id)
 
 VB_EXPORT int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms VB_UNUSED)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_resolve_route))
+		return -1;
 	vb_cm_lock();
 	return vb_id_conclude(vb_id(id), resolve_route(vb_id(id)));
 }
@@ -187,7 +195,7 @@ struct ibv_ah_attr vb_id_address_vector(const struct vb_id *id, const uint8_t gi
 {
 	struct ibv_ah_attr vector = {
 		.grh = { .flow_label = be32toh(id->path.flow_label),
-			 .sgid_index = id->peer.sgid_index,
+			 .sgid_index = verbena_cm.gid_index(id->peer.sgid_index),
 			 .hop_limit = VB_CM_HOP_LIMIT,
 			 .traffic_class = id->public.route.num_paths ? id->path.traffic_class
 								     : id->traffic_class },

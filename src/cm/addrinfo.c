@@ -69,6 +69,8 @@ VB_EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 {
 	static const struct rdma_addrinfo no_hints;
 
+	if (verbena_cm.fault(VB_CALL_rdma_getaddrinfo))
+		return -1;
 	if (!res || (!node && !service && !hints))
 		return vb_cm_result(EINVAL);
 
@@ -115,6 +117,8 @@ VB_EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *public, const char *node,
 	struct vb_id *id = vb_id(public);
 	struct rdma_addrinfo *info = NULL;
 
+	if (verbena_cm.fault(VB_CALL_rdma_resolve_addrinfo))
+		return -1;
 	if (hints && (hints->ai_flags & ASK_SUBNET_MANAGER))
 		return vb_cm_result(EOPNOTSUPP);
 
@@ -133,6 +137,8 @@ VB_EXPORT int rdma_query_addrinfo(struct rdma_cm_id *public, struct rdma_addrinf
 {
 	struct vb_id *id = vb_id(public);
 
+	if (verbena_cm.fault(VB_CALL_rdma_query_addrinfo))
+		return -1;
 	vb_cm_lock();
 	*info = id->addrinfo;
 	id->addrinfo = NULL;

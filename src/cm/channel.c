@@ -185,6 +185,8 @@ VB_EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_
 {
 	char byte;
 
+	if (verbena_cm.fault(VB_CALL_rdma_get_cm_event))
+		return -1;
 	if (!channel || !event)
 		return vb_cm_result(EINVAL);
 	for (;;) {
@@ -226,6 +228,8 @@ VB_EXPORT int rdma_ack_cm_event(struct rdma_cm_event *public)
 
 VB_EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_create_event_channel))
+		return NULL;
 	return vb_channel_create();
 }
 
@@ -245,6 +249,8 @@ enum {
 VB_EXPORT int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type type, int status,
 				  uint64_t argument)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_write_cm_event))
+		return -1;
 	if ((int)type != EVENT_USER)
 		return vb_cm_result(EINVAL);
 	vb_cm_lock();

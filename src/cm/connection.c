@@ -137,6 +137,8 @@ static int connect_id(struct vb_id *id, const struct rdma_conn_param *param)
 
 VB_EXPORT int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_connect))
+		return -1;
 	vb_cm_lock();
 	return vb_id_conclude(vb_id(id),
 			      connect_id(vb_id(id), conn_param ? conn_param : &default_param));
@@ -193,6 +195,8 @@ VB_EXPORT int rdma_accept(struct rdma_cm_id *public, struct rdma_conn_param *con
 {
 	struct vb_id *id = vb_id(public);
 
+	if (verbena_cm.fault(VB_CALL_rdma_accept))
+		return -1;
 	vb_cm_lock();
 
 	int err = accept_id(id, conn_param ? conn_param : &default_param);
@@ -218,6 +222,8 @@ static int reject_id(struct vb_id *id, enum vb_reject_reason reason, const void 
 
 VB_EXPORT int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_reject))
+		return -1;
 	vb_cm_lock();
 	return vb_cm_unlock_with(
 		reject_id(vb_id(id), VB_REJECT_BY_PROGRAM, private_data, private_data_len));
@@ -226,6 +232,8 @@ VB_EXPORT int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8
 VB_EXPORT int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data,
 			      uint8_t private_data_len)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_reject))
+		return -1;
 	vb_cm_lock();
 	return vb_cm_unlock_with(
 		reject_id(vb_id(id), VB_REJECT_VENDOR_OPTION, private_data, private_data_len));
@@ -234,12 +242,16 @@ VB_EXPORT int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data,
 /* The device has no vendor options: none is sent, and the peer's read as none. */
 VB_EXPORT int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_set_local_ece))
+		return -1;
 	return vb_cm_result(!id || id->qp || !ece || !ece->vendor_id || ece->comp_mask ? EINVAL
 										       : 0);
 }
 
 VB_EXPORT int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_get_remote_ece))
+		return -1;
 	if (!id || id->qp || !ece)
 		return vb_cm_result(EINVAL);
 	*ece = (struct ibv_ece){ 0 };
@@ -257,6 +269,8 @@ static int establish(struct vb_id *id)
 
 VB_EXPORT int rdma_establish(struct rdma_cm_id *id)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_establish))
+		return -1;
 	vb_cm_lock();
 	return vb_cm_unlock_with(id->qp ? EINVAL : establish(vb_id(id)));
 }
@@ -265,6 +279,8 @@ VB_EXPORT int rdma_notify(struct rdma_cm_id *public, enum ibv_event_type event)
 {
 	struct vb_id *id = vb_id(public);
 
+	if (verbena_cm.fault(VB_CALL_rdma_notify))
+		return -1;
 	vb_cm_lock();
 	if (event != IBV_EVENT_COMM_EST || id->state != VB_ID_REP_SENT)
 		return vb_cm_unlock_with(
@@ -288,6 +304,10 @@ static void hang_up(struct vb_id *id)
 VB_EXPORT int rdma_disconnect(struct rdma_cm_id *public)
 {
 	struct vb_id *id = vb_id(public);
+
+	if (verbena_cm.fault(VB_CALL_rdma_disconnect))
+		return -1;
+
 	int err = public->verbs ? vb_id_fail_qp(id) : EINVAL;
 
 	vb_cm_lock();

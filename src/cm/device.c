@@ -19,9 +19,9 @@ static int open_devices(void)
 
 	if (!list)
 		return errno;
-	while (context_count < count &&
-	       (contexts[context_count] = ibv_open_device(list[context_count])))
-		context_count++;
+	for (struct ibv_context *context;
+	     context_count < count && (context = ibv_open_device(list[context_count]));)
+		contexts[context_count++] = context;
 
 	int err = context_count < count ? errno : count ? 0 : ENODEV;
 
@@ -33,16 +33,40 @@ static int open_devices(void)
 	return err;
 }
 
+/* The dead contexts stay open, for the program to destroy its objects. New ids get new ones. */
+static void forget_dead_device(void)
+{
+	if (!context_count || !verbena_cm.is_dead(contexts[0]))
+		return;
+	vb_id_remove_all_from(contexts[0]);
+	context_count = 0;
+	default_pd = NULL;
+}
+
+static void on_death(struct vb_timer *timer VB_UNUSED)
+{
+	vb_cm_lock();
+	/* At once: an id that has no device yet will take the new one. */
+	verbena_cm.spare_from_faults(true);
+	vb_cm_attach();
+	verbena_cm.spare_from_faults(false);
+	vb_cm_unlock();
+}
+
+static struct vb_timer death_timer = { .fire = on_death };
+
 int vb_cm_attach(void)
 {
 	union ibv_gid gid;
 
-	if (attached && attached == verbena_cm.self())
-		return 0;
+	forget_dead_device();
 
 	int err = default_pd ? 0 : open_devices();
 
-	if (!err && ibv_query_gid(contexts[0], VB_CM_PORT, 0, &gid))
+	if (err || (attached && attached == verbena_cm.self()))
+		return err;
+	verbena_cm.on_device_death(&death_timer);
+	if (ibv_query_gid(contexts[0], VB_CM_PORT, verbena_cm.gid_index(0), &gid))
 		err = errno;
 	if (!err)
 		err = verbena_cm.attach(gid.raw, vb_protocol_receive);
@@ -59,8 +83,11 @@ void vb_id_use_device(struct vb_id *id)
 	id->public.port_num = VB_CM_PORT;
 	if (!id->public.pd)
 		id->public.pd = default_pd;
-	ibv_query_gid(contexts[0], VB_CM_PORT, id->peer.sgid_index, &address->sgid);
+	verbena_cm.spare_from_faults(true);
+	ibv_query_gid(contexts[0], VB_CM_PORT, verbena_cm.gid_index(id->peer.sgid_index),
+		      &address->sgid);
 	ibv_query_pkey(contexts[0], VB_CM_PORT, 0, &address->pkey);
+	verbena_cm.spare_from_faults(false);
 	memcpy(&address->dgid, id->peer.gid, sizeof(address->dgid));
 }
 
@@ -73,7 +100,7 @@ VB_EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 {
 	vb_cm_lock();
 
-	int err = vb_cm_attach();
+	int err = verbena_cm.fault(VB_CALL_rdma_get_devices) ? errno : vb_cm_attach();
 	struct ibv_context **list = err ? NULL : malloc(sizeof(contexts));
 
 	if (list)

@@ -54,6 +54,8 @@ VB_EXPORT int rdma_create_ep(struct rdma_cm_id **id, struct rdma_addrinfo *res, 
 {
 	struct rdma_cm_id *created;
 
+	if (verbena_cm.fault(VB_CALL_rdma_create_ep))
+		return -1;
 	if (!id || !res)
 		return vb_cm_result(EINVAL);
 	if (rdma_create_id(NULL, &created, NULL, res->ai_port_space))
@@ -79,6 +81,8 @@ VB_EXPORT int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id
 	const struct vb_id *listener = vb_id(listen);
 	struct rdma_cm_event *event;
 
+	if (verbena_cm.fault(VB_CALL_rdma_get_request))
+		return -1;
 	if (!listener->synchronous || listener->state != VB_ID_LISTENING)
 		return vb_cm_result(EINVAL);
 	if (rdma_get_cm_event(listen->channel, &event))

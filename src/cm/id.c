@@ -69,6 +69,8 @@ struct vb_id *vb_id_create(struct rdma_event_channel *channel, void *context,
 VB_EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id,
 			     void *context, enum rdma_port_space ps)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_create_id))
+		return -1;
 	if (ps != RDMA_PS_TCP && ps != RDMA_PS_UDP && ps != RDMA_PS_IB && ps != RDMA_PS_IPOIB)
 		return vb_cm_result(EINVAL);
 	vb_cm_lock();
@@ -108,6 +110,18 @@ void vb_id_detach_all_from(const struct rdma_event_channel *channel)
 	}
 }
 
+void vb_id_remove_all_from(const struct ibv_context *context)
+{
+	for (struct vb_list *node = ids.next; node != &ids; node = node->next) {
+		struct vb_id *id = vb_container_of(node, struct vb_id, node);
+
+		if (id->public.verbs == context && id->owner == verbena_cm.self()) {
+			end(id);
+			vb_channel_post(id, RDMA_CM_EVENT_DEVICE_REMOVAL, 0);
+		}
+	}
+}
+
 void vb_id_destroy(struct vb_id *id)
 {
 	end(id);
@@ -131,6 +145,8 @@ static void acknowledge_kept_event(struct rdma_cm_id *id)
 
 VB_EXPORT int rdma_destroy_id(struct rdma_cm_id *id)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_destroy_id))
+		return -1;
 	acknowledge_kept_event(id);
 	vb_cm_lock();
 	vb_id_destroy(vb_id(id));
@@ -148,6 +164,8 @@ int vb_id_conclude(struct vb_id *id, int err)
 	acknowledge_kept_event(public);
 	if (rdma_get_cm_event(public->channel, &public->event))
 		return -1;
+	if (public->event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
+		return vb_cm_result(ENODEV);
 
 	int status = public->event->status;
 
@@ -159,6 +177,8 @@ VB_EXPORT int rdma_migrate_id(struct rdma_cm_id *public, struct rdma_event_chann
 {
 	struct vb_id *id = vb_id(public);
 
+	if (verbena_cm.fault(VB_CALL_rdma_migrate_id))
+		return -1;
 	if (id->synchronous && !channel)
 		return vb_cm_result(EINVAL);
 
@@ -225,6 +245,8 @@ static int set_option(struct vb_id *id, int name, const void *value, size_t size
 VB_EXPORT int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval,
 			      size_t optlen)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_set_option))
+		return -1;
 	/* The one option at the other level sets a subnet manager's path, and RoCE has none. */
 	if (level != RDMA_OPTION_ID)
 		return vb_cm_result(level == RDMA_OPTION_IB && optname == RDMA_OPTION_IB_PATH

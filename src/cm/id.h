@@ -109,6 +109,9 @@ void vb_id_destroy(struct vb_id *id);
 /* With the lock: ends the ids that a channel is destroyed under. The program still frees them. */
 void vb_id_detach_all_from(const struct rdma_event_channel *channel);
 
+/* With the lock: ends the ids of a device that has died, and tells the program. */
+void vb_id_remove_all_from(const struct ibv_context *context);
+
 /*
  * Ends a call that an event answers: releases the lock and, for a synchronous id, waits for that
  * event and leaves it in the id.

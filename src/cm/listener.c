@@ -32,6 +32,8 @@ static int start(struct vb_id *id, int backlog)
 
 VB_EXPORT int rdma_listen(struct rdma_cm_id *id, int backlog)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_listen))
+		return -1;
 	vb_cm_lock();
 	return vb_cm_unlock_with(start(vb_id(id), backlog));
 }

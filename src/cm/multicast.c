@@ -60,6 +60,8 @@ static int join(struct vb_id *id, const struct sockaddr *address, bool send_only
 
 VB_EXPORT int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context)
 {
+	if (verbena_cm.fault(VB_CALL_rdma_join_multicast))
+		return -1;
 	vb_cm_lock();
 	return vb_id_conclude(vb_id(id), join(vb_id(id), addr, false, context));
 }
@@ -69,6 +71,8 @@ VB_EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id,
 {
 	const struct rdma_cm_join_mc_attr_ex *attr = mc_join_attr;
 
+	if (verbena_cm.fault(VB_CALL_rdma_join_multicast))
+		return -1;
 	if (attr->comp_mask >= RDMA_CM_JOIN_MC_ATTR_RESERVED)
 		return vb_cm_result(EOPNOTSUPP);
 	if (attr->comp_mask != (RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS) ||
@@ -95,6 +99,8 @@ VB_EXPORT int rdma_leave_multicast(struct rdma_cm_id *public, struct sockaddr *a
 	struct vb_id *id = vb_id(public);
 	uint8_t address[16];
 
+	if (verbena_cm.fault(VB_CALL_rdma_leave_multicast))
+		return -1;
 	if (!addr || !vb_gid_from_sockaddr(address, addr))
 		return vb_cm_result(EINVAL);
 	vb_cm_lock();

@@ -70,6 +70,8 @@ VB_EXPORT int rdma_init_qp_attr(struct rdma_cm_id *public, struct ibv_qp_attr *q
 {
 	struct vb_id *id = vb_id(public);
 
+	if (verbena_cm.fault(VB_CALL_rdma_init_qp_attr))
+		return -1;
 	vb_cm_lock();
 	if (!public->verbs ||
 	    (qp_attr->qp_state != IBV_QPS_INIT && !vb_id_is_datagram(id) && !has_terms(id)))
@@ -169,6 +171,8 @@ VB_EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_e
 {
 	struct ibv_qp_init_attr_ex *attr = qp_init_attr;
 
+	if (verbena_cm.fault(VB_CALL_rdma_create_qp))
+		return -1;
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd) {
 		attr->comp_mask |= IBV_QP_INIT_ATTR_PD;
 		attr->pd = id->pd;
@@ -214,6 +218,8 @@ VB_EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr
 {
 	int err = 0;
 
+	if (verbena_cm.fault(VB_CALL_rdma_create_srq))
+		return -1;
 	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd) {
 		attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
 		attr->pd = id->pd;

@@ -60,6 +60,11 @@ int vb_fabric_dir(void)
 	return directory.fd;
 }
 
+int vb_fabric_file(void)
+{
+	return directory.lock_fd;
+}
+
 bool vb_fabric_extend(_Atomic uint32_t *count, uint32_t wanted, const void *slots, size_t slot_size)
 {
 	uint32_t seen = atomic_load(count);

@@ -13,6 +13,9 @@ bool vb_fabric_open(struct vb_error *error);
 /* An O_PATH descriptor of the fabric's directory. */
 int vb_fabric_dir(void);
 
+/* A descriptor of its file. */
+int vb_fabric_file(void);
+
 /* Gives storage to the slots up to `wanted`, then raises `*count` to it. False if there is no room.
  */
 bool vb_fabric_extend(_Atomic uint32_t *count, uint32_t wanted, const void *slots,

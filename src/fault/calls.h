@@ -130,3 +130,4 @@ extern const struct vb_call_facts {
 
 /* The error with which this call is to fail, which is also left in errno; or 0. */
 int vb_fault_call(enum vb_call call, struct ibv_context *context_or_null);
+int vb_fault_open(struct ibv_device *device);

@@ -6,6 +6,7 @@
 
 #include "base/fork.h"
 #include "fabric/reaper.h"
+#include "provider/condition.h"
 #include "provider/device.h"
 #include "provider/limits.h"
 #include "provider/mr.h"
@@ -107,6 +108,7 @@ void vb_proxy_free(struct vb_proxy *proxy)
 	lock_lists();
 	vb_list_remove(&proxy->node);
 	unlock_lists();
+	free(proxy->fates);
 	free(proxy);
 }
 
@@ -169,7 +171,7 @@ static void last_rites(const struct vb_arena *arena, void *record)
 }
 
 /* Takes over `fd`, unless it fails. */
-static struct vb_soft_context *wrap_arena(struct vb_arena *arena, int fd)
+static struct vb_soft_context *wrap_arena(struct vb_arena *arena, int fd, bool created)
 {
 	struct vb_soft_context *context = calloc(1, sizeof(*context));
 
@@ -191,6 +193,8 @@ static struct vb_soft_context *wrap_arena(struct vb_arena *arena, int fd)
 	vb_list_init(&context->proxies);
 	lock_lists();
 	vb_list_append(&contexts, &context->node);
+	if (created)
+		vb_condition_describe(vb_context_record(arena));
 	unlock_lists();
 	return context;
 }
@@ -224,10 +228,9 @@ struct vb_context *vb_open_context(struct vb_device *device)
 	struct vb_context_record *record = vb_context_record(arena);
 
 	record->device = vb_device_index(device);
-	vb_describe_port(record);
 	vb_heap_init(&record->heap, sizeof(*record));
 
-	struct vb_soft_context *context = wrap_arena(arena, fd);
+	struct vb_soft_context *context = wrap_arena(arena, fd, true);
 
 	if (!context) {
 		err = errno;
@@ -251,7 +254,7 @@ struct vb_context *vb_import_context(int cmd_fd, struct vb_device **device)
 		return vb_null(err);
 	*device = vb_device_at(vb_context_record(arena)->device);
 
-	struct vb_soft_context *context = wrap_arena(arena, cmd_fd);
+	struct vb_soft_context *context = wrap_arena(arena, cmd_fd, false);
 
 	return context ? &context->generic : NULL;
 }
@@ -276,6 +279,22 @@ void vb_close_context(struct ibv_context *verbs)
 		close_arena(context->allocator.arena, context->allocator.fd,
 			    vb_self && context->creator == vb_self);
 	free(context);
+}
+
+void vb_contexts_visit(unsigned device,
+		       void (*visit)(struct vb_soft_context *context, void *argument),
+		       void *argument)
+{
+	lock_lists();
+	vb_list_for_each(node, &contexts) {
+		struct vb_soft_context *context =
+			vb_container_of(node, struct vb_soft_context, node);
+
+		if (context->events.address >> 32 == vb_self &&
+		    vb_context_record(context->allocator.arena)->device == device)
+			visit(context, argument);
+	}
+	unlock_lists();
 }
 
 /* Contexts that the program left open must not keep the fabric from being removed. */

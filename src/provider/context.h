@@ -33,6 +33,7 @@ struct vb_proxy {
 	_Atomic uint32_t events_reported;
 	_Atomic unsigned users;	 /* proxies whose `domain` this is */
 	struct vb_proxy *domain; /* the parent or thread domain that it was made in, if any */
+	struct vb_fates *fates;	 /* of a QP's requests, once there are faults; freed with it */
 	/* Destroys what only this proxy can use, when its context is closed first. May be NULL. */
 	void (*discard)(struct vb_proxy *proxy);
 };
@@ -79,6 +80,11 @@ static inline int vb_proxy_retire(const struct vb_proxy *proxy, struct vb_object
 
 /* Drops a dependency that a record holds by number. */
 void vb_release_number(const struct vb_arena *arena, enum vb_kind kind, uint32_t number);
+
+/* Visits the contexts of a device that this process opened. No proxy comes or goes meanwhile. */
+void vb_contexts_visit(unsigned device,
+		       void (*visit)(struct vb_soft_context *context, void *argument),
+		       void *argument);
 
 /* Joins the fabric, which a forked child has yet to do. Says why on failure, and sets errno. */
 bool vb_attach_process(void);

@@ -6,6 +6,7 @@
 #include "provider/cq.h"
 #include "provider/qp.h"
 #include "provider/srq.h"
+#include "transport/verdict.h"
 
 struct ibv_comp_channel *vb_create_channel(struct ibv_context *context VB_UNUSED)
 {
@@ -30,6 +31,9 @@ void vb_destroy_channel(struct ibv_comp_channel *channel)
 	free(vb_soft_channel(channel));
 }
 
+/* Stands for the object of an event that has none. */
+static struct vb_proxy whole_device;
+
 /*
  * Reads until an event's object still exists, and counts the event while the guard keeps it so: its
  * destruction then waits for the acknowledgement. NULL and errno on failure.
@@ -46,10 +50,11 @@ static struct vb_proxy *next_event(struct ibv_context *verbs, int fd, struct vb_
 	while (!proxy) {
 		if (read(fd, event, sizeof(*event)) < 0)
 			return NULL;
+		if (event->kind == VB_KINDS)
+			return &whole_device;
 
 		struct vb_handle handle = { event->kind, event->number, event->serial };
-		const struct vb_object *record =
-			vb_object_find(guard, context->allocator.arena, handle);
+		struct vb_object *record = vb_object_find(guard, context->allocator.arena, handle);
 
 		proxy = record ? vb_proxy_find_for(context, record) : NULL;
 		if (proxy)
@@ -57,6 +62,8 @@ static struct vb_proxy *next_event(struct ibv_context *verbs, int fd, struct vb_
 				is_completion ? &((struct vb_soft_cq *)proxy)->completions_reported
 					      : &proxy->events_reported,
 				1);
+		if (proxy && !is_completion)
+			vb_verdict_announce_event(record);
 		vb_guard_drop_all(guard);
 	}
 	return proxy;
@@ -81,7 +88,9 @@ int vb_get_async_event(struct ibv_context *context, struct ibv_async_event *even
 	if (!proxy)
 		return errno;
 	event->event_type = message.type;
-	if (message.kind == VB_KIND_CQ)
+	if (proxy == &whole_device)
+		event->element.port_num = (int)message.number;
+	else if (message.kind == VB_KIND_CQ)
 		event->element.cq = &((struct vb_soft_cq *)proxy)->verbs;
 	else if (message.kind == VB_KIND_SRQ)
 		event->element.srq = &((struct vb_soft_srq *)proxy)->verbs;
@@ -90,6 +99,13 @@ int vb_get_async_event(struct ibv_context *context, struct ibv_async_event *even
 	else
 		event->element.qp = &((struct vb_soft_qp *)proxy)->verbs;
 	return 0;
+}
+
+void vb_events_raise(const struct vb_soft_context *context, enum ibv_event_type type, uint32_t port)
+{
+	const struct vb_event event = { .number = port, .kind = VB_KINDS, .type = type };
+
+	vb_mailbox_post(context->events.address, &event, sizeof(event));
 }
 
 static bool is_about(const void *event, const void *proxy)

@@ -18,6 +18,10 @@ void vb_destroy_channel(struct ibv_comp_channel *channel);
 int vb_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq);
 int vb_get_async_event(struct ibv_context *context, struct ibv_async_event *event);
 
+/* An event of a port, or with port 0 of the device. */
+void vb_events_raise(const struct vb_soft_context *context, enum ibv_event_type type,
+		     uint32_t port);
+
 /* Takes a retired object's unread events out of a mailbox. */
 void vb_events_withdraw(const struct vb_mailbox *mailbox, const struct vb_proxy *proxy);
 

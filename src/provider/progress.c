@@ -3,7 +3,9 @@
 #include <pthread.h>
 
 #include "base/clock.h"
+#include "base/faults.h"
 #include "base/fork.h"
+#include "fabric/notices.h"
 #include "fabric/service.h"
 #include "transport/receive.h"
 #include "transport/responder.h"
@@ -144,6 +146,8 @@ static void find_work(void)
 		if ((has_overrun(qp->send_cq) || has_overrun(qp->recv_cq)) && vb_qp_fail(record))
 			vb_object_raise(&record->object,
 					qp->work_queue ? IBV_EVENT_WQ_FATAL : IBV_EVENT_QP_FATAL);
+		if (vb_context_record(qp->requester.arena)->device_is_dead)
+			vb_qp_fail(record);
 		if (vb_qp_state(record) == IBV_QPS_ERR || has_rendezvous(qp)) {
 			mark_stalled(qp);
 			retry(qp, false);
@@ -156,7 +160,7 @@ static void take_attention(void)
 	_Atomic uint32_t *attention = &vb_process_get(vb_self)->attention;
 
 	if (vb_self && atomic_load_explicit(attention, memory_order_relaxed) &&
-	    (atomic_exchange(attention, 0) & VB_ATTENTION_QUEUES))
+	    (atomic_fetch_and(attention, VB_ATTENTION_NOTICE) & VB_ATTENTION_QUEUES))
 		find_work();
 }
 
@@ -180,6 +184,7 @@ static void retry_all(bool wake_me)
 
 static void retry_on_alert(void)
 {
+	vb_notices_attend(vb_fault_catch_up);
 	lock_progress();
 	take_attention();
 	retry_all(true);

@@ -3,7 +3,16 @@
 #include "base/random.h"
 #include "fabric/hosts.h"
 #include "fabric/settings.h"
+#include "fault/failing.h"
+#include "provider/condition.h"
 #include "provider/context.h"
+
+/* Every address belongs to it. */
+enum {
+	DEVICE = 0
+};
+
+static vb_cm_receiver *cm_receiver;
 
 static vb_pid self(void)
 {
@@ -15,9 +24,47 @@ static bool serves_interface(void)
 	return vb_settings()->netdev[0];
 }
 
+static void receive(const struct vb_cm_peer *sender, const struct vb_mad *mad)
+{
+	if (vb_condition_port_is_up(DEVICE))
+		cm_receiver(sender, mad);
+}
+
+static void send_mad(struct vb_cm_peer *peer, const struct vb_mad *mad)
+{
+	if (vb_condition_port_is_up(DEVICE))
+		vb_management_send(peer, mad);
+}
+
+static bool locate(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16])
+{
+	return vb_condition_port_is_up(DEVICE) && vb_management_locate(address, peer, source);
+}
+
+static int fault(enum vb_call call)
+{
+	return vb_fault_device_call(call, DEVICE);
+}
+
+static uint8_t gid_index(uint8_t sgid_index)
+{
+	return vb_condition_gid_index(DEVICE, sgid_index);
+}
+
+static void on_device_death(struct vb_timer *timer)
+{
+	vb_condition_on_death(DEVICE, timer);
+}
+
+static bool is_dead(struct ibv_context *context)
+{
+	return vb_context_record(vb_arena_of(context))->device_is_dead;
+}
+
 static int attach(const uint8_t gid[16], vb_cm_receiver *receiver)
 {
-	return vb_attach_process() ? vb_management_attach(gid, receiver) : errno;
+	cm_receiver = receiver;
+	return vb_attach_process() ? vb_management_attach(gid, receive) : errno;
 }
 
 const struct vb_cm_services verbena_cm = {
@@ -31,6 +78,11 @@ const struct vb_cm_services verbena_cm = {
 	.port_listen = vb_port_listen,
 	.port_release = vb_port_release,
 	.attach = attach,
-	.locate = vb_management_locate,
-	.send = vb_management_send,
+	.locate = locate,
+	.send = send_mad,
+	.fault = fault,
+	.spare_from_faults = vb_fault_spare,
+	.gid_index = gid_index,
+	.on_device_death = on_device_death,
+	.is_dead = is_dead,
 };

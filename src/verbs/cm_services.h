@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fabric/service.h"
+#include "fault/calls.h"
 #include "link/management.h"
 
 struct vb_cm_services {
@@ -17,6 +18,16 @@ struct vb_cm_services {
 	int (*attach)(const uint8_t gid[16], vb_cm_receiver *receiver);
 	bool (*locate)(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16]);
 	void (*send)(struct vb_cm_peer *peer, const struct vb_mad *mad);
+	/* As vb_fault_call(). */
+	int (*fault)(enum vb_call call);
+	/* While set, this thread's verbs stand for what a kernel would do, and no rule fails them.
+	 */
+	void (*spare_from_faults)(bool spared);
+	/* Where the GID that a vb_cm_peer names is now. */
+	uint8_t (*gid_index)(uint8_t sgid_index);
+	/* Has the timer fire whenever the first device dies. */
+	void (*on_device_death)(struct vb_timer *timer);
+	bool (*is_dead)(struct ibv_context *context);
 };
 
 VB_EXPORT extern const struct vb_cm_services verbena_cm;

@@ -1,0 +1,14 @@
+/* Reading fault rules from the command line. Each function fails the command on a bad one. */
+#pragma once
+
+#include "fault/rule.h"
+
+void vb_require_rule(struct vb_rule *rule, const char *source, const char *text);
+void vb_require_rule_file(const char *path, void (*visit)(const struct vb_rule *rule));
+uint64_t vb_require_seed(const char *source, const char *text);
+
+/* A seed for a user who gave none: short, as it will be typed again. */
+uint64_t vb_fresh_seed(void);
+
+/* Adds a rule to those that programs started from here on are under. */
+void vb_pass_on_rule(const struct vb_rule *rule);

@@ -1,0 +1,74 @@
+#include "fault/failing.h"
+
+#include <string.h>
+
+#include "fault/tally.h"
+#include "provider/context.h"
+#include "provider/device.h"
+
+static VB_THREAD_LOCAL bool is_spared;
+
+void vb_fault_spare(bool spared)
+{
+	is_spared = spared;
+}
+
+static int refuse(int err)
+{
+	if (err)
+		errno = err;
+	return err;
+}
+
+static int apply_rules(const struct vb_occasion *occasion)
+{
+	const struct vb_call_facts *call = &vb_calls[occasion->call];
+	int err = 0;
+
+	if (is_spared)
+		return 0;
+	vb_tally_count(occasion->call);
+	/* Every rule counts the call, even if an earlier one has failed it. */
+	vb_for_each_fault(fault)
+	{
+		if (fault->rule.kind != VB_FAULT_FAIL || !vb_fault_strikes(fault, occasion) || err)
+			continue;
+		err = fault->rule.error ? fault->rule.error : call->usual_error;
+		vb_fault_announce(fault, "%s fails with \"%s\"", call->name, strerror(err));
+	}
+	return refuse(err);
+}
+
+int vb_fault_screen_call(enum vb_call call, struct ibv_context *context, const struct ibv_qp *qp,
+			 uint32_t opcodes)
+{
+	const struct vb_context_record *record = vb_context_record(vb_arena_of(context));
+
+	if (record->device_is_dead && vb_calls[call].class == VB_CALL_CONTROLS)
+		return refuse(EIO);
+	return apply_rules(&(struct vb_occasion){ (int)call, (int)record->device,
+						  qp ? qp->qp_num : 0, opcodes });
+}
+
+int vb_fault_device_call(enum vb_call call, int device)
+{
+	int err = vb_plan_start();
+
+	if (err || !vb_faults_are_on())
+		return refuse(err);
+	return apply_rules(&(struct vb_occasion){ .call = (int)call, .device = device });
+}
+
+int vb_fault_call(enum vb_call call, struct ibv_context *context_or_null)
+{
+	if (!context_or_null)
+		return vb_fault_device_call(call, VB_ANY);
+	return vb_faults_are_on() ? vb_fault_screen_call(call, context_or_null, NULL, 0) : 0;
+}
+
+int vb_fault_open(struct ibv_device *device)
+{
+	return vb_fault_device_call(
+		VB_CALL_ibv_open_device,
+		(int)vb_device_index(vb_container_of(device, struct vb_device, verbs)));
+}

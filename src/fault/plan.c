@@ -1,0 +1,220 @@
+#include "fault/plan.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/explain.h"
+#include "base/random.h"
+#include "fabric/notices.h"
+#include "fabric/service.h"
+#include "fault/events.h"
+#include "fault/requests.h"
+#include "fault/tally.h"
+
+_Static_assert(sizeof(((struct vb_notice *)0)->text) == VB_RULE_SIZE, "a notice holds a rule");
+
+static void on_timer(struct vb_timer *timer);
+
+struct vb_fault *_Atomic vb_first_fault;
+
+/* Over adding rules and making events happen. */
+static pthread_mutex_t plan_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_fault *_Atomic *end_of_plan = &vb_first_fault;
+static struct vb_timer event_timer = { .fire = on_timer };
+static uint64_t started_at, own_seed;
+static unsigned notices_read;
+static int start_error;
+
+bool vb_fault_awaits_request(const struct vb_fault *fault)
+{
+	const struct vb_rule *rule = &fault->rule;
+
+	return rule->kind >= VB_FAULT_PORT_DOWN &&
+	       (rule->nth || rule->every || rule->rate > 0 || rule->opcodes ||
+		(rule->qpn && rule->kind != VB_FAULT_CQ_OVERRUN));
+}
+
+static void add(const struct vb_rule *rule, uint64_t given_at, uint64_t seed, unsigned position)
+{
+	struct vb_fault *fault = calloc(1, sizeof(*fault));
+
+	if (!fault) {
+		vb_log("no memory for the fault %s", rule->text);
+		return;
+	}
+	*fault = (struct vb_fault){ .rule = *rule,
+				    .seed = seed,
+				    .stream = vb_mix(vb_mix(seed) + position + 1),
+				    .starts_at = given_at + rule->after,
+				    .device = rule->device,
+				    .qpn = rule->qpn };
+	if (rule->kind >= VB_FAULT_PORT_DOWN && !vb_fault_awaits_request(fault))
+		fault->due = fault->starts_at;
+	else if (rule->kind >= VB_FAULT_PORT_DOWN && !rule->nth && !rule->every && rule->rate == 0)
+		fault->rule.nth = 1;
+	*end_of_plan = fault;
+	end_of_plan = &fault->next;
+	vb_fault_hooks = &vb_request_hooks;
+}
+
+static void add_own(const struct vb_rule *given)
+{
+	static unsigned count;
+	struct vb_rule rule = *given;
+
+	/* A program that is only starting has no CQ to overrun. */
+	if (rule.kind == VB_FAULT_CQ_OVERRUN && !rule.after && !rule.nth && !rule.every &&
+	    rule.rate == 0)
+		rule.nth = 1;
+	add(&rule, started_at, own_seed, count++);
+}
+
+/* The thread that held it is not in the child, and what it guards is never half done for long. */
+static void free_mutex_in_child(void)
+{
+	pthread_mutex_init(&plan_mutex, NULL);
+}
+
+static void start(void)
+{
+	const char *seed = getenv(VB_SEED_VARIABLE);
+	const char *rules = getenv(VB_FAULTS_VARIABLE);
+	const char *wrong = NULL;
+	struct vb_error error;
+
+	started_at = vb_now();
+	pthread_atfork(NULL, NULL, free_mutex_in_child);
+	if (seed && *seed && !vb_seed_parse(&own_seed, seed, &error))
+		wrong = VB_SEED_VARIABLE;
+	else if (rules && !vb_rules_parse(rules, add_own, &error))
+		wrong = VB_FAULTS_VARIABLE;
+	if (wrong) {
+		vb_log("%s: %s", wrong, error.text);
+		start_error = EINVAL;
+	}
+	if (vb_tally_open())
+		vb_fault_hooks = &vb_request_hooks;
+	vb_fault_catch_up = vb_plan_catch_up;
+}
+
+int vb_plan_start(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, start);
+	return start_error;
+}
+
+static void read_notices(void)
+{
+	struct vb_notice notice;
+	struct vb_error error;
+	struct vb_rule rule;
+
+	for (; vb_notice_read(notices_read, &notice); notices_read++) {
+		if (vb_rule_parse(&rule, notice.text, &error))
+			add(&rule, notice.posted_at, notice.seed, 0);
+		else
+			vb_log("ignoring a fault sent to the fabric: %s", error.text);
+	}
+}
+
+static struct vb_fault *next_event(void)
+{
+	struct vb_fault *next = NULL;
+
+	vb_for_each_fault(fault)
+	{
+		if (fault->due && (!next || fault->due < next->due))
+			next = fault;
+	}
+	return next;
+}
+
+static void end_rules_before(const struct vb_fault *last)
+{
+	for (struct vb_fault *fault = vb_first_fault; fault != last; fault = fault->next) {
+		fault->ended = true;
+		fault->due = 0;
+	}
+}
+
+void vb_plan_catch_up(void)
+{
+	struct vb_fault *event;
+
+	pthread_mutex_lock(&plan_mutex);
+	read_notices();
+	while ((event = next_event()) && event->due <= vb_now()) {
+		if (event->rule.kind == VB_FAULT_CLEAR)
+			end_rules_before(event);
+		else
+			vb_fault_event_happen(event, event->due < started_at);
+		event->due = 0;
+	}
+	if (event)
+		vb_timer_arm(&event_timer, event->due);
+	pthread_mutex_unlock(&plan_mutex);
+}
+
+static void on_timer(struct vb_timer *timer VB_UNUSED)
+{
+	vb_plan_catch_up();
+	vb_process_wake(vb_self);
+}
+
+void vb_fault_set_off(struct vb_fault *fault, const struct vb_occasion *occasion)
+{
+	uint64_t now = vb_now();
+
+	fault->device = occasion->device;
+	fault->qpn = occasion->qpn;
+	fault->due = now;
+	vb_timer_arm(&event_timer, now);
+}
+
+static bool applies(const struct vb_fault *fault, const struct vb_occasion *occasion)
+{
+	const struct vb_rule *rule = &fault->rule;
+
+	return !fault->ended && (rule->call == VB_ANY || rule->call == occasion->call) &&
+	       (rule->device == VB_ANY || rule->device == occasion->device) &&
+	       (!rule->qpn || rule->qpn == occasion->qpn) &&
+	       (!rule->opcodes || (rule->opcodes & occasion->opcodes)) &&
+	       (!rule->after || vb_now() >= fault->starts_at);
+}
+
+bool vb_fault_strikes(struct vb_fault *fault, const struct vb_occasion *occasion)
+{
+	const struct vb_rule *rule = &fault->rule;
+
+	if (!applies(fault, occasion))
+		return false;
+
+	uint64_t count = ++fault->seen;
+
+	/* The draw depends on nothing but the seed and the count, so that a run can be repeated. */
+	if (rule->rate > 0)
+		return (double)(vb_mix(fault->stream + vb_mix(count)) >> 11) * 0x1p-53 < rule->rate;
+	return rule->nth ? count == rule->nth : !rule->every || !(count % rule->every);
+}
+
+void vb_fault_announce(struct vb_fault *fault, const char *format, ...)
+{
+	char deed[160];
+	va_list arguments;
+
+	if (atomic_exchange(&fault->announced, true))
+		return;
+	va_start(arguments, format);
+	vsnprintf(deed, sizeof(deed), format, arguments);
+	va_end(arguments);
+	if (fault->rule.rate > 0)
+		vb_explain("injected fault: %s (--fault %s --seed %ju)", deed, fault->rule.text,
+			   (uintmax_t)fault->seed);
+	else
+		vb_explain("injected fault: %s (--fault %s)", deed, fault->rule.text);
+}

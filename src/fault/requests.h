@@ -1,0 +1,6 @@
+/* What faults do to work requests and to their packets. */
+#pragma once
+
+#include "base/faults.h"
+
+extern const struct vb_fault_hooks vb_request_hooks;
