@@ -1,5 +1,6 @@
 #include "link/roce/wire.h"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include "base/address.h"
@@ -26,6 +27,8 @@
 #define QUICK_REPLY (30 * VB_MICROSECOND)
 /* A packet whose receiver stays busy for this long is dropped. */
 #define LONGEST_HOLD (100 * VB_MILLISECOND)
+/* A signal handler may call exit() in the very thread that is receiving. */
+#define LONGEST_EXIT VB_SECOND
 
 enum {
 	QUICK_REPLIES = 16,
@@ -424,8 +427,13 @@ __attribute__((constructor)) static void handle_forks(void)
 	vb_fork_register(VB_FORK_LINK, &(struct vb_fork_hooks){ .child = forget_parent });
 }
 
-__attribute__((destructor(103))) static void acknowledge_at_exit(void)
+__attribute__((destructor(103))) static void finish_at_exit(void)
 {
+	uint64_t start = vb_now();
+
+	/* Ending in the middle of a packet would fail its QP, which may be another process's. */
+	while (!vb_spin_try_lock(&receiving.lock) && vb_now() - start < LONGEST_EXIT)
+		sched_yield();
 	if (sending.ack_waiting_since)
 		send_waiting_ack();
 }
