@@ -5,7 +5,7 @@
 #include "cm/protocol.h"
 
 enum {
-	BUCKETS = 1 << 14,
+	BUCKETS = 1 << 12,
 	SERIAL_MASK = (1 << VB_CM_ID_SERIAL_BITS) - 1
 };
 
