@@ -7,14 +7,21 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Paths and names come from outside: they must not break the line or drive the terminal. */
+void vb_make_printable(char *text)
+{
+	for (unsigned char *at = (unsigned char *)text; *at; at++) {
+		/* UTF-8 has a second range of controls, from U+0080 to U+009F. */
+		if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0)
+			at[0] = at[1] = '?';
+		else if (*at < ' ' || *at == 0x7f)
+			*at = '?';
+	}
+}
+
 static void format_line(char *line, size_t size, const char *format, va_list arguments)
 {
 	vsnprintf(line, size, format, arguments);
-	for (unsigned char *at = (unsigned char *)line; *at; at++) {
-		if (*at < ' ' || *at == 0x7f)
-			*at = '?';
-	}
+	vb_make_printable(line);
 }
 
 bool vb_fail(struct vb_error *error, int code, const char *format, ...)

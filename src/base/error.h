@@ -17,3 +17,6 @@ bool vb_fail(struct vb_error *error, int code, const char *format, ...) VB_PRINT
 /* Prints "verbena: " and one line on stderr. Keeps errno. */
 void vb_log(const char *format, ...) VB_PRINTF(1, 2);
 void vb_log_to(int fd, const char *format, va_list arguments) VB_PRINTF(2, 0);
+
+/* Paths and names come from outside: they must not break the line or drive the terminal. */
+void vb_make_printable(char *text);

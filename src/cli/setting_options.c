@@ -11,7 +11,7 @@
 #include "fabric/directory.h"
 #include "provider/profile.h"
 
-static void apply_setting(const struct vb_option *option, const char *value)
+void vb_apply_setting(const struct vb_option *option, const char *value)
 {
 	struct vb_settings scratch = { 0 };
 	struct vb_error error;
@@ -23,7 +23,7 @@ static void apply_setting(const struct vb_option *option, const char *value)
 
 static void apply_switch(const struct vb_option *option, const char *value VB_UNUSED)
 {
-	apply_setting(option, "1");
+	vb_apply_setting(option, "1");
 }
 
 /* The flag starts a capture. A run inside that one inherits the variable, and adds to it. */
@@ -31,31 +31,31 @@ static bool starts_capture;
 
 static void apply_capture(const struct vb_option *option, const char *value)
 {
-	apply_setting(option, value);
+	vb_apply_setting(option, value);
 	starts_capture = true;
 }
 
 const struct vb_option vb_setting_options[] = {
 	{ "--fabric", "NAME", "Join this isolated fabric instead of the default one",
-	  "VERBENA_FABRIC", apply_setting },
+	  "VERBENA_FABRIC", vb_apply_setting },
 	{ "--memory", "auto|copy|share", "How peers reach registered memory (default: auto)",
-	  "VERBENA_MEMORY", apply_setting },
+	  "VERBENA_MEMORY", vb_apply_setting },
 	{ "--devices", "N", "How many devices the program sees (default: 1)", "VERBENA_DEVICES",
-	  apply_setting },
+	  vb_apply_setting },
 	{ "--profile", "NAME|FILE",
 	  "The device's limits and features: default, minimal, infiniband or a file",
-	  "VERBENA_PROFILE", apply_setting },
+	  "VERBENA_PROFILE", vb_apply_setting },
 	{ "--netdev", "IFACE", "Reach other hosts over RoCEv2 through this interface",
-	  "VERBENA_NETDEV", apply_setting },
+	  "VERBENA_NETDEV", vb_apply_setting },
 	{ "--link", "auto|wire", "With wire, traffic within the host goes as packets too",
-	  "VERBENA_LINK", apply_setting },
+	  "VERBENA_LINK", vb_apply_setting },
 	{ "--capture", "FILE", "Write the packets to this pcap file; implies --link wire",
 	  "VERBENA_CAPTURE", apply_capture },
 	{ "--stats", "FILE", "Each process adds a line of its traffic to this file as it exits",
-	  "VERBENA_STATS", apply_setting },
+	  "VERBENA_STATS", vb_apply_setting },
 	{ "--quiet", NULL, "Do not explain failures", "VERBENA_QUIET", apply_switch },
 	{ "--log", "FILE", "Add explanations to this file instead of stderr", "VERBENA_LOG",
-	  apply_setting },
+	  vb_apply_setting },
 	{ 0 },
 };
 

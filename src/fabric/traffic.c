@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char *const kind_names[VB_TRAFFIC_KINDS] = {
+const char *const vb_traffic_names[VB_TRAFFIC_KINDS] = {
 	[VB_TRAFFIC_SEND] = "send",
 	[VB_TRAFFIC_WRITE] = "write",
 	[VB_TRAFFIC_READ] = "read",
@@ -68,7 +68,7 @@ static size_t format_own_line(char line[LINE_SIZE])
 		length += (size_t)snprintf(line + length, LINE_SIZE - length,
 					   ", \"%s\": {\"requests\": %" PRIu64
 					   ", \"bytes\": %" PRIu64 "}",
-					   kind_names[kind], total.requests, total.bytes);
+					   vb_traffic_names[kind], total.requests, total.bytes);
 	}
 	for (enum vb_drop reason = 0; reason < VB_DROPS; reason++)
 		length +=

@@ -27,6 +27,7 @@ static inline void vb_traffic_count_drop(enum vb_drop reason)
 	atomic_fetch_add_explicit(&vb_process_get(vb_self)->drops[reason], 1, memory_order_relaxed);
 }
 
+extern const char *const vb_traffic_names[VB_TRAFFIC_KINDS];
 extern const char *const vb_drop_names[VB_DROPS];
 
 /* The sum over a live process's threads, past and present. Any process of the fabric may ask. */

@@ -349,3 +349,9 @@ TEST(teardown_and_probing_print_nothing)
 	expect_refusal(ibv_create_cq(a->context, INT32_MAX, NULL, NULL, 0), EINVAL);
 	assert_int_equal(count_lines(), 0);
 }
+
+int main(int argc, char **argv)
+{
+	setenv("VERBENA_DEVICES", "2", 1);
+	return run_suite(argc, argv);
+}

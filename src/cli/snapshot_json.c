@@ -1,0 +1,123 @@
+/* A snapshot for a program: one JSON object on one line. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "cli/snapshot.h"
+#include "transport/words.h"
+
+enum {
+	REPLACEMENT = 0xfffd
+};
+
+/* Takes one character of UTF-8 from a terminated string. A byte that starts none is replaced. */
+static uint32_t take_character(const unsigned char **text)
+{
+	static const uint32_t least[] = { 0, 0x80, 0x800, 0x10000 };
+	const unsigned char *at = (*text)++;
+	unsigned more = (*at >= 0xc0) + (*at >= 0xe0) + (*at >= 0xf0);
+	uint32_t character = *at & (0x3f >> more);
+
+	if (!more || *at >= 0xf8)
+		return *at < 0x80 ? *at : REPLACEMENT;
+	for (unsigned i = 1; i <= more; i++) {
+		if ((at[i] & 0xc0) != 0x80)
+			return REPLACEMENT;
+		character = character << 6 | (at[i] & 0x3f);
+	}
+	if (character < least[more] || character > 0x10ffff || character >> 11 == 0xd800 >> 11)
+		return REPLACEMENT;
+	*text += more;
+	return character;
+}
+
+/* In ASCII alone, so that it is safe on a terminal too. */
+static void print_string(const char *string)
+{
+	putchar('"');
+	for (const unsigned char *at = (const unsigned char *)string; *at;) {
+		uint32_t character = take_character(&at);
+
+		if (character > 0xffff)
+			printf("\\u%04x\\u%04x", 0xd800 + ((character - 0x10000) >> 10),
+			       0xdc00 + (character & 0x3ff));
+		else if (character < ' ' || character > '~' || character == '"' ||
+			 character == '\\')
+			printf("\\u%04x", character);
+		else
+			putchar((int)character);
+	}
+	putchar('"');
+}
+
+static void print_process(const void *item)
+{
+	const struct vb_process_row *row = item;
+	char program[sizeof(row->identity.program) + 1] = "";
+
+	memcpy(program, row->identity.program, sizeof(row->identity.program));
+	printf("\"pid\": %d, \"program\": ", row->identity.pid);
+	print_string(program);
+	for (int kind = 0; kind < VB_TRAFFIC_KINDS; kind++)
+		printf(", \"%s\": {\"requests\": %" PRIu64 ", \"bytes\": %" PRIu64 "}",
+		       vb_traffic_names[kind], row->total[kind].requests, row->total[kind].bytes);
+	for (int reason = 0; reason < VB_DROPS; reason++)
+		printf("%s\"%s\": %" PRIu64, reason ? ", " : ", \"dropped\": {",
+		       vb_drop_names[reason], row->drops[reason]);
+	printf("}, \"requests_per_second\": %.0f, \"bytes_per_second\": %.0f",
+	       row->requests_per_second, row->bytes_per_second);
+}
+
+static void print_qp(const void *item)
+{
+	const struct vb_qp_row *row = item;
+	struct vb_phrase gid = { 0 };
+
+	printf("\"pid\": %d, \"qp_num\": %u, \"device\": \"verbena%u\", \"type\": \"%s\", "
+	       "\"state\": \"%s\", \"send_queue\": {\"used\": %u, \"depth\": %u}, "
+	       "\"receive_queue\": {\"used\": %u, \"depth\": %u, \"shared\": %s}, \"peer\": ",
+	       row->pid, row->number, row->device, vb_word_for_type(row->type),
+	       vb_word_for_state(row->state), row->send.used, row->send.depth, row->receive.used,
+	       row->receive.depth, row->has_srq ? "true" : "false");
+	vb_say_gid(&gid, row->peer_gid.raw);
+	if (row->has_peer)
+		printf("{\"qp_num\": %u, \"gid\": \"%s\", \"link\": \"%s\"}", row->peer, gid.text,
+		       row->on_wire ? "wire" : "local");
+	else
+		printf("null");
+}
+
+static void print_mr(const void *item)
+{
+	const struct vb_mr_row *row = item;
+	struct vb_phrase access = { 0 };
+
+	vb_say_access(&access, row->access);
+	printf("\"pid\": %d, \"key\": %u, \"device\": \"verbena%u\", \"address\": %" PRIu64
+	       ", \"length\": %" PRIu64 ", \"access\": \"%s\", \"reached\": \"%s\", "
+	       "\"shared_bytes\": %" PRIu64,
+	       row->pid, row->key, row->device, row->address, row->length, access.text,
+	       row->reached, row->shared_bytes);
+}
+
+static void print_list(const char *name, const void *rows, size_t count, size_t size,
+		       void (*print)(const void *row))
+{
+	printf(", \"%s\": [", name);
+	for (size_t i = 0; i < count; i++) {
+		printf("%s{", i ? ", " : "");
+		print((const char *)rows + i * size);
+		putchar('}');
+	}
+	putchar(']');
+}
+
+void vb_snapshot_print_json(const struct vb_snapshot *snapshot)
+{
+	printf("{\"fabric\": ");
+	print_string(vb_settings()->fabric);
+	print_list("processes", snapshot->processes, snapshot->process_count,
+		   sizeof(*snapshot->processes), print_process);
+	print_list("qps", snapshot->qps, snapshot->qp_count, sizeof(*snapshot->qps), print_qp);
+	print_list("mrs", snapshot->mrs, snapshot->mr_count, sizeof(*snapshot->mrs), print_mr);
+	puts("}");
+}
