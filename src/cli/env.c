@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/check_options.h"
 #include "cli/command.h"
 #include "cli/environment.h"
 #include "cli/report.h"
@@ -31,6 +32,7 @@ static void print_export(const struct vb_variable *variable)
 static void print_for_shell(const struct vb_settings *settings)
 {
 	vb_require_fabric(settings);
+	vb_require_check_settings(true);
 	vb_environment_visit(print_export);
 }
 
@@ -57,6 +59,7 @@ static void print_env_instruction(const struct vb_variable *variable)
 static void print_for_dockerfile(const struct vb_settings *settings)
 {
 	(void)settings;
+	vb_require_check_settings(false);
 	vb_environment_visit(require_one_line);
 	vb_environment_visit(print_env_instruction);
 }

@@ -1,13 +1,19 @@
-/* verbena run: the command becomes the program, so signals, stdio and the status are its own. */
+/*
+ * verbena run: the command becomes the program, so signals, stdio and the status are its own. With
+ * --check its child does, and the command passes them on.
+ */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "check/settings.h"
+#include "cli/check_options.h"
 #include "cli/command.h"
 #include "cli/environment.h"
 #include "cli/report.h"
 #include "cli/setting_options.h"
+#include "cli/supervisor.h"
 #include "fabric/traffic.h"
 
 static void export_list(const struct vb_variable *variable)
@@ -61,7 +67,10 @@ static void run(char **operands)
 	vb_require_settings(&settings);
 	vb_require_fabric(&settings);
 	require_stats_file(settings.stats);
+	vb_require_check_settings(true);
 	vb_environment_visit(export_list);
+	if (vb_check_wanted())
+		vb_supervise();
 
 	execvp(program, operands);
 

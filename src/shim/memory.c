@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "check/unmaps.h"
 #include "memory/hooks.h"
 #include "shim/next.h"
 
@@ -93,6 +94,7 @@ VB_EXPORT void *verbena_shim_mmap(void *address, size_t length, int protection, 
 	find_next_early();
 	if (!(flags & MAP_FIXED))
 		return next_mmap(address, length, protection, flags, fd, offset);
+	verbena_note_unmap(address, length);
 	verbena_before_replacing(address, length);
 
 	void *result = next_mmap(address, length, protection, flags, fd, offset);
@@ -105,6 +107,7 @@ VB_EXPORT void *verbena_shim_mmap(void *address, size_t length, int protection, 
 VB_EXPORT int verbena_shim_munmap(void *address, size_t length)
 {
 	find_next_early();
+	verbena_note_unmap(address, length);
 	verbena_before_munmap(address, length);
 	return next_munmap(address, length);
 }
@@ -132,6 +135,7 @@ VB_EXPORT void *verbena_shim_mremap(void *address, size_t old_size, size_t new_s
 	void *new_address = flags & MREMAP_FIXED ? va_arg(more, void *) : NULL;
 
 	va_end(more);
+	verbena_note_unmap(address, old_size);
 	return verbena_mremap(next_mremap, address, old_size, new_size, flags, new_address);
 }
 

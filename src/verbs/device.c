@@ -68,7 +68,15 @@ static struct ibv_context *finish_opening(struct vb_context *opened, struct vb_d
 	context->device = &device->verbs;
 	context->abi_compat = __VERBS_ABI_IS_EXTENDED;
 	pthread_mutex_init(&context->mutex, NULL);
-	opened->ops = vb_check_layer(opened, vb_fault_layer(opened, opened->ops));
+
+	const struct vb_ops *below = vb_fault_layer(opened, opened->ops);
+
+	opened->ops = vb_check_layer(opened, below);
+	if (!opened->ops) {
+		opened->ops = below;
+		below->close_context(context);
+		return vb_null(ENOMEM);
+	}
 	fill_tables(&opened->verbs, opened->ops);
 	return context;
 }

@@ -1,4 +1,5 @@
 /* Taking and acknowledging events. */
+#include "check/layer.h"
 #include "verbs/verbs.h"
 
 static void acknowledge(pthread_mutex_t *mutex, pthread_cond_t *cond, uint32_t *counter,
@@ -22,7 +23,8 @@ VB_EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq *
 
 VB_EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 {
-	acknowledge(&cq->mutex, &cq->cond, &cq->comp_events_completed, nevents);
+	if (vb_check_is_usable("ibv_ack_cq_events", cq))
+		acknowledge(&cq->mutex, &cq->cond, &cq->comp_events_completed, nevents);
 }
 
 VB_EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)

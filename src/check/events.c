@@ -1,0 +1,171 @@
+#include "check/events.h"
+
+#include <unistd.h>
+
+#include "check/refusal.h"
+
+enum {
+	/* How long another thread may take to acknowledge, once a destruction waits for it. */
+	PATIENCE_MILLISECONDS = 2000
+};
+
+/* One kind of event of one object. */
+struct account {
+	const char *kind;
+	pthread_mutex_t *mutex;
+	uint32_t *acknowledged;
+	uint32_t taken;
+};
+
+#define ASYNCHRONOUS(object, member) \
+	((struct account){ "asynchronous", &(object)->mutex, &(object)->member, taken })
+
+static int accounts_of(const struct vb_tracked *tracked, struct account accounts[2])
+{
+	uint32_t taken = tracked->asynchronous_events;
+	struct ibv_cq *cq = tracked->object;
+
+	switch (tracked->kind) {
+	case VB_TRACKED_CQ:
+		accounts[0] = ASYNCHRONOUS(cq, async_events_completed);
+		accounts[1] =
+			(struct account){ "completion", &cq->mutex, &cq->comp_events_completed,
+					  tracked->completion_events };
+		return 2;
+	case VB_TRACKED_QP:
+		accounts[0] = ASYNCHRONOUS((struct ibv_qp *)tracked->object, events_completed);
+		return 1;
+	case VB_TRACKED_SRQ:
+		accounts[0] = ASYNCHRONOUS((struct ibv_srq *)tracked->object, events_completed);
+		return 1;
+	case VB_TRACKED_WQ:
+		accounts[0] = ASYNCHRONOUS((struct ibv_wq *)tracked->object, events_completed);
+		return 1;
+	default:
+		return 0;
+	}
+}
+
+static int32_t owed(const struct account *account)
+{
+	pthread_mutex_lock(account->mutex);
+
+	int32_t count = (int32_t)(account->taken - *account->acknowledged);
+
+	pthread_mutex_unlock(account->mutex);
+	return count;
+}
+
+static void report(const struct vb_tracked *tracked, const struct account *account, int32_t missing,
+		   const char *verb)
+{
+	const char *kind = vb_tracked_kind_name(tracked->kind);
+	VB_FINDING(finding);
+
+	vb_find(&finding, verb ? VB_ERROR : VB_WARNING, "unacknowledged-events", kind,
+		"%s events of this %s: %u taken, %u acknowledged; %s would wait for ever",
+		account->kind, kind, account->taken, account->taken - (uint32_t)missing,
+		verb ? verb : "destroying it");
+	if (verb)
+		vb_finding_relate(&finding, "created", &tracked->created);
+	vb_finding_report_at(&finding, verb ? NULL : &tracked->created);
+}
+
+static void settle(const char *verb, const struct vb_tracked *tracked,
+		   const struct account *account)
+{
+	for (int waited = 0; owed(account) > 0 && waited < PATIENCE_MILLISECONDS; waited++)
+		usleep(1000);
+
+	int32_t missing = owed(account);
+
+	if (!missing)
+		return;
+	report(tracked, account, missing, verb);
+	pthread_mutex_lock(account->mutex);
+	*account->acknowledged = account->taken;
+	pthread_mutex_unlock(account->mutex);
+}
+
+void vb_check_events_settled(const char *verb, struct vb_tracked *tracked)
+{
+	struct account accounts[2];
+	int count = tracked->creator == getpid() ? accounts_of(tracked, accounts) : 0;
+
+	for (int i = 0; i < count; i++)
+		settle(verb, tracked, &accounts[i]);
+}
+
+void vb_check_events_left(const struct vb_tracked *tracked)
+{
+	struct account accounts[2];
+	int count = accounts_of(tracked, accounts);
+
+	for (int i = 0; i < count; i++) {
+		int32_t missing = accounts[i].taken ? owed(&accounts[i]) : 0;
+
+		if (missing > 0)
+			report(tracked, &accounts[i], missing, NULL);
+	}
+}
+
+/* Having no event yet is no refusal. */
+static int waiting_result(const char *verb, int err)
+{
+	return err == EAGAIN || err == EINTR ? err : vb_check_result(verb, err);
+}
+
+static int get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq)
+{
+	static const char verb[] = "ibv_get_cq_event";
+	const struct vb_tracked *tracked = vb_use(verb, channel);
+
+	if (!tracked)
+		return EINVAL;
+
+	int err = tracked->below->get_cq_event(channel, cq);
+	struct vb_tracked *subject = err ? NULL : vb_tracked_find(*cq);
+
+	if (subject)
+		subject->completion_events++;
+	return waiting_result(verb, err);
+}
+
+static const void *subject_of(const struct ibv_async_event *event)
+{
+	switch (event->event_type) {
+	case IBV_EVENT_DEVICE_FATAL:
+	case IBV_EVENT_PORT_ACTIVE:
+	case IBV_EVENT_PORT_ERR:
+	case IBV_EVENT_LID_CHANGE:
+	case IBV_EVENT_PKEY_CHANGE:
+	case IBV_EVENT_SM_CHANGE:
+	case IBV_EVENT_CLIENT_REREGISTER:
+	case IBV_EVENT_GID_CHANGE:
+		return NULL;
+	default:
+		return event->element.qp; /* or its like: the union's pointers overlap */
+	}
+}
+
+static int get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	static const char verb[] = "ibv_get_async_event";
+	const struct vb_tracked *tracked = vb_use(verb, context);
+
+	if (!tracked)
+		return EINVAL;
+
+	int err = tracked->below->get_async_event(context, event);
+	struct vb_tracked *subject = err ? NULL : vb_tracked_find(subject_of(event));
+
+	if (subject)
+		subject->asynchronous_events++;
+	return waiting_result(verb, err);
+}
+
+void vb_check_install_events(struct vb_ops *ops)
+{
+	ops->get_cq_event = get_cq_event;
+	ops->get_async_event = get_async_event;
+}

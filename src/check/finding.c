@@ -1,0 +1,187 @@
+#include "check/finding.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/explain.h"
+#include "check/report_file.h"
+#include "check/settings.h"
+
+static const char *const severity_names[] = { "note", "warning", "error" };
+static char *report_path, *tally_path;
+
+static char *copy_variable(const char *name)
+{
+	const char *value = vb_check_variable(name);
+
+	return value ? strdup(value) : NULL;
+}
+
+void vb_findings_start(void)
+{
+	report_path = copy_variable(VB_REPORT_VARIABLE);
+	tally_path = copy_variable(VB_TALLY_VARIABLE);
+	vb_stack_prepare();
+}
+
+bool vb_find(struct vb_finding *finding, enum vb_severity severity, const char *check,
+	     const char *object, const char *format, ...)
+{
+	va_list arguments;
+
+	if (finding->check && finding->severity >= severity)
+		return false;
+	*finding = (struct vb_finding){
+		.check = check, .severity = severity, .object = object, .count = 1
+	};
+	va_start(arguments, format);
+	vsnprintf(finding->message, sizeof(finding->message), format, arguments);
+	va_end(arguments);
+	return true;
+}
+
+void vb_finding_relate(struct vb_finding *finding, const char *event, const struct vb_stack *stack)
+{
+	finding->related[finding->related[0].event ? 1 : 0] = (struct vb_related){ event, *stack };
+}
+
+static uint64_t mix(uint64_t hash, uint64_t value)
+{
+	hash = (hash ^ value) * UINT64_C(0x9e3779b97f4a7c15);
+	return hash ^ hash >> 29;
+}
+
+/* A mistake in a loop is one mistake. Once the table is crowded, some are reported again. */
+static bool is_new(const struct vb_finding *finding, const struct vb_stack *stack)
+{
+	static _Atomic uint64_t seen[4096];
+	uint64_t hash = mix((uintptr_t)finding->check, (uintptr_t)finding->object);
+
+	hash = mix(mix(hash, finding->severity), (uint64_t)getpid());
+	for (unsigned i = 0; i < VB_STACK_DEPTH; i++)
+		hash = mix(hash, (uintptr_t)stack->frames[i]);
+	if (finding->related[0].event)
+		hash = mix(hash, (uintptr_t)finding->related[0].stack.frames[0]);
+	for (unsigned probe = 0; probe < 16; probe++) {
+		uint64_t held = 0;
+
+		if (atomic_compare_exchange_strong(&seen[(hash + probe) % VB_COUNT(seen)], &held,
+						   hash))
+			return true;
+		if (held == hash)
+			return false;
+	}
+	return true;
+}
+
+static void print_stack(const struct vb_stack *stack)
+{
+	struct vb_frame frame;
+
+	for (unsigned i = 0; i < vb_stack_depth(stack); i++) {
+		vb_frame_describe(stack->frames[i], &frame);
+		vb_explain("    #%u %s (%s+0x%" PRIxPTR ")", i,
+			   *frame.function ? frame.function : "?", frame.module, frame.offset);
+	}
+}
+
+static void print(const struct vb_finding *finding, const struct vb_stack *stack)
+{
+	vb_explain("%s: %s [%s, process %d]", severity_names[finding->severity], finding->message,
+		   finding->check, getpid());
+	print_stack(stack);
+	for (size_t i = 0; i < VB_COUNT(finding->related) && finding->related[i].event; i++) {
+		vb_explain("  %s at:", finding->related[i].event);
+		print_stack(&finding->related[i].stack);
+	}
+}
+
+static void write_text(FILE *out, const char *before, const char *text)
+{
+	fputs(before, out);
+	vb_report_file_quote(out, text);
+}
+
+static void write_stack(FILE *out, const struct vb_stack *stack)
+{
+	struct vb_frame frame;
+
+	fputs(", \"stack\": [", out);
+	for (unsigned i = 0; i < vb_stack_depth(stack); i++) {
+		vb_frame_describe(stack->frames[i], &frame);
+		write_text(out, i ? ", {\"function\": " : "{\"function\": ", frame.function);
+		write_text(out, ", \"module\": ", frame.module);
+		fprintf(out, ", \"offset\": \"0x%" PRIxPTR "\"}", frame.offset);
+	}
+	fputc(']', out);
+}
+
+static void write_finding(FILE *out, const struct vb_finding *finding, const struct vb_stack *stack)
+{
+	write_text(out, "{\"check\": ", finding->check);
+	write_text(out, ", \"severity\": ", severity_names[finding->severity]);
+	write_text(out, ", \"object\": ", finding->object);
+	fprintf(out, ", \"count\": %u, \"pid\": %d", finding->count, getpid());
+	write_text(out, ", \"program\": ", program_invocation_short_name);
+	write_text(out, ", \"message\": ", finding->message);
+	write_stack(out, stack);
+	fputs(", \"related\": [", out);
+	for (size_t i = 0; i < VB_COUNT(finding->related) && finding->related[i].event; i++) {
+		write_text(out, i ? ", {\"event\": " : "{\"event\": ", finding->related[i].event);
+		write_stack(out, &finding->related[i].stack);
+		fputc('}', out);
+	}
+	fputs("]}", out);
+}
+
+static void add_to_report(const struct vb_finding *finding, const struct vb_stack *stack)
+{
+	char *object = NULL;
+	size_t size;
+	FILE *out = open_memstream(&object, &size);
+
+	if (out)
+		write_finding(out, finding, stack);
+
+	int err = !out || fclose(out) ? ENOMEM : vb_report_file_add(report_path, object);
+
+	if (err)
+		vb_log("cannot add to the report %s: %s", report_path, vb_report_file_problem(err));
+	free(object);
+}
+
+static void publish(const struct vb_finding *finding, const struct vb_stack *stack)
+{
+	int err = finding->severity == VB_ERROR && tally_path ? vb_tally_add(tally_path, 1) : 0;
+
+	if (err)
+		vb_log("cannot count this error in %s: %s", tally_path, strerror(err));
+	if (report_path)
+		add_to_report(finding, stack);
+	if (vb_explains())
+		print(finding, stack);
+}
+
+void vb_finding_report_at(const struct vb_finding *finding, const struct vb_stack *stack)
+{
+	int saved_errno = errno;
+	struct vb_stack callers;
+	int cancel_state;
+
+	if (!stack) {
+		vb_stack_capture(&callers);
+		stack = &callers;
+	}
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	if (is_new(finding, stack))
+		publish(finding, stack);
+	pthread_setcancelstate(cancel_state, NULL);
+	errno = saved_errno;
+}

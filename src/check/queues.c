@@ -1,0 +1,406 @@
+#include "check/queues.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "check/buffers.h"
+
+static struct vb_queues *by_number[4096];
+static struct vb_queues *waiting;
+
+static struct vb_queues **bucket_of(uint32_t number)
+{
+	return &by_number[number % VB_COUNT(by_number)];
+}
+
+static struct vb_posted *entry(const struct vb_ring *ring, uint32_t position)
+{
+	return (struct vb_posted *)(void *)(ring->entries + (position & ring->mask) * ring->stride);
+}
+
+/* The device frees a slot before we hear of it, so there is room for more than it takes. */
+static bool ring_init(struct vb_ring *ring, uint32_t depth, uint32_t max_sge, struct ibv_cq *cq)
+{
+	ring->depth = depth;
+	ring->max_sge = max_sge;
+	ring->mask = vb_power_of_two(2 * depth) - 1;
+	ring->stride = sizeof(struct vb_posted) + max_sge * sizeof(struct ibv_sge);
+	ring->cq = cq ? vb_tracked_find(cq) : NULL;
+	ring->entries = malloc((ring->mask + 1) * ring->stride);
+	return ring->entries;
+}
+
+static void count_signaled(struct vb_ring *ring, uint32_t change)
+{
+	ring->signaled += change;
+	if (ring->cq)
+		ring->cq->cq->promised += change;
+}
+
+static void ring_set_cq(struct vb_ring *ring, struct vb_tracked *cq)
+{
+	uint32_t signaled = ring->signaled;
+
+	count_signaled(ring, -signaled);
+	ring->cq = cq;
+	count_signaled(ring, signaled);
+}
+
+static void ring_clear(struct vb_ring *ring)
+{
+	count_signaled(ring, -ring->signaled);
+	ring->head = ring->tail;
+}
+
+static void join_srq(struct vb_queues *queues, struct vb_queues *srq)
+{
+	queues->srq = srq;
+	srq->has_several_cqs |= srq->users++ && srq->receives.cq != queues->receives.cq;
+	ring_set_cq(&srq->receives, srq->has_several_cqs ? NULL : queues->receives.cq);
+}
+
+static void free_queues(struct vb_queues *queues)
+{
+	free(queues->sends.entries);
+	free(queues->receives.entries);
+	free(queues);
+}
+
+bool vb_queues_create(struct vb_tracked *owner, const struct ibv_qp_init_attr_ex *init)
+{
+	const struct ibv_qp_cap *cap = &init->cap;
+	struct vb_queues *queues = calloc(1, sizeof(*queues));
+
+	if (!queues)
+		return false;
+	if (!ring_init(&queues->sends, cap->max_send_wr, cap->max_send_sge, init->send_cq) ||
+	    !ring_init(&queues->receives, cap->max_recv_wr, cap->max_recv_sge, init->recv_cq)) {
+		free_queues(queues);
+		return false;
+	}
+	queues->number = owner->number;
+	queues->context = owner->context->object;
+	queues->signals_all = init->sq_sig_all;
+	owner->queues = queues;
+
+	vb_spin_lock(&vb_check_lock);
+	if (init->srq && vb_tracked_find(init->srq)->queues)
+		join_srq(queues, vb_tracked_find(init->srq)->queues);
+	queues->next_by_number = *bucket_of(queues->number);
+	*bucket_of(queues->number) = queues;
+	vb_spin_unlock(&vb_check_lock);
+	return true;
+}
+
+static void forget_requests(struct vb_queues *queues, bool has_failed)
+{
+	ring_clear(&queues->sends);
+	ring_clear(&queues->receives);
+	/* Nothing tells which of the SRQ's receives went with this QP. */
+	if (queues->srq)
+		ring_clear(&queues->srq->receives);
+	queues->has_failed = has_failed;
+}
+
+void vb_queues_reset(struct vb_queues *queues, bool has_failed)
+{
+	vb_spin_lock(&vb_check_lock);
+	forget_requests(queues, has_failed);
+	vb_spin_unlock(&vb_check_lock);
+}
+
+void vb_queues_destroy(struct vb_queues *queues)
+{
+	if (!queues)
+		return;
+
+	struct vb_queues **link = bucket_of(queues->number);
+
+	vb_spin_lock(&vb_check_lock);
+	forget_requests(queues, true);
+	if (queues->srq && !--queues->srq->users)
+		queues->srq->receives.cq = NULL;
+	while (*link != queues)
+		link = &(*link)->next_by_number;
+	*link = queues->next_by_number;
+	for (link = &waiting; *link; link = &(*link)->next_waiting) {
+		if (*link == queues) {
+			*link = queues->next_waiting;
+			break;
+		}
+	}
+	vb_spin_unlock(&vb_check_lock);
+	free_queues(queues);
+}
+
+struct vb_posted *vb_ring_stage(struct vb_ring *ring, uint64_t wr_id, void *caller)
+{
+	if (ring->tail + ring->staged - ring->head > ring->mask)
+		return NULL;
+
+	struct vb_posted *posted = entry(ring, ring->tail + ring->staged++);
+
+	*posted = (struct vb_posted){ .wr_id = wr_id, .caller = caller };
+	return posted;
+}
+
+void vb_ring_set_sges(const struct vb_ring *ring, struct vb_posted *posted,
+		      const struct ibv_sge *sges, size_t count)
+{
+	posted->sge_count = count <= ring->max_sge ? (uint32_t)count : 0;
+	posted->remote.length = 0;
+	for (uint32_t i = 0; i < posted->sge_count; i++) {
+		posted->sges[i] = sges[i];
+		posted->remote.length += sges[i].length;
+	}
+}
+
+static bool inspect(struct vb_finding *finding, const char *verb, bool is_posting,
+		    const struct vb_queues *queues, const struct vb_posted *posted,
+		    uint64_t *digest)
+{
+	bool is_readable = posted->sge_count;
+
+	for (uint32_t i = 0; i < posted->sge_count; i++)
+		is_readable &= vb_buffer_inspect(finding, verb, is_posting, queues->context,
+						 &posted->sges[i], digest);
+	return is_readable;
+}
+
+static void note_written(struct vb_queues *queues, const struct vb_posted *posted)
+{
+	for (const struct ibv_sge *sge = posted->sges; sge < posted->sges + posted->sge_count;
+	     sge++) {
+		if (!queues->written_end || sge->addr < queues->written_start)
+			queues->written_start = sge->addr;
+		queues->written_end = VB_MAX(queues->written_end, sge->addr + sge->length);
+	}
+}
+
+static void watch(struct vb_queues *queues)
+{
+	if (queues->is_waiting)
+		return;
+	queues->is_waiting = true;
+	queues->next_waiting = waiting;
+	waiting = queues;
+}
+
+void vb_queues_commit(struct vb_queues *queues, struct vb_ring *ring, const char *verb)
+{
+	VB_FINDING(finding);
+
+	vb_spin_lock(&vb_check_lock);
+	if (queues->has_failed)
+		ring->staged = 0;
+	for (uint32_t i = 0; i < ring->staged; i++) {
+		struct vb_posted *posted = entry(ring, ring->tail++);
+		uint64_t *digest = posted->is_written ? NULL : &posted->digest;
+
+		posted->is_watched =
+			inspect(&finding, verb, true, queues, posted, digest) && digest;
+		if (posted->is_watched)
+			watch(queues);
+		if (posted->is_written)
+			note_written(queues, posted);
+		if (posted->remote.lkey)
+			vb_buffer_inspect_remote(&finding, verb, &posted->remote);
+		count_signaled(ring, posted->is_signaled);
+	}
+	vb_spin_unlock(&vb_check_lock);
+	vb_finding_report(&finding);
+}
+
+static void check_drainable(struct vb_finding *finding, const char *verb,
+			    const struct vb_queues *queues, int err)
+{
+	const struct vb_ring *ring = &queues->sends;
+
+	if (ring->signaled || !ring->depth || ring->tail - ring->head < ring->depth)
+		return;
+	vb_find(finding, err == ENOMEM ? VB_ERROR : VB_WARNING, "unsignaled-queue", "QP",
+		"%s: the send queue of QP 0x%x is full of %u unsignaled requests; only polling a "
+		"signaled one frees their slots, so it can never take another",
+		verb, queues->number, ring->depth);
+}
+
+static void check_cq_size(struct vb_finding *finding, const char *verb, const struct vb_tracked *cq)
+{
+	int entries = ((const struct ibv_cq *)cq->object)->cqe;
+
+	if (cq->cq->promised <= (uint32_t)entries || cq->cq->was_overcommitted ||
+	    cq->cq->ignores_overrun)
+		return;
+	cq->cq->was_overcommitted = true;
+	if (vb_find(finding, VB_WARNING, "small-cq", "CQ",
+		    "%s: outstanding requests can now add %u completions to a CQ of %d entries; "
+		    "it overruns unless it is polled in time",
+		    verb, cq->cq->promised, entries))
+		vb_finding_relate(finding, "created", &cq->created);
+}
+
+void vb_queues_confirm(struct vb_queues *queues, struct vb_ring *ring, const char *verb,
+		       uint32_t accepted, int err)
+{
+	VB_FINDING(finding);
+
+	vb_spin_lock(&vb_check_lock);
+	if (accepted > ring->staged)
+		ring_clear(ring);
+	for (; ring->staged > accepted && ring->tail != ring->head; ring->staged--)
+		count_signaled(ring, -(uint32_t)entry(ring, --ring->tail)->is_signaled);
+	ring->staged = 0;
+	if (ring == &queues->sends) {
+		if ((int32_t)(queues->answered - ring->tail) > 0)
+			queues->answered = ring->tail;
+		check_drainable(&finding, verb, queues, err);
+	}
+	if (ring->cq)
+		check_cq_size(&finding, verb, ring->cq);
+	vb_spin_unlock(&vb_check_lock);
+	vb_finding_report(&finding);
+}
+
+static bool may_be_overwritten(const struct vb_queues *queues, const struct vb_posted *posted)
+{
+	for (const struct ibv_sge *sge = posted->sges; sge < posted->sges + posted->sge_count;
+	     sge++) {
+		if (sge->addr < queues->written_end &&
+		    sge->addr + sge->length > queues->written_start)
+			return true;
+	}
+	return queues->srq && may_be_overwritten(queues->srq, posted);
+}
+
+static void relate_post(struct vb_finding *finding, const struct vb_posted *posted)
+{
+	vb_finding_relate(finding, "posted", &(struct vb_stack){ { posted->caller } });
+}
+
+/* A change that may have followed the peer's reply is against the rules, but works on any card. */
+VB_COLD static void find_change(struct vb_finding *finding, const struct vb_queues *queues,
+				const struct vb_posted *posted)
+{
+	bool is_excused = posted->is_answered || may_be_overwritten(queues, posted);
+
+	if (vb_find(finding, is_excused ? VB_WARNING : VB_ERROR, "changed-buffer", "QP",
+		    "the buffer of request 0x%" PRIx64 " on QP 0x%x (%u bytes at 0x%" PRIx64
+		    ") changed before its completion was polled; %s",
+		    posted->wr_id, queues->number, posted->remote.length,
+		    (uint64_t)posted->sges[0].addr,
+		    is_excused ? "that is safe only if the peer had already replied to it"
+			       : "a card may send the new bytes"))
+		relate_post(finding, posted);
+}
+
+static void check_unchanged(struct vb_finding *finding, const char *verb,
+			    const struct vb_queues *queues, struct vb_posted *posted)
+{
+	uint64_t digest = 0;
+	VB_FINDING(about_memory);
+
+	if (!posted->is_watched)
+		return;
+
+	bool is_readable = inspect(&about_memory, verb, false, queues, posted, &digest);
+
+	posted->is_watched = is_readable && digest == posted->digest;
+	if (is_readable && !posted->is_watched)
+		find_change(finding, queues, posted);
+}
+
+/* What has arrived may be a reply to any send: this is the last moment at which a change is wrong.
+ */
+static void note_arrival(struct vb_finding *finding, const char *verb)
+{
+	for (; waiting; waiting = waiting->next_waiting) {
+		const struct vb_ring *ring = &waiting->sends;
+
+		if (waiting->answered - ring->head > ring->tail - ring->head)
+			waiting->answered = ring->head;
+		for (; waiting->answered != ring->tail; waiting->answered++) {
+			struct vb_posted *posted = entry(ring, waiting->answered);
+
+			check_unchanged(finding, verb, waiting, posted);
+			posted->is_answered = true;
+		}
+		waiting->is_waiting = false;
+	}
+}
+
+/* The position of the oldest request that this completion can be for, or `tail`. */
+static uint32_t find_completed(const struct vb_ring *ring, uint64_t wr_id)
+{
+	uint32_t position = ring->head;
+
+	while (position != ring->tail &&
+	       !(entry(ring, position)->is_signaled && entry(ring, position)->wr_id == wr_id))
+		position++;
+	return position;
+}
+
+static void check_landing(struct vb_finding *finding, const char *verb,
+			  const struct vb_queues *queues, const struct vb_posted *posted)
+{
+	bool had_finding = finding->check;
+
+	inspect(finding, verb, false, queues, posted, NULL);
+	if (finding->check && !had_finding)
+		relate_post(finding, posted);
+}
+
+/* A completion stands for the unsignaled sends before it too. */
+static void complete_send(struct vb_finding *finding, const char *verb, struct vb_queues *queues,
+			  uint64_t wr_id)
+{
+	struct vb_ring *ring = &queues->sends;
+	uint32_t last = find_completed(ring, wr_id);
+
+	for (; last != ring->tail && ring->head != last + 1; ring->head++) {
+		struct vb_posted *posted = entry(ring, ring->head);
+
+		check_unchanged(finding, verb, queues, posted);
+		count_signaled(ring, -(uint32_t)posted->is_signaled);
+	}
+}
+
+/* An SRQ's receives complete in any order, so the oldest moves into the gap. */
+static void complete_receive(struct vb_finding *finding, const char *verb, struct vb_queues *queues,
+			     const struct ibv_wc *wc)
+{
+	struct vb_ring *ring = &queues->receives;
+	uint32_t position = find_completed(ring, wc->wr_id);
+
+	if (position == ring->tail)
+		return;
+	if (wc->opcode == IBV_WC_RECV)
+		check_landing(finding, verb, queues, entry(ring, position));
+	if (position != ring->head)
+		memcpy(entry(ring, position), entry(ring, ring->head), ring->stride);
+	ring->head++;
+	count_signaled(ring, -1U);
+}
+
+void vb_queues_complete(const char *verb, const struct ibv_wc *wc)
+{
+	bool has_arrived = !wc->status && (wc->opcode & IBV_WC_RECV);
+	VB_FINDING(finding);
+
+	vb_spin_lock(&vb_check_lock);
+
+	struct vb_queues *queues = wc->qp_num ? *bucket_of(wc->qp_num) : NULL;
+
+	while (queues && queues->number != wc->qp_num)
+		queues = queues->next_by_number;
+	if (has_arrived)
+		note_arrival(&finding, verb);
+	if (queues && wc->status)
+		forget_requests(queues, true);
+	else if (queues && has_arrived)
+		complete_receive(&finding, verb, queues->srq ? queues->srq : queues, wc);
+	else if (queues)
+		complete_send(&finding, verb, queues, wc->wr_id);
+	vb_spin_unlock(&vb_check_lock);
+	vb_finding_report(&finding);
+}

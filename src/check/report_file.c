@@ -1,0 +1,153 @@
+#include "check/report_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "base/compiler.h"
+
+#define OPENING "{\"version\": 1, \"findings\": ["
+#define CLOSING "\n]}\n"
+
+enum {
+	OPENING_LENGTH = sizeof(OPENING) - 1,
+	CLOSING_LENGTH = sizeof(CLOSING) - 1
+};
+
+static bool holds(int fd, off_t offset, const char *text)
+{
+	char found[sizeof(OPENING)] = { 0 };
+
+	return pread(fd, found, strlen(text), offset) > 0 && !strcmp(found, text);
+}
+
+/* Writes both texts and the closing. If that fails, the document ends at `offset` instead. */
+static int write_end(int fd, off_t offset, const char *before, const char *object)
+{
+	const struct iovec parts[] = { { (char *)before, strlen(before) },
+				       { (char *)object, strlen(object) },
+				       { CLOSING, CLOSING_LENGTH } };
+	ssize_t written = pwritev(fd, parts, VB_COUNT(parts), offset);
+
+	if (written == (ssize_t)(parts[0].iov_len + parts[1].iov_len + CLOSING_LENGTH))
+		return 0;
+
+	int err = written < 0 ? errno : ENOSPC;
+
+	if (ftruncate(fd, offset) || (offset && pwrite(fd, CLOSING, CLOSING_LENGTH, offset) < 0))
+		return errno;
+	return err;
+}
+
+static int update_locked(int fd, bool anew, const char *object)
+{
+	struct stat status;
+
+	if (fstat(fd, &status))
+		return errno;
+	if (!S_ISREG(status.st_mode))
+		return ESPIPE;
+	if (anew || !status.st_size) {
+		int err = ftruncate(fd, 0) ? errno : write_end(fd, 0, OPENING, "");
+
+		if (err)
+			return err;
+		status.st_size = OPENING_LENGTH + CLOSING_LENGTH;
+	}
+
+	off_t end = status.st_size - CLOSING_LENGTH;
+
+	if (!holds(fd, 0, OPENING) || !holds(fd, end, CLOSING))
+		return EBADMSG;
+	return object ? write_end(fd, end, end == OPENING_LENGTH ? "\n" : ",\n", object) : 0;
+}
+
+static int update(const char *path, bool anew, const char *object)
+{
+	int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666);
+
+	if (fd < 0)
+		return errno;
+	while (flock(fd, LOCK_EX) && errno == EINTR)
+		continue;
+
+	int err = update_locked(fd, anew, object);
+
+	/* A child forked meanwhile would keep the lock beyond our close(). */
+	flock(fd, LOCK_UN);
+	close(fd);
+	return err;
+}
+
+int vb_report_file_prepare(const char *path, bool anew)
+{
+	return update(path, anew, NULL);
+}
+
+int vb_report_file_add(const char *path, const char *object)
+{
+	return update(path, false, object);
+}
+
+const char *vb_report_file_problem(int err)
+{
+	if (err == ESPIPE)
+		return "it is not a regular file";
+	return err == EBADMSG ? "it holds something other than a report" : strerror(err);
+}
+
+/* Decodes one character. Returns its length, or 0 if the bytes are not UTF-8. */
+static int decode(const unsigned char *text, uint32_t *code)
+{
+	static const uint32_t least[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
+	int length = *text >= 0xf8 ? 0 : *text >= 0xf0 ? 4 : *text >= 0xe0 ? 3 : 2;
+
+	*code = *text;
+	if (*text < 0xc0 || !length)
+		return *text < 0x80;
+	*code &= 0x7fU >> length;
+	for (int i = 1; i < length; i++) {
+		if ((text[i] & 0xc0) != 0x80)
+			return 0;
+		*code = *code << 6 | (text[i] & 0x3f);
+	}
+	if (*code < least[length] || *code > 0x10ffff || (*code >= 0xd800 && *code < 0xe000))
+		return 0;
+	return length;
+}
+
+void vb_report_file_quote(FILE *out, const char *text)
+{
+	fputc('"', out);
+	while (*text) {
+		uint32_t code;
+		int length = decode((const unsigned char *)text, &code);
+
+		if (!length)
+			fputs("\\ufffd", out);
+		else if (code == '"' || code == '\\')
+			fprintf(out, "\\%c", *text);
+		else if (code < ' ' || (code >= 0x7f && code < 0xa0))
+			fprintf(out, "\\u%04x", code);
+		else
+			fwrite(text, 1, (size_t)length, out);
+		text += VB_MAX(length, 1);
+	}
+	fputc('"', out);
+}
+
+int vb_tally_add(const char *path, size_t errors)
+{
+	int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
+	int err = fd < 0 ? errno : 0;
+
+	while (!err && errors--)
+		err = write(fd, "e", 1) < 0 ? errno : 0;
+	if (fd >= 0)
+		close(fd);
+	return err;
+}

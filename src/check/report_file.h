@@ -1,0 +1,23 @@
+/* The files that all processes of a run add to. Each function returns 0 or an errno value. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdio.h>
+
+/*
+ * Makes sure that `path` is a report, and a new one if `anew`. ESPIPE if it is not a regular file;
+ * EBADMSG if it holds something else.
+ */
+int vb_report_file_prepare(const char *path, bool anew);
+
+/* Adds a JSON object. The file is a whole JSON document before and after. */
+int vb_report_file_add(const char *path, const char *object);
+
+/* What an error of those two means. */
+const char *vb_report_file_problem(int err);
+
+/* Quotes any bytes. Those that are not UTF-8 become U+FFFD. */
+void vb_report_file_quote(FILE *out, const char *text);
+
+int vb_tally_add(const char *path, size_t errors);

@@ -1,0 +1,10 @@
+/* The latest calls that took memory away, to say where a registered buffer went. */
+#pragma once
+
+#include "base/compiler.h"
+#include "check/stack.h"
+
+/* For the shim. Does nothing unless checking, takes no lock and keeps errno. */
+VB_EXPORT void verbena_note_unmap(const void *address, size_t length);
+
+bool vb_unmap_find(uintptr_t address, size_t length, struct vb_stack *stack);

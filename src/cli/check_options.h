@@ -1,0 +1,7 @@
+/* The command's side of --check and --report. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Makes the report ready, or fails the command. Without `touches_files`, only names it. */
+void vb_require_check_settings(bool touches_files);
