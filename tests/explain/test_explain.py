@@ -1,5 +1,7 @@
 """Where explanations go, and the reasons for refused calls."""
 
+import pytest
+
 from harness.cmocka import cases_in
 
 
@@ -31,3 +33,18 @@ def test_a_log_takes_the_lines_and_keeps_what_it_had(sandbox):
 
 def test_refused_calls_are_silent_by_default(sandbox):
     assert "verbena:" not in run_suite(sandbox, "explain/test_refusals").stderr
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        ("full_send_queue", "the send queue is full: max_send_wr is 4"),
+        ("full_receive_queue", "the receive queue is full: max_recv_wr is 4"),
+        ("long_inline_send", "33 inline bytes are above the QP's max_inline_data, 32"),
+        ("many_sges", "num_sge 3 is above the QP's max_send_sge, 2"),
+        ("many_sges", "num_sge 3 is above the QP's max_recv_sge, 2"),
+        ("large_inline_qp", "max_inline_data 100000 is above the device's limit, "),
+    ],
+)
+def test_check_names_the_limit(sandbox, case, reason):
+    assert reason in run_suite(sandbox, "explain/test_refusals", case, ["--check"]).stderr
