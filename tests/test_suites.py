@@ -11,11 +11,12 @@ from harness.wire import EXEMPTIONS
 
 TESTS = Path(__file__).parent
 FOLDERS_ON_THE_WIRE = ("verbs", "extended", "cm", "rsocket", "dat")
+# What these test does not depend on how memory is reached.
+FOLDERS_APART_FROM_MEMORY = ("cm", "protocol", "faults", "explain")
 
 
 def configurations_for(folder):
-    # Neither packets nor making connections depend on how memory is reached.
-    if folder in ("cm", "protocol"):
+    if folder in FOLDERS_APART_FROM_MEMORY:
         return [Configuration(), Configuration(sanitized=True)]
     configurations = [*WAYS_TO_REACH_MEMORY, Configuration(sanitized=True)]
     if folder == "memory":

@@ -14,47 +14,8 @@
 
 atomic_bool vb_checking;
 
+static const struct vb_ops *_Atomic first_below;
 static struct vb_ops checked_ops;
-
-/* These two cannot fail, and need nothing that closing a device frees. */
-static const struct vb_ops *below_even_if_closed(const char *verb, struct ibv_context *context)
-{
-	vb_use(verb, context);
-	return vb_tracked_find(context)->below;
-}
-
-static void query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
-{
-	below_even_if_closed("ibv_query_device", context)->query_device(context, attr);
-}
-
-static struct timespec read_clock(struct ibv_context *context)
-{
-	return below_even_if_closed("ibv_query_rt_values_ex", context)->read_clock(context);
-}
-
-/* Programs and verbs alike find a table's end by asking beyond it, so refusals go unremarked. */
-static int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr)
-{
-	const struct vb_tracked *tracked = vb_use("ibv_query_port", context);
-
-	return tracked ? tracked->below->query_port(context, port, attr) : EINVAL;
-}
-
-static int query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
-		     struct ibv_gid_entry *entry)
-{
-	const struct vb_tracked *tracked = vb_use("ibv_query_gid", context);
-
-	return tracked ? tracked->below->query_gid(context, port, index, entry) : EINVAL;
-}
-
-static int query_pkey(struct ibv_context *context, uint32_t port, int index, __be16 *pkey)
-{
-	const struct vb_tracked *tracked = vb_use("ibv_query_pkey", context);
-
-	return tracked ? tracked->below->query_pkey(context, port, index, pkey) : EINVAL;
-}
 
 /* Its holder may be a thread that the child does not have. */
 static void free_lock_in_child(void)
@@ -66,11 +27,8 @@ static void start_if_wanted(void)
 {
 	if (!vb_check_wanted())
 		return;
-	checked_ops = (struct vb_ops){ .query_device = query_device,
-				       .read_clock = read_clock,
-				       .query_port = query_port,
-				       .query_gid = query_gid,
-				       .query_pkey = query_pkey };
+	/* What stays as it is are the queries, which ask vb_check_is_usable(). */
+	checked_ops = *first_below;
 	vb_check_install_objects(&checked_ops);
 	vb_check_install_events(&checked_ops);
 	vb_check_install_posting(&checked_ops);
@@ -87,6 +45,7 @@ const struct vb_ops *vb_check_layer(struct vb_context *context, const struct vb_
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
+	first_below = below;
 	pthread_once(&once, start_if_wanted);
 	if (!vb_checking)
 		return below;

@@ -21,10 +21,10 @@ struct vb_command {
 
 extern const struct vb_command vb_run_command;
 extern const struct vb_command vb_env_command;
-extern const struct vb_command vb_status_command __attribute__((weak));
-extern const struct vb_command vb_doctor_command __attribute__((weak));
-extern const struct vb_command vb_fault_command __attribute__((weak));
-extern const struct vb_command vb_sweep_command __attribute__((weak));
+extern const struct vb_command vb_status_command;
+extern const struct vb_command vb_doctor_command;
+extern const struct vb_command vb_fault_command;
+extern const struct vb_command vb_sweep_command;
 
 /* Applies the leading options of `arguments` and returns the rest. Handles --help itself. */
 char **vb_command_parse(const struct vb_command *command, char **arguments);

@@ -5,9 +5,10 @@
 #include "cli/command.h"
 #include "cli/report.h"
 
-static const struct vb_command *const commands[] = { &vb_run_command,	 &vb_env_command,
-						     &vb_status_command, &vb_doctor_command,
-						     &vb_fault_command,	 &vb_sweep_command };
+static const struct vb_command *const commands[] = {
+	&vb_run_command,    &vb_env_command,   &vb_status_command,
+	&vb_doctor_command, &vb_fault_command, &vb_sweep_command,
+};
 
 static void print_help(void)
 {
@@ -16,10 +17,8 @@ static void print_help(void)
 	     "Runs unmodified RDMA programs with no card, no root and no kernel module.\n"
 	     "\n"
 	     "Commands:");
-	for (const struct vb_command *const *command = commands;
-	     command < commands + VB_COUNT(commands); command++)
-		if (*command)
-			printf("  %-12s %s\n", (*command)->name, (*command)->summary);
+	for (size_t i = 0; i < VB_COUNT(commands); i++)
+		printf("  %-12s %s\n", commands[i]->name, commands[i]->summary);
 	puts("\n"
 	     "Options:\n"
 	     "  -h, --help   Show this help; after a command, show that command's\n"
@@ -31,10 +30,9 @@ static void print_help(void)
 
 static const struct vb_command *find_command(const char *name)
 {
-	for (const struct vb_command *const *command = commands;
-	     command < commands + VB_COUNT(commands); command++)
-		if (*command && !strcmp((*command)->name, name))
-			return *command;
+	for (size_t i = 0; i < VB_COUNT(commands); i++)
+		if (!strcmp(commands[i]->name, name))
+			return commands[i];
 	vb_die(VB_EXIT_USAGE, "unknown %s '%s'; see 'verbena --help'",
 	       *name == '-' ? "option" : "command", name);
 }

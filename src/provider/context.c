@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/fork.h"
+#include "base/quarantine.h"
 #include "fabric/reaper.h"
 #include "provider/condition.h"
 #include "provider/device.h"
@@ -109,7 +110,7 @@ void vb_proxy_free(struct vb_proxy *proxy)
 	vb_list_remove(&proxy->node);
 	unlock_lists();
 	free(proxy->fates);
-	free(proxy);
+	vb_quarantine_free(proxy);
 }
 
 void vb_proxy_discard(struct vb_proxy *proxy)
@@ -278,7 +279,7 @@ void vb_close_context(struct ibv_context *verbs)
 	if (context->allocator.fd >= 0)
 		close_arena(context->allocator.arena, context->allocator.fd,
 			    vb_self && context->creator == vb_self);
-	free(context);
+	vb_quarantine_free(context);
 }
 
 void vb_contexts_visit(unsigned device,

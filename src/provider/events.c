@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/quarantine.h"
 #include "provider/cq.h"
 #include "provider/qp.h"
 #include "provider/srq.h"
@@ -28,7 +29,7 @@ struct ibv_comp_channel *vb_create_channel(struct ibv_context *context VB_UNUSED
 void vb_destroy_channel(struct ibv_comp_channel *channel)
 {
 	vb_mailbox_close(&vb_soft_channel(channel)->mailbox);
-	free(vb_soft_channel(channel));
+	vb_quarantine_free(vb_soft_channel(channel));
 }
 
 /* Stands for the object of an event that has none. */

@@ -17,6 +17,8 @@ static int add_to_refcount(struct ibv_comp_channel *channel, int change)
 
 VB_EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
+	if (vb_admit(VB_CALL_ibv_destroy_comp_channel, channel->context, channel))
+		return errno;
 	if (add_to_refcount(channel, 0))
 		return vb_report(EBUSY);
 	vb_ops(channel->context)->destroy_channel(channel);

@@ -1,7 +1,6 @@
 /* Listing, opening, importing and closing devices. */
 #include <stdlib.h>
 
-#include "check/layer.h"
 #include "fault/layer.h"
 #include "provider/software.h"
 #include "verbs/verbs.h"
@@ -13,8 +12,10 @@ static struct vb_device *device_of(struct ibv_device *device)
 
 VB_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
-	struct vb_device *devices;
-	int count = vb_software_provider.list_devices(&devices);
+	struct vb_device *devices = NULL;
+	int count = vb_fault_call(VB_CALL_ibv_get_device_list, NULL)
+			    ? -1
+			    : vb_software_provider.list_devices(&devices);
 	struct ibv_device **list =
 		count < 0 ? NULL : calloc((size_t)count + 1, sizeof(struct ibv_device *));
 
@@ -85,6 +86,8 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *verbs)
 {
 	if (!verbs)
 		return vb_null(EINVAL);
+	if (vb_fault_open(verbs))
+		return NULL;
 
 	struct vb_device *device = device_of(verbs);
 
@@ -93,6 +96,9 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *verbs)
 
 VB_EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
 {
+	if (vb_fault_call(VB_CALL_ibv_import_device, NULL))
+		return NULL;
+
 	struct vb_device *device = NULL;
 	struct vb_context *context = vb_software_provider.import_context(cmd_fd, &device);
 
@@ -101,6 +107,9 @@ VB_EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
 
 VB_EXPORT int ibv_close_device(struct ibv_context *context)
 {
-	vb_ops(context)->close_context(context);
-	return 0;
+	int err = vb_admit(VB_CALL_ibv_close_device, context, context);
+
+	if (!err)
+		vb_ops(context)->close_context(context);
+	return vb_report_minus_one(err);
 }

@@ -1,5 +1,4 @@
 /* Taking and acknowledging events. */
-#include "check/layer.h"
 #include "verbs/verbs.h"
 
 static void acknowledge(pthread_mutex_t *mutex, pthread_cond_t *cond, uint32_t *counter,

@@ -21,6 +21,8 @@ static int query_device_ex(struct ibv_context *context,
 
 	if ((input && input->comp_mask) || size < sizeof(attr->orig_attr))
 		return vb_report(EINVAL);
+	if (vb_admit(VB_CALL_ibv_query_device, context, context))
+		return errno;
 	vb_ops(context)->query_device(context, &full);
 	copy_out(attr, size, &full, sizeof(full));
 	return 0;
@@ -35,6 +37,9 @@ VB_EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_at
 static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
 		      size_t size)
 {
+	if (vb_admit(VB_CALL_ibv_query_port, context, context))
+		return errno;
+
 	struct ibv_port_attr full;
 	int err = vb_ops(context)->query_port(context, port, &full);
 
@@ -56,7 +61,7 @@ VB_EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port_nu
 	static const uint64_t lanes[] = { 1, 4, 8, 12, 2 };
 	static const uint64_t lane_speeds[] = { 25, 50, 100, 100, 140, 250, 500, 1000 };
 	struct ibv_port_attr attr;
-	int err = vb_ops(context)->query_port(context, port_num, &attr);
+	int err = query_port(context, (uint8_t)VB_MIN(port_num, UINT8_MAX), &attr, sizeof(attr));
 
 	if (!err)
 		*speed = lanes[__builtin_ctz(attr.active_width)] *
@@ -67,6 +72,9 @@ VB_EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port_nu
 VB_EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
 				struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
+	if (vb_admit(VB_CALL_ibv_query_gid, context, context))
+		return errno;
+
 	struct ibv_gid_entry full;
 	int err = flags || entry_size < sizeof(full)
 			  ? EINVAL
@@ -81,6 +89,8 @@ VB_EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, 
 static int query_any_gid(struct ibv_context *context, uint8_t port, uint32_t index,
 			 struct ibv_gid_entry *entry)
 {
+	if (vb_admit(VB_CALL_ibv_query_gid, context, context))
+		return -1;
 	*entry = (struct ibv_gid_entry){ 0 };
 
 	int err = vb_ops(context)->query_gid(context, port, index, entry);
@@ -121,6 +131,8 @@ VB_EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_g
 
 	if (flags || entry_size < sizeof(entry))
 		return -vb_report(EINVAL);
+	if (vb_admit(VB_CALL_ibv_query_gid_table, context, context))
+		return -errno;
 	for (uint32_t port = 1; !ops->query_port(context, port, &attr); port++) {
 		for (int index = 0; index < attr.gid_tbl_len; index++) {
 			if (ops->query_gid(context, port, (uint32_t)index, &entry))
@@ -136,6 +148,8 @@ VB_EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_g
 
 VB_EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
+	if (vb_admit(VB_CALL_ibv_query_pkey, context, context))
+		return -1;
 	return vb_report_minus_one(vb_ops(context)->query_pkey(context, port_num, index, pkey));
 }
 
@@ -154,6 +168,8 @@ static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *va
 {
 	if (values->comp_mask & ~(uint32_t)IBV_VALUES_MASK_RAW_CLOCK)
 		return vb_report(EINVAL);
+	if (vb_admit(VB_CALL_ibv_query_rt_values_ex, context, context))
+		return errno;
 	if (values->comp_mask)
 		values->raw_clock = vb_ops(context)->read_clock(context);
 	return 0;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "base/provider.h"
+#include "check/layer.h"
+#include "fault/calls.h"
 
 /* The public header hides these exported functions behind macros. */
 #undef ibv_query_port
@@ -20,6 +22,13 @@ static inline int vb_report(int err)
 static inline int vb_report_minus_one(int err)
 {
 	return vb_report(err) ? -1 : 0;
+}
+
+/* Lets the layers refuse a verb that has no callback of its own, or one that cannot fail. */
+static inline int vb_admit(enum vb_call call, struct ibv_context *context, const void *object)
+{
+	return vb_check_is_usable(vb_calls[call].name, object) ? vb_fault_call(call, context)
+							       : EINVAL;
 }
 
 /* Each fills the public fields of what a provider returned, which may be NULL. */
