@@ -10,7 +10,7 @@ from harness.sandbox import RUNNER_IS_ROOT, WAYS_TO_REACH_MEMORY, WIRE, Configur
 from harness.wire import EXEMPTIONS
 
 TESTS = Path(__file__).parent
-FOLDERS_ON_THE_WIRE = ("verbs", "extended", "cm", "rsocket", "dat")
+FOLDERS_ON_THE_WIRE = ("verbs", "extended", "cm", "rsocket", "dat", "faults")
 # What these test does not depend on how memory is reached.
 FOLDERS_APART_FROM_MEMORY = ("cm", "protocol", "faults", "explain")
 

@@ -21,25 +21,37 @@ static enum vb_outcome check_length(const struct vb_qp_record *qp, const struct 
 	return wqe->length > vb_longest_message(qp) ? VB_MESSAGE_TOO_LONG : VB_DONE;
 }
 
+inline __attribute__((always_inline)) bool vb_request_add_own_bytes(struct vb_arena *arena,
+								    const struct vb_qp_record *qp,
+								    struct vb_guard *guard,
+								    const struct vb_send_wqe *wqe,
+								    struct vb_spans *data)
+{
+	struct vb_accessor who = { .guard = guard, .arena = arena, .pd = qp->pd };
+
+	if (vb_unlikely(wqe->flags & VB_SEND_RENDEZVOUS))
+		who.pd = ((const struct vb_rq_record *)vb_arena_at(arena, qp->rq))->pd;
+	if (!(wqe->flags & IBV_SEND_INLINE))
+		return vb_spans_add_sges(data, &who, wqe->sges, wqe->length,
+					 vb_operations[wqe->opcode].fetches ? IBV_ACCESS_LOCAL_WRITE
+									    : 0);
+	vb_spans_add_bytes(data, wqe->sges, wqe->length);
+	return true;
+}
+
 enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struct vb_guard *guard,
 				     const struct vb_send_wqe *wqe, struct vb_spans *data,
 				     struct vb_request *request)
 {
 	const struct vb_qp_record *qp = requester->qp;
 	const struct vb_operation *operation = &vb_operations[wqe->opcode];
-	struct vb_accessor who = { .guard = guard, .arena = requester->arena, .pd = qp->pd };
 	enum vb_outcome outcome = check_length(qp, wqe);
 
 	if (vb_likely(!outcome))
 		outcome = vb_fault_screen_request(requester, wqe);
 	if (vb_unlikely(outcome))
 		return outcome;
-	if (vb_unlikely(wqe->flags & VB_SEND_RENDEZVOUS))
-		who.pd = ((const struct vb_rq_record *)vb_arena_at(who.arena, qp->rq))->pd;
-	if (wqe->flags & IBV_SEND_INLINE)
-		vb_spans_add_bytes(data, wqe->sges, wqe->length);
-	else if (!vb_spans_add_sges(data, &who, wqe->sges, wqe->length,
-				    operation->fetches ? IBV_ACCESS_LOCAL_WRITE : 0))
+	if (!vb_request_add_own_bytes(requester->arena, qp, guard, wqe, data))
 		return VB_BAD_LKEY;
 	*request = (struct vb_request){
 		.operation = operation,

@@ -59,7 +59,12 @@ static inline bool vb_requester_may_send(const struct vb_requester *requester)
 	       (state == IBV_QPS_SQD && vb_requester_has_begun(requester));
 }
 
-/* Makes the local checks, and adds the request's own bytes to `data`. */
+/* False if an lkey is bad. Any process may call it. */
+bool vb_request_add_own_bytes(struct vb_arena *arena, const struct vb_qp_record *qp,
+			      struct vb_guard *guard, const struct vb_send_wqe *wqe,
+			      struct vb_spans *data);
+
+/* Makes the local checks, and adds the request's own bytes to `data`. For the QP's owner. */
 enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struct vb_guard *guard,
 				     const struct vb_send_wqe *wqe, struct vb_spans *data,
 				     struct vb_request *request);

@@ -48,18 +48,12 @@ static enum vb_outcome store(const struct answer *answer, const void *bytes, uin
 			     uint32_t length)
 {
 	const struct vb_responder *own = answer->requester;
-	const struct vb_requester requester = { .arena = own->arena, .qp = own->qp };
 	const struct vb_span source = { .bytes = (char *)bytes, .length = length };
-	struct vb_request request;
 	struct vb_spans data;
 
 	data.count = 0;
-
-	enum vb_outcome outcome =
-		vb_requester_prepare(&requester, own->guard, current(answer), &data, &request);
-
-	if (outcome)
-		return outcome;
+	if (!vb_request_add_own_bytes(own->arena, own->qp, own->guard, current(answer), &data))
+		return VB_BAD_LKEY;
 	return vb_copy_outcome(vb_spans_copy_part(data.items, offset, &source, 0, length),
 			       VB_LOCAL_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
 }
