@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/explain.h"
 #include "fault/tally.h"
 #include "provider/context.h"
 #include "provider/device.h"
@@ -35,6 +36,7 @@ static int apply_rules(const struct vb_occasion *occasion)
 			continue;
 		err = fault->rule.error ? fault->rule.error : call->usual_error;
 		vb_fault_announce(fault, "%s fails with \"%s\"", call->name, strerror(err));
+		vb_note_reason("a fault rule caused it");
 	}
 	return refuse(err);
 }
@@ -45,7 +47,7 @@ int vb_fault_screen_call(enum vb_call call, struct ibv_context *context, const s
 	const struct vb_context_record *record = vb_context_record(vb_arena_of(context));
 
 	if (record->device_is_dead && vb_calls[call].class == VB_CALL_CONTROLS)
-		return refuse(EIO);
+		return refuse(vb_refuse(EIO, "the device has had a fatal error"));
 	return apply_rules(&(struct vb_occasion){ (int)call, (int)record->device,
 						  qp ? qp->qp_num : 0, opcodes });
 }

@@ -141,12 +141,12 @@ int vb_init_ah_from_grh(struct ibv_context *context, const struct ibv_grh *grh,
 
 	memcpy(&aligned, (const void *)grh, sizeof(aligned));
 	if (!vb_grh_parse(&aligned, &back, &addressed))
-		return EPROTONOSUPPORT;
+		return vb_refuse(EPROTONOSUPPORT, "those 40 bytes are not a GRH");
 
 	int source = find_source(vb_arena_of(context), &addressed);
 
 	if (source < 0)
-		return ENOENT;
+		return vb_refuse(ENOENT, "the GRH is addressed to none of the port's GIDs");
 	*route = (struct ibv_global_route){ .flow_label = back.flow_label,
 					    .sgid_index = (uint8_t)source,
 					    .hop_limit = back.hop_limit,

@@ -1,5 +1,6 @@
 #include "provider/builders.h"
 
+#include "base/explain.h"
 #include "provider/progress.h"
 #include "provider/wqe.h"
 #include "transport/words.h"
@@ -183,11 +184,19 @@ static void bind_window(struct ibv_qp_ex *qp, struct ibv_mw *mw, uint32_t rkey,
 		note(&qp_of(qp)->batch, vb_wqe_set_bind(wqe, mw, IBV_MW_TYPE_2, rkey, info));
 }
 
+VB_COLD static int refuse_data(const struct vb_batch *batch)
+{
+	return batch->err ? batch->err
+			  : vb_refuse(EINVAL,
+				      "data is set once, after the call that begins a request");
+}
+
 static void set_sge_list(struct ibv_qp_ex *extended, size_t count, const struct ibv_sge *sges)
 {
 	struct vb_soft_qp *qp = qp_of(extended);
 
-	note(&qp->batch, qp->batch.wqe ? vb_wqe_set_sges(qp, qp->batch.wqe, sges, count) : EINVAL);
+	note(&qp->batch, qp->batch.wqe ? vb_wqe_set_sges(qp, qp->batch.wqe, sges, count)
+				       : refuse_data(&qp->batch));
 }
 
 static void set_sge(struct ibv_qp_ex *extended, uint32_t lkey, uint64_t address, uint32_t length)
@@ -195,14 +204,15 @@ static void set_sge(struct ibv_qp_ex *extended, uint32_t lkey, uint64_t address,
 	struct vb_soft_qp *qp = qp_of(extended);
 	const struct ibv_sge sge = { address, length, lkey };
 
-	note(&qp->batch, qp->batch.wqe ? vb_wqe_set_sges(qp, qp->batch.wqe, &sge, 1) : EINVAL);
+	note(&qp->batch,
+	     qp->batch.wqe ? vb_wqe_set_sges(qp, qp->batch.wqe, &sge, 1) : refuse_data(&qp->batch));
 }
 
 static void set_inline_list(struct ibv_qp_ex *extended, size_t count,
 			    const struct ibv_data_buf *buffers)
 {
 	struct vb_soft_qp *qp = qp_of(extended);
-	int err = qp->batch.wqe && !qp->batch.wqe->length ? 0 : EINVAL;
+	int err = qp->batch.wqe && !qp->batch.wqe->length ? 0 : refuse_data(&qp->batch);
 
 	for (size_t i = 0; !err && i < count; i++)
 		err = vb_wqe_add_inline(qp, qp->batch.wqe, buffers[i].addr, buffers[i].length);
@@ -219,7 +229,8 @@ static struct vb_send_wqe *to_address(struct ibv_qp_ex *qp, enum ibv_qp_type typ
 {
 	struct vb_batch *batch = &qp_of(qp)->batch;
 
-	note(batch, batch->wqe && qp->qp_base.qp_type == type ? 0 : EINVAL);
+	if (!batch->err && (!batch->wqe || qp->qp_base.qp_type != type))
+		note(batch, vb_refuse(EINVAL, "no request of this QP takes such an address"));
 	batch->lacks_address = false;
 	return batch->wqe;
 }
@@ -273,5 +284,7 @@ struct ibv_qp_ex *vb_qp_to_qp_ex(struct ibv_qp *qp)
 {
 	struct ibv_qp_ex *extended = &vb_soft_qp(qp)->extended;
 
-	return extended->wr_start ? extended : vb_null(EOPNOTSUPP);
+	return extended->wr_start ? extended
+				  : vb_null(vb_refuse(EOPNOTSUPP,
+						      "the QP was created without send_ops_flags"));
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/explain.h"
 #include "base/fork.h"
 #include "base/quarantine.h"
 #include "fabric/reaper.h"
@@ -130,7 +131,8 @@ void *vb_proxy_import(struct ibv_context *context, size_t size, enum vb_kind kin
 	*record = vb_object_acquire(vb_arena_of(context),
 				    (struct vb_handle){ .kind = kind, .number = number });
 	if (!*record)
-		return vb_proxy_fail(proxy, ENOENT);
+		return vb_proxy_fail(
+			proxy, vb_refuse(ENOENT, "the context has none with handle %#x", number));
 	proxy->handle = vb_handle_of(*record);
 	return proxy;
 }

@@ -57,7 +57,7 @@ struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_
 					 attr->wc_flags & ~(uint64_t)READABLE,
 					 attr->flags & ~(uint32_t)CREATE_FLAGS));
 	if (attr->parent_domain && !vb_soft_pd(attr->parent_domain)->is_parent_domain)
-		return vb_null(EINVAL);
+		return vb_null(vb_refuse(EINVAL, "parent_domain is a plain PD"));
 
 	struct vb_soft_cq *cq =
 		is_valid_size(attr->cqe) ? vb_proxy_alloc(context, sizeof(*cq)) : vb_null(EINVAL);
@@ -95,13 +95,16 @@ int vb_resize_cq(struct ibv_cq *verbs, int entries)
 {
 	struct vb_soft_cq *cq = vb_soft_cq(verbs);
 
-	if (!is_valid_size((uint32_t)entries) || vb_proxy_is_inherited(&cq->proxy))
+	if (!is_valid_size((uint32_t)entries))
 		return EINVAL;
+	if (vb_proxy_is_inherited(&cq->proxy))
+		return vb_refuse(EINVAL, "the CQ belongs to the process that forked this one");
 
 	int err = vb_cq_view_resize(&cq->rings, &cq->proxy.context->allocator, (uint32_t)entries);
 
 	verbs->cqe = (int)cq->rings.capacity;
-	return err;
+	return err == EINVAL ? vb_refuse(err, "the CQ holds more than %d completions", entries)
+			     : err;
 }
 
 int vb_destroy_cq(struct ibv_cq *verbs)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/explain.h"
 #include "fabric/interface.h"
 #include "provider/context.h"
 #include "provider/limits.h"
@@ -209,10 +210,15 @@ struct timespec vb_read_clock(struct ibv_context *context VB_UNUSED)
 	return (struct timespec){ .tv_nsec = (long)vb_now() };
 }
 
+static int refuse_port(uint32_t port)
+{
+	return vb_refuse(EINVAL, "there is no port %u: the only one is %d", port, VB_PORT);
+}
+
 int vb_query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr)
 {
 	if (port != VB_PORT)
-		return EINVAL;
+		return refuse_port(port);
 	*attr = (struct ibv_port_attr){
 		.state = IBV_PORT_ACTIVE,
 		.max_mtu = vb_limits.mtu,
@@ -241,7 +247,9 @@ int vb_query_port(struct ibv_context *context, uint32_t port, struct ibv_port_at
 int vb_query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 		 struct ibv_gid_entry *entry)
 {
-	if (port != VB_PORT || index >= VB_GID_TABLE_SIZE)
+	if (port != VB_PORT)
+		return refuse_port(port);
+	if (vb_exceeds("index", index, "the GID table's last", VB_GID_TABLE_SIZE - 1))
 		return EINVAL;
 
 	const union ibv_gid *gid = &vb_context_record(vb_arena_of(context))->gids[index];
@@ -260,7 +268,9 @@ int vb_query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 
 int vb_query_pkey(struct ibv_context *context VB_UNUSED, uint32_t port, int index, __be16 *pkey)
 {
-	if (port != VB_PORT || index)
+	if (port != VB_PORT)
+		return refuse_port(port);
+	if (vb_exceeds("index", (unsigned)index, "the P_Key table's last", 0))
 		return EINVAL;
 	*pkey = htobe16(VB_DEFAULT_PKEY);
 	return 0;

@@ -1,5 +1,6 @@
 #include "provider/dm.h"
 
+#include "base/explain.h"
 #include "object/key.h"
 #include "provider/limits.h"
 
@@ -21,11 +22,11 @@ static int copy(struct ibv_dm *dm, uint64_t offset, void *host, size_t length, b
 	int err = 0;
 
 	if (!record)
-		err = ENOENT;
+		err = vb_refuse(ENOENT, "it has been freed already");
 	else if (offset > record->length || length > record->length - offset)
-		err = EFAULT;
+		err = vb_refuse(EFAULT, "the range ends past the DM's %u bytes", record->length);
 	else if ((offset | length) % WORD)
-		err = EINVAL;
+		err = vb_refuse(EINVAL, "offset and length must be multiples of %d", WORD);
 	if (!err && length) {
 		char *device = (char *)vb_arena_at(arena, record->bytes) + offset;
 
@@ -69,7 +70,10 @@ struct ibv_dm *vb_alloc_dm(struct ibv_context *context, const struct ibv_alloc_d
 	bool valid = attr->length && attr->length <= vb_limits.device_memory &&
 		     attr->log_align_req < 32 &&
 		     UINT32_C(1) << attr->log_align_req <= vb_limits.device_memory;
-	struct vb_soft_dm *dm = valid ? vb_proxy_alloc(context, sizeof(*dm)) : vb_null(EINVAL);
+	struct vb_soft_dm *dm =
+		valid ? vb_proxy_alloc(context, sizeof(*dm))
+		      : vb_null(vb_refuse(EINVAL, "length and alignment must be 1 to %ju bytes",
+					  (uintmax_t)vb_limits.device_memory));
 
 	if (!dm)
 		return NULL;
@@ -90,7 +94,10 @@ struct ibv_dm *vb_alloc_dm(struct ibv_context *context, const struct ibv_alloc_d
 
 	if (!bytes) {
 		free_record(allocator, record);
-		return vb_proxy_fail(&dm->proxy, ENOMEM);
+		return vb_proxy_fail(
+			&dm->proxy,
+			vb_refuse(ENOMEM, "%ju bytes of device memory are in use, of %ju",
+				  (uintmax_t)used, (uintmax_t)vb_limits.device_memory));
 	}
 	record->bytes = vb_arena_ref(allocator->arena, bytes);
 	vb_object_publish(&record->object);

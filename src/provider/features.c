@@ -4,8 +4,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/explain.h"
 #include "provider/limits.h"
 #include "provider/mr.h"
+#include "provider/profile.h"
 
 static const struct vb_ops *device;
 static struct vb_ops reduced;
@@ -59,7 +61,8 @@ static void query_device(struct ibv_context *context, struct ibv_device_attr_ex 
 
 static bool lacks(enum vb_feature feature, bool wanted)
 {
-	return wanted && !vb_has(feature);
+	return wanted && !vb_has(feature) &&
+	       vb_refuse(true, "the profile has %s = off", vb_profile_feature_name(feature));
 }
 
 /* As the kernel does, each region counts all its pages, whatever else has them too. */
@@ -78,7 +81,8 @@ static int check_region(size_t length, unsigned access, uint64_t pinned)
 
 	if (lacks(VB_FEATURE_ON_DEMAND, access & IBV_ACCESS_ON_DEMAND))
 		return EOPNOTSUPP;
-	if (length > vb_limits.region_bytes && !(access & IBV_ACCESS_ON_DEMAND))
+	if (!(access & IBV_ACCESS_ON_DEMAND) &&
+	    vb_exceeds("length", length, "the device's max_mr_size", vb_limits.region_bytes))
 		return EINVAL;
 	if (!pinned)
 		return 0;
@@ -86,7 +90,7 @@ static int check_region(size_t length, unsigned access, uint64_t pinned)
 	    (getrlimit(RLIMIT_MEMLOCK, &limit) ? RLIM_INFINITY : limit.rlim_cur))
 		return 0;
 	locked_bytes -= pinned;
-	return ENOMEM;
+	return vb_refuse(ENOMEM, "%ju more bytes would pass RLIMIT_MEMLOCK", (uintmax_t)pinned);
 }
 
 static void unlock_region(struct vb_proxy *proxy)
@@ -119,8 +123,8 @@ static int rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addre
 {
 	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
 	uint64_t pinned = moves ? pinned_size(address, length, access) : 0;
-	int err = vb_has(VB_FEATURE_REREG) ? check_region(moves ? length : 0, access, pinned)
-					   : EOPNOTSUPP;
+	int err = !lacks(VB_FEATURE_REREG, true) ? check_region(moves ? length : 0, access, pinned)
+						 : EOPNOTSUPP;
 
 	if (err)
 		return err;
@@ -161,7 +165,7 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_
 
 static struct ibv_srq *create_srq(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
 {
-	if (!vb_has(VB_FEATURE_SRQ) || lacks(VB_FEATURE_TAGS, attr->srq_type == IBV_SRQT_TM))
+	if (lacks(VB_FEATURE_SRQ, true) || lacks(VB_FEATURE_TAGS, attr->srq_type == IBV_SRQT_TM))
 		return vb_null(EOPNOTSUPP);
 	return device->create_srq(context, attr);
 }
@@ -178,10 +182,10 @@ static struct ibv_cq_ex *create_cq(struct ibv_context *context,
 }
 
 /* A callback that is all there, or not at all. */
-#define OPTIONAL(type, name, feature, refusal, parameters, arguments)        \
-	static type name parameters                                          \
-	{                                                                    \
-		return vb_has(feature) ? device->name arguments : (refusal); \
+#define OPTIONAL(type, name, feature, refusal, parameters, arguments)             \
+	static type name parameters                                               \
+	{                                                                         \
+		return lacks(feature, true) ? (refusal) : device->name arguments; \
 	}
 #define OPTIONAL_OBJECT(type, name, feature, parameters, arguments) \
 	OPTIONAL(struct type *, name, feature, vb_null(EOPNOTSUPP), parameters, arguments)

@@ -1,5 +1,6 @@
 #include "provider/flow.h"
 
+#include "base/explain.h"
 #include "provider/flow_rule.h"
 #include "provider/limits.h"
 #include "provider/qp.h"
@@ -37,9 +38,11 @@ struct ibv_flow *vb_create_flow(struct ibv_qp *verbs, struct ibv_flow_attr *attr
 	struct vb_flow_rule rule;
 
 	if (verbs->qp_type != IBV_QPT_RAW_PACKET)
-		return vb_null(verbs->qp_type == IBV_QPT_UD ? EOPNOTSUPP : EINVAL);
+		return vb_null(vb_refuse(verbs->qp_type == IBV_QPT_UD ? EOPNOTSUPP : EINVAL,
+					 "only a raw packet QP takes flows"));
 
-	int err = attr->port == VB_PORT ? vb_flow_rule_compile(&rule, attr) : EINVAL;
+	int err = attr->port == VB_PORT ? vb_flow_rule_compile(&rule, attr)
+					: vb_refuse(EINVAL, "there is no port %u", attr->port);
 
 	if (err)
 		return vb_null(err);

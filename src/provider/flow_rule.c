@@ -1,5 +1,7 @@
 #include "provider/flow_rule.h"
 
+#include "base/explain.h"
+
 #include <errno.h>
 #include <net/ethernet.h>
 #include <netinet/in.h>
@@ -53,7 +55,9 @@ static int read_extended_ipv4(struct condition *condition, const struct ibv_flow
 	TAKE(condition, destination, &spec->ipv4_ext, dst_ip);
 	TAKE(condition, protocol, &spec->ipv4_ext, proto);
 	TAKE(condition, traffic_class, &spec->ipv4_ext, tos);
-	return spec->ipv4_ext.mask.ttl || spec->ipv4_ext.mask.flags ? EOPNOTSUPP : 0;
+	return spec->ipv4_ext.mask.ttl || spec->ipv4_ext.mask.flags
+		       ? vb_refuse(EOPNOTSUPP, "the device cannot match ttl or flags")
+		       : 0;
 }
 
 static int read_ipv6(struct condition *condition, const struct ibv_flow_spec *spec)
@@ -64,7 +68,9 @@ static int read_ipv6(struct condition *condition, const struct ibv_flow_spec *sp
 	TAKE(condition, flow_label, &spec->ipv6, flow_label);
 	TAKE(condition, protocol, &spec->ipv6, next_hdr);
 	TAKE(condition, traffic_class, &spec->ipv6, traffic_class);
-	return spec->ipv6.mask.hop_limit ? EOPNOTSUPP : 0;
+	return spec->ipv6.mask.hop_limit
+		       ? vb_refuse(EOPNOTSUPP, "the device cannot match hop_limit")
+		       : 0;
 }
 
 static int read_ports(struct condition *condition, const struct ibv_flow_spec *spec)
@@ -109,7 +115,7 @@ static int add_condition(struct vb_flow_rule *rule, const struct condition *cond
 		uint64_t value = condition->value.words[i] & mask;
 
 		if ((rule->value.words[i] ^ value) & rule->mask.words[i] & mask)
-			return EINVAL;
+			return vb_refuse(EINVAL, "two specifications contradict each other");
 		rule->value.words[i] |= value;
 		rule->mask.words[i] |= mask;
 	}
@@ -127,9 +133,11 @@ static int add_spec(struct vb_flow_rule *rule, const char **next)
 	const struct spec_kind *kind = kind_of(spec.hdr.type);
 
 	if (!kind)
-		return EOPNOTSUPP;
+		return vb_refuse(EOPNOTSUPP, "the device lacks specifications of type %#x",
+				 spec.hdr.type);
 	if (spec.hdr.size != kind->size)
-		return EINVAL;
+		return vb_refuse(EINVAL, "a specification of type %#x has size %u, not %u",
+				 spec.hdr.type, (unsigned)kind->size, spec.hdr.size);
 	memcpy(&spec, *next, kind->size);
 	*next += kind->size;
 	if (kind->type == IBV_FLOW_SPEC_ACTION_DROP) {
@@ -151,8 +159,12 @@ static int check_attributes(const struct ibv_flow_attr *attr)
 	    attr->priority >= VB_FLOW_PRIORITIES ||
 	    (attr->flags & ~(IBV_FLOW_ATTR_FLAGS_DONT_TRAP | IBV_FLOW_ATTR_FLAGS_EGRESS)) ||
 	    (passes_on && attr->type != IBV_FLOW_ATTR_NORMAL))
-		return EINVAL;
-	return attr->flags & IBV_FLOW_ATTR_FLAGS_EGRESS ? EOPNOTSUPP : 0;
+		return vb_refuse(EINVAL,
+				 "comp_mask %#x, type %d, priority %u or flags %#x is not valid",
+				 attr->comp_mask, attr->type, attr->priority, attr->flags);
+	return attr->flags & IBV_FLOW_ATTR_FLAGS_EGRESS
+		       ? vb_refuse(EOPNOTSUPP, "the device has no egress flows")
+		       : 0;
 }
 
 int vb_flow_rule_compile(struct vb_flow_rule *rule, const struct ibv_flow_attr *attr)

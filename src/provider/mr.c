@@ -186,15 +186,18 @@ static int cover_device_memory(struct vb_key_record *record, struct ibv_dm *verb
 	record->backing = VB_BACKING_DEVICE;
 	record->memory = dm->bytes;
 	record->offset = offset;
-	return offset <= dm->length && length <= dm->length - offset ? 0 : EINVAL;
+	return offset <= dm->length && length <= dm->length - offset
+		       ? 0
+		       : vb_refuse(EINVAL, "the range ends past the DM's %u bytes", dm->length);
 }
 
 struct ibv_mr *vb_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset, size_t length,
 			    unsigned access)
 {
 	const struct registration asked = { .length = length, .access = access };
-	bool valid = is_valid_access(access) && (access & IBV_ACCESS_ZERO_BASED) &&
-		     !(access & IBV_ACCESS_ON_DEMAND);
+	bool valid = is_valid_access(access) &&
+		     (((access & IBV_ACCESS_ZERO_BASED) && !(access & IBV_ACCESS_ON_DEMAND)) ||
+		      vb_refuse(false, "access needs ZERO_BASED, and no ON_DEMAND"));
 	struct vb_key_record *record = NULL;
 	struct vb_soft_mr *mr = valid ? begin(pd, &record) : vb_null(EINVAL);
 
@@ -247,7 +250,7 @@ static int change(const struct vb_allocator *allocator, struct vb_key_record *re
 	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
 
 	if (!is_pinned(record))
-		return EINVAL;
+		return vb_refuse(EINVAL, "the MR is not of host memory");
 	/* We are one dependant; any other is a bound window. */
 	if (record->object.dependants > 1)
 		return vb_refuse(EBUSY, "a window is bound to the MR");
@@ -262,9 +265,10 @@ static int change(const struct vb_allocator *allocator, struct vb_key_record *re
 	bool repin = moves || (asked.access & ~record->access & IBV_ACCESS_LOCAL_WRITE) ||
 		     ((asked.access ^ record->access) & IBV_ACCESS_ON_DEMAND);
 
-	/* A forked child cannot pin its parent's pages. */
-	if (!is_valid(&asked) || (repin && !moves && region->owner != vb_self))
+	if (!is_valid(&asked))
 		return EINVAL;
+	if (repin && !moves && region->owner != vb_self)
+		return vb_refuse(EINVAL, "a forked child cannot pin its parent's pages");
 	return reregister(allocator, record, flags & IBV_REREG_MR_CHANGE_PD ? pd : NULL, &asked,
 			  repin);
 }
@@ -305,7 +309,9 @@ struct ibv_mr *vb_import_mr(struct ibv_pd *pd, uint32_t handle)
 		return NULL;
 
 	const struct vb_key_record *record = (struct vb_key_record *)object;
-	int err = record->pd == vb_soft_pd(pd)->proxy.handle.number ? 0 : EINVAL;
+	int err = record->pd == vb_soft_pd(pd)->proxy.handle.number
+			  ? 0
+			  : vb_refuse(EINVAL, "the MR is in another PD");
 
 	if (!err && is_pinned(record))
 		err = vb_region_adopt(vb_arena_at(vb_arena_of(pd->context), record->memory));

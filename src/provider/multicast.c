@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/explain.h"
 #include "link/link.h"
 #include "provider/limits.h"
 #include "transport/grh.h"
@@ -62,7 +63,7 @@ static int leave_group(struct vb_soft_qp *qp, const union ibv_gid *group)
 	struct membership *membership = find(qp, group);
 
 	if (!membership)
-		return EINVAL;
+		return vb_refuse(EINVAL, "the QP is not attached to that group");
 	vb_list_remove(&membership->node);
 	leave(qp, membership);
 	return 0;
@@ -73,7 +74,7 @@ int vb_attach_mcast(struct ibv_qp *verbs, const union ibv_gid *gid)
 	struct vb_soft_qp *qp = vb_soft_qp(verbs);
 
 	if (verbs->qp_type != IBV_QPT_UD || !vb_gid_is_multicast(gid->raw))
-		return EINVAL;
+		return vb_refuse(EINVAL, "it takes a UD QP and a multicast GID");
 	pthread_mutex_lock(&verbs->mutex);
 
 	int err = find(qp, gid) ? 0 : join(qp, gid);

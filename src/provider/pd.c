@@ -1,5 +1,7 @@
 #include "provider/pd.h"
 
+#include "base/explain.h"
+
 uint32_t vb_pd_acquire(struct ibv_pd *pd, struct vb_proxy *user)
 {
 	const struct vb_object *record = vb_proxy_acquire(&vb_soft_pd(pd)->proxy);
@@ -31,7 +33,7 @@ int vb_dealloc_pd(struct ibv_pd *pd)
 	struct vb_object *record;
 
 	if (proxy->users)
-		return EBUSY;
+		return vb_refuse(EBUSY, "objects made in this parent domain still exist");
 	if (vb_soft_pd(pd)->is_parent_domain) {
 		vb_proxy_discard(proxy);
 		return 0;
@@ -75,7 +77,7 @@ struct ibv_pd *vb_alloc_parent_domain(struct ibv_context *context,
 				      const struct ibv_parent_domain_init_attr *attr)
 {
 	struct vb_soft_pd *pd = vb_soft_pd(attr->pd)->is_parent_domain
-					? vb_null(EINVAL)
+					? vb_null(vb_refuse(EINVAL, "pd is a parent domain itself"))
 					: vb_proxy_alloc(context, sizeof(*pd));
 
 	if (!pd)
@@ -105,7 +107,7 @@ int vb_dealloc_td(struct ibv_td *verbs)
 	struct vb_soft_td *td = vb_container_of(verbs, struct vb_soft_td, verbs);
 
 	if (td->proxy.users)
-		return EBUSY;
+		return vb_refuse(EBUSY, "a parent domain still uses it");
 	vb_proxy_free(&td->proxy);
 	return 0;
 }

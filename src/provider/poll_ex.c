@@ -1,5 +1,6 @@
 /* The extended CQ's iterator. It reads one ordinary completion at a time. */
 #include "base/clock.h"
+#include "base/explain.h"
 #include "provider/cq.h"
 
 static struct vb_soft_cq *cq_of(struct ibv_cq_ex *cq)
@@ -27,7 +28,7 @@ static void end_poll(struct ibv_cq_ex *cq)
 static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 {
 	if (attr && attr->comp_mask)
-		return EINVAL;
+		return vb_refuse(EINVAL, "comp_mask must be 0");
 	vb_spin_lock(&cq_of(cq)->iterator_lock);
 
 	int err = next_poll(cq);

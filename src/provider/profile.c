@@ -188,6 +188,15 @@ static const struct key keys[] = {
 	FEATURE("memlock", VB_FEATURE_MEMLOCK),
 };
 
+const char *vb_profile_feature_name(enum vb_feature feature)
+{
+	const struct key *key = keys;
+
+	while (key->set != set_feature || key->place != feature)
+		key++;
+	return key->name;
+}
+
 static bool refuse_key(const char *name, struct vb_error *error)
 {
 	char names[sizeof(error->text)];

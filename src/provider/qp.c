@@ -71,7 +71,7 @@ static int check_request(const struct ibv_qp_init_attr_ex *init)
 			       IBV_QP_INIT_ATTR_RX_HASH;
 
 	if (init->qp_type == IBV_QPT_DRIVER)
-		return EOPNOTSUPP;
+		return vb_refuse(EOPNOTSUPP, "the device has no vendor's type of QP");
 	if ((unsigned)init->qp_type > IBV_QPT_XRC_SEND ||
 	    !vb_operation_allowed(IBV_WR_SEND, init->qp_type))
 		return vb_refuse(EINVAL, "there is no qp_type %d", init->qp_type);

@@ -1,4 +1,5 @@
 /* Changing and querying a QP's state and attributes. */
+#include "base/explain.h"
 #include "link/link.h"
 #include "provider/ah.h"
 #include "provider/limits.h"
@@ -98,7 +99,7 @@ int vb_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 	struct vb_soft_qp *qp = vb_soft_qp(verbs);
 
 	if (qp->rss.table)
-		return EOPNOTSUPP;
+		return vb_refuse(EOPNOTSUPP, "an RSS QP has no state to change");
 	if (!vb_attach_process())
 		return errno;
 	if ((mask & IBV_QP_STATE) &&

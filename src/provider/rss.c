@@ -1,5 +1,6 @@
 #include "provider/rss.h"
 
+#include "base/explain.h"
 #include "provider/wq.h"
 
 struct soft_table {
@@ -41,7 +42,8 @@ static void discard(struct vb_proxy *proxy)
 struct ibv_rwq_ind_table *vb_create_indirection(struct ibv_context *context,
 						struct ibv_rwq_ind_table_init_attr *attr)
 {
-	if (attr->log_ind_tbl_size > VB_MAX_INDIRECTION_LOG)
+	if (vb_exceeds("log_ind_tbl_size", attr->log_ind_tbl_size, "the device's limit",
+		       VB_MAX_INDIRECTION_LOG))
 		return vb_null(EINVAL);
 
 	uint32_t size = UINT32_C(1) << attr->log_ind_tbl_size;
@@ -61,7 +63,10 @@ struct ibv_rwq_ind_table *vb_create_indirection(struct ibv_context *context,
 		if (!wq || wq->context != context ||
 		    !vb_proxy_acquire(&vb_soft_wq(wq)->qp->proxy)) {
 			free_record(&table->proxy.context->allocator, record);
-			return vb_proxy_fail(&table->proxy, EINVAL);
+			return vb_proxy_fail(
+				&table->proxy,
+				vb_refuse(EINVAL,
+					  "ind_tbl has an entry that is no WQ of this context"));
 		}
 		record->queues[record->size++] = wq->wq_num;
 	}
@@ -101,14 +106,19 @@ int vb_rss_check(const struct ibv_qp_init_attr_ex *init)
 	if (!(init->comp_mask & IBV_QP_INIT_ATTR_IND_TABLE) ||
 	    !(init->comp_mask & IBV_QP_INIT_ATTR_RX_HASH) || !init->rwq_ind_tbl ||
 	    asks_for_queues(init))
-		return EINVAL;
+		return vb_refuse(EINVAL, "an RSS QP takes a table and a hash, and no queues");
 	if (init->qp_type != IBV_QPT_RAW_PACKET ||
 	    hash->rx_hash_function != IBV_RX_HASH_FUNC_TOEPLITZ ||
 	    (hash->rx_hash_fields_mask & ~(uint64_t)VB_HASH_FIELDS))
-		return EOPNOTSUPP;
+		return vb_refuse(
+			EOPNOTSUPP,
+			"RSS is for raw packet QPs, with Toeplitz over addresses and ports");
 	if (!hash->rx_hash_key || hash->rx_hash_key_len != VB_RSS_KEY_SIZE ||
 	    mixes_protocols(hash->rx_hash_fields_mask))
-		return EINVAL;
+		return vb_refuse(
+			EINVAL,
+			"the hash takes a key of %d bytes, one IP version and one transport",
+			VB_RSS_KEY_SIZE);
 	return 0;
 }
 

@@ -166,7 +166,7 @@ int vb_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 int vb_get_srq_num(struct ibv_srq *srq, uint32_t *number)
 {
 	if (!vb_soft_srq(srq)->domain)
-		return EOPNOTSUPP;
+		return vb_refuse(EOPNOTSUPP, "only an XRC SRQ has a number");
 	*number = vb_soft_srq(srq)->proxy.handle.number;
 	return 0;
 }

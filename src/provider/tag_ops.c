@@ -1,15 +1,16 @@
 /* ibv_post_srq_ops: adding, deleting and synchronising a tag-matching SRQ's tags. */
+#include "base/explain.h"
 #include "provider/srq.h"
 
 static int add(struct vb_arena *arena, struct vb_tag_list *list, struct ibv_ops_wr *op)
 {
-	if ((unsigned)op->tm.add.num_sge > VB_TAG_SGES)
+	if (vb_exceeds("num_sge", (unsigned)op->tm.add.num_sge, "the limit for a tag", VB_TAG_SGES))
 		return EINVAL;
 
 	struct vb_tag *tag = vb_tags_add(arena, list, op->tm.add.tag, op->tm.add.mask);
 
 	if (!tag)
-		return ENOMEM;
+		return vb_refuse(ENOMEM, "the SRQ has max_num_tags tags already");
 	tag->wr_id = op->tm.add.recv_wr_id;
 	tag->buffer = op->tm.add.num_sge ? op->tm.add.sg_list[0] : (struct ibv_sge){ 0 };
 	op->tm.handle = tag->handle;
@@ -36,13 +37,16 @@ static int execute(struct vb_soft_srq *srq, struct ibv_ops_wr *op)
 	struct vb_send_cqe completion = { .wr_id = op->wr_id,
 					  .retired = &srq->ops_retired,
 					  .opcode = IBV_WC_TM_SYNC };
-	int err = op->opcode == IBV_WR_TAG_SYNC ? 0 : EINVAL;
+	int err = 0;
 
-	if (op->flags & ~(IBV_OPS_SIGNALED | IBV_OPS_TM_SYNC))
-		return EINVAL;
+	if ((unsigned)op->opcode > IBV_WR_TAG_SYNC ||
+	    (op->flags & ~(IBV_OPS_SIGNALED | IBV_OPS_TM_SYNC)))
+		return vb_refuse(EINVAL, "opcode %d or flags %#x is unknown", op->opcode,
+				 op->flags);
 	if (srq->ops_posted - atomic_load_explicit(&srq->ops_retired, memory_order_acquire) >=
 	    srq->max_ops)
-		return ENOMEM;
+		return vb_refuse(ENOMEM, "the operations' queue is full: max_ops is %u",
+				 srq->max_ops);
 	if (op->opcode == IBV_WR_TAG_ADD) {
 		completion.opcode = IBV_WC_TM_ADD;
 		err = add(arena, list, op);
@@ -65,7 +69,9 @@ static int execute(struct vb_soft_srq *srq, struct ibv_ops_wr *op)
 int vb_post_srq_ops(struct ibv_srq *verbs, struct ibv_ops_wr *op, struct ibv_ops_wr **bad_op)
 {
 	struct vb_soft_srq *srq = vb_soft_srq(verbs);
-	int err = srq->record->tags && vb_attach_process() ? 0 : EINVAL;
+	int err = !srq->record->tags	? vb_refuse(EINVAL, "the SRQ does not match tags")
+		  : vb_attach_process() ? 0
+					: errno;
 
 	if (!err) {
 		vb_rq_lock(srq->proxy.context->allocator.arena, srq->record);

@@ -1,5 +1,6 @@
 #include "provider/wq.h"
 
+#include "base/explain.h"
 #include "provider/limits.h"
 
 static int post_recv(struct ibv_wq *wq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
@@ -35,7 +36,9 @@ static enum ibv_wq_state state_of(const struct vb_soft_qp *qp)
 /* No flag names anything that the device can do. */
 static int check_flags(uint32_t flags)
 {
-	return flags >= IBV_WQ_FLAGS_RESERVED ? EINVAL : flags ? EOPNOTSUPP : 0;
+	return flags ? vb_refuse(flags >= IBV_WQ_FLAGS_RESERVED ? EINVAL : EOPNOTSUPP,
+				 "the device lacks flags %#x", flags)
+		     : 0;
 }
 
 struct ibv_wq *vb_create_wq(struct ibv_context *context, struct ibv_wq_init_attr *attr)
@@ -77,9 +80,10 @@ static int change_state(struct vb_soft_qp *qp, enum ibv_wq_state from, enum ibv_
 	case IBV_WQS_RDY:
 		return from == IBV_WQS_RDY ? 0 : move(qp, IBV_QPS_RTR);
 	case IBV_WQS_ERR:
-		return from == IBV_WQS_RESET ? EINVAL : move(qp, IBV_QPS_ERR);
+		return from == IBV_WQS_RESET ? vb_refuse(EINVAL, "a WQ cannot go from RESET to ERR")
+					     : move(qp, IBV_QPS_ERR);
 	default:
-		return EINVAL;
+		return vb_refuse(EINVAL, "there is no wq_state %d", to);
 	}
 }
 
@@ -91,7 +95,8 @@ int vb_modify_wq(struct ibv_wq *wq, struct ibv_wq_attr *attr)
 								  : 0);
 
 	if ((attr->attr_mask & IBV_WQ_ATTR_CURR_STATE) && attr->curr_wq_state != state)
-		return EINVAL;
+		return vb_refuse(EINVAL, "curr_wq_state is %d, but the WQ's is %d",
+				 attr->curr_wq_state, state);
 	if (err || !(attr->attr_mask & IBV_WQ_ATTR_STATE))
 		return err;
 	return change_state(qp, state, attr->wq_state);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/explain.h"
 #include "base/random.h"
 #include "link/link.h"
 #include "provider/events.h"
@@ -66,7 +67,10 @@ static int publish_named(struct vb_xrcd_record *record, int file, int oflags, ui
 	bool exists = domain_is_open(guard, record->id);
 	int err = exists ? (oflags & O_EXCL ? EINVAL : 0) : (oflags & O_CREAT ? 0 : EAGAIN);
 
-	if (!err)
+	if (err)
+		vb_note_reason(exists ? "the file has a domain, and oflags has O_EXCL"
+				      : "the file has no domain, and oflags lacks O_CREAT");
+	else
 		vb_object_publish(&record->object);
 	vb_lock_release(lock);
 	return err;
@@ -96,7 +100,7 @@ static void discard_domain(struct vb_proxy *proxy)
 struct ibv_xrcd *vb_open_xrcd(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr)
 {
 	struct vb_soft_xrcd *xrcd = attr->fd == -1 && !(attr->oflags & O_CREAT)
-					    ? vb_null(EINVAL)
+					    ? vb_null(vb_refuse(EINVAL, "fd -1 needs O_CREAT"))
 					    : vb_proxy_alloc(context, sizeof(*xrcd));
 
 	if (!xrcd)
@@ -269,6 +273,8 @@ struct ibv_qp *vb_open_qp(struct ibv_context *context, const struct ibv_qp_open_
 	struct vb_qp_record *record = hold_record(receiver, guard, attr->qp_num);
 
 	vb_guard_drop_all(guard);
+	if (!record)
+		vb_note_reason("the domain has no receive QP %#x", attr->qp_num);
 	return finish_handle(receiver, record, EINVAL);
 }
 

@@ -20,16 +20,21 @@ VB_EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 	if (vb_admit(VB_CALL_ibv_destroy_comp_channel, channel->context, channel))
 		return errno;
 	if (add_to_refcount(channel, 0))
-		return vb_report(EBUSY);
+		return vb_check_refuse("ibv_destroy_comp_channel", EBUSY,
+				       "a CQ still uses the channel");
 	vb_ops(channel->context)->destroy_channel(channel);
 	return 0;
 }
 
 static struct ibv_cq_ex *create_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
-	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors ||
-	    (attr->channel && attr->channel->context != context))
-		return vb_null(EINVAL);
+	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors)
+		return vb_check_refuse_null(
+			"ibv_create_cq", EINVAL,
+			"comp_vector must be below the context's num_comp_vectors");
+	if (attr->channel && attr->channel->context != context)
+		return vb_check_refuse_null("ibv_create_cq", EINVAL,
+					    "the channel belongs to another context");
 
 	struct ibv_cq_ex *cq = vb_ops(context)->create_cq(context, attr);
 
@@ -88,7 +93,9 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context,
 	if ((attr.comp_mask &
 	     ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) ||
 	    ((attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) && !attr.parent_domain))
-		return vb_null(EINVAL);
+		return vb_check_refuse_null(
+			"ibv_create_cq_ex", EINVAL,
+			"comp_mask has an unknown bit, or names a NULL parent_domain");
 	return create_cq(context, &attr);
 }
 

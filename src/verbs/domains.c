@@ -26,13 +26,17 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 
 	if (!attr->pd || attr->pd->context != context ||
 	    (attr->td && attr->td->context != context) || (attr->comp_mask & ~known))
-		return vb_null(EINVAL);
+		return vb_check_refuse_null(
+			"ibv_alloc_parent_domain", EINVAL,
+			"pd and td must be this context's, and comp_mask known");
 	return vb_finish_pd(vb_ops(context)->alloc_parent_domain(context, attr), context);
 }
 
 static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
 {
-	struct ibv_td *td = attr->comp_mask ? vb_null(EINVAL) : vb_ops(context)->alloc_td(context);
+	struct ibv_td *td = attr->comp_mask ? vb_check_refuse_null("ibv_alloc_td", EINVAL,
+								   "comp_mask must be 0")
+					    : vb_ops(context)->alloc_td(context);
 
 	if (td)
 		td->context = context;
@@ -47,8 +51,10 @@ static int dealloc_td(struct ibv_td *td)
 static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
 {
 	if (attr->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
-		return vb_null(attr->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED ? EOPNOTSUPP
-									      : EINVAL);
+		return vb_check_refuse_null(
+			"ibv_open_xrcd",
+			attr->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED ? EOPNOTSUPP : EINVAL,
+			"comp_mask must have FD and OFLAGS, and no more");
 
 	struct ibv_xrcd *xrcd = vb_ops(context)->open_xrcd(context, attr);
 

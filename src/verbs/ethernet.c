@@ -21,7 +21,9 @@ static struct ibv_wq *create_wq(struct ibv_context *context, struct ibv_wq_init_
 	if (attr->wq_type != IBV_WQT_RQ || attr->comp_mask >= IBV_WQ_INIT_ATTR_RESERVED ||
 	    !attr->max_wr || !attr->pd || attr->pd->context != context || !attr->cq ||
 	    attr->cq->context != context)
-		return vb_null(EINVAL);
+		return vb_check_refuse_null(
+			"ibv_create_wq", EINVAL,
+			"it takes IBV_WQT_RQ, a max_wr, and this context's PD and CQ");
 
 	struct ibv_wq *wq = vb_ops(context)->create_wq(context, attr);
 
@@ -38,7 +40,8 @@ static struct ibv_wq *create_wq(struct ibv_context *context, struct ibv_wq_init_
 static int modify_wq(struct ibv_wq *wq, struct ibv_wq_attr *attr)
 {
 	if (!attr->attr_mask || attr->attr_mask >= IBV_WQ_ATTR_RESERVED)
-		return vb_report(EINVAL);
+		return vb_check_refuse("ibv_modify_wq", EINVAL,
+				       "attr_mask is 0, or has an unknown bit");
 
 	int err = vb_ops(wq->context)->modify_wq(wq, attr);
 
@@ -56,7 +59,8 @@ static struct ibv_rwq_ind_table *create_indirection(struct ibv_context *context,
 						    struct ibv_rwq_ind_table_init_attr *attr)
 {
 	if (attr->comp_mask || !attr->ind_tbl)
-		return vb_null(EINVAL);
+		return vb_check_refuse_null("ibv_create_rwq_ind_table", EINVAL,
+					    "it takes an ind_tbl, and comp_mask 0");
 
 	struct ibv_rwq_ind_table *table = vb_ops(context)->create_indirection(context, attr);
 

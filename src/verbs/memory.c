@@ -56,7 +56,8 @@ VB_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void
 			   size_t length, int access)
 {
 	if (!is_valid_change(mr, flags, pd, addr, length, access)) {
-		errno = EINVAL;
+		vb_check_refuse("ibv_rereg_mr", EINVAL,
+				"flags and arguments disagree, or the MR has no address");
 		return IBV_REREG_MR_ERR_INPUT;
 	}
 	if (vb_report(vb_ops(mr->context)
@@ -79,9 +80,10 @@ static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
-	struct ibv_mw *mw = type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2
-				    ? vb_ops(pd->context)->alloc_mw(pd, type)
-				    : vb_null(EINVAL);
+	struct ibv_mw *mw =
+		type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2
+			? vb_ops(pd->context)->alloc_mw(pd, type)
+			: vb_check_refuse_null("ibv_alloc_mw", EINVAL, "type must be 1 or 2");
 
 	if (mw) {
 		mw->context = pd->context;
@@ -100,7 +102,7 @@ struct ibv_dm *vb_finish_dm(struct ibv_dm *dm, struct ibv_context *context)
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
 {
-	return attr->comp_mask ? vb_null(EINVAL)
+	return attr->comp_mask ? vb_check_refuse_null("ibv_alloc_dm", EINVAL, "comp_mask must be 0")
 			       : vb_finish_dm(vb_ops(context)->alloc_dm(context, attr), context);
 }
 
@@ -108,7 +110,8 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t o
 				size_t length, unsigned access)
 {
 	if (dm->context != pd->context)
-		return vb_null(EINVAL);
+		return vb_check_refuse_null("ibv_reg_dm_mr", EINVAL,
+					    "the DM and the PD belong to different contexts");
 	return vb_finish_mr(
 		vb_ops(pd->context)->reg_dm_mr(pd, dm, offset, length, without_hints(access)), pd,
 		NULL, length);

@@ -36,9 +36,13 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_
 		attr->send_cq = attr->recv_cq = NULL;
 		attr->srq = NULL;
 	}
-	if ((attr->qp_type == IBV_QPT_XRC_RECV ? !attr->xrcd : !attr->pd) ||
-	    mixes_contexts(context, attr))
-		return vb_null(EINVAL);
+	if (attr->qp_type == IBV_QPT_XRC_RECV ? !attr->xrcd : !attr->pd)
+		return vb_check_refuse_null(
+			"ibv_create_qp", EINVAL,
+			"pd, or xrcd for XRC_RECV, is NULL or not in comp_mask");
+	if (mixes_contexts(context, attr))
+		return vb_check_refuse_null("ibv_create_qp", EINVAL,
+					    "the PD and the queues belong to different contexts");
 	return finish_qp(vb_ops(context)->create_qp(context, attr), context, attr);
 }
 
@@ -94,10 +98,13 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 	};
 
 	if (given->comp_mask >= IBV_QP_OPEN_ATTR_RESERVED)
-		return vb_null(EOPNOTSUPP);
+		return vb_check_refuse_null("ibv_open_qp", EOPNOTSUPP,
+					    "comp_mask has an unknown bit");
 	if ((given->comp_mask & required) != required || given->qp_type != attr.qp_type ||
 	    !given->xrcd || given->xrcd->context != context)
-		return vb_null(EINVAL);
+		return vb_check_refuse_null(
+			"ibv_open_qp", EINVAL,
+			"it takes a number, the type XRC_RECV and this context's xrcd");
 	return finish_qp(vb_ops(context)->open_qp(context, given), context, &attr);
 }
 

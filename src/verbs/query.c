@@ -20,7 +20,8 @@ static int query_device_ex(struct ibv_context *context,
 	struct ibv_device_attr_ex full = { 0 };
 
 	if ((input && input->comp_mask) || size < sizeof(attr->orig_attr))
-		return vb_report(EINVAL);
+		return vb_check_refuse("ibv_query_device_ex", EINVAL,
+				       "the input's comp_mask must be 0");
 	if (vb_admit(VB_CALL_ibv_query_device, context, context))
 		return errno;
 	vb_ops(context)->query_device(context, &full);
@@ -45,7 +46,7 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 
 	if (!err)
 		copy_out(attr, size, &full, sizeof(full));
-	return vb_report(err);
+	return vb_report(vb_check_result("ibv_query_port", err));
 }
 
 VB_EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port_num,
@@ -69,16 +70,25 @@ VB_EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port_nu
 	return vb_report(err);
 }
 
-VB_EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
-				struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+/* An unused entry is an answer, and no refusal. */
+static int query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
+		     struct ibv_gid_entry *entry)
 {
 	if (vb_admit(VB_CALL_ibv_query_gid, context, context))
 		return errno;
 
+	int err = vb_ops(context)->query_gid(context, port, index, entry);
+
+	return err == ENODATA ? err : vb_check_result("ibv_query_gid", err);
+}
+
+VB_EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
+				struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+{
 	struct ibv_gid_entry full;
 	int err = flags || entry_size < sizeof(full)
-			  ? EINVAL
-			  : vb_ops(context)->query_gid(context, port_num, gid_index, &full);
+			  ? vb_check_refuse("ibv_query_gid_ex", EINVAL, "flags must be 0")
+			  : query_gid(context, port_num, gid_index, &full);
 
 	if (!err)
 		copy_out(entry, entry_size, &full, sizeof(full));
@@ -89,11 +99,9 @@ VB_EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, 
 static int query_any_gid(struct ibv_context *context, uint8_t port, uint32_t index,
 			 struct ibv_gid_entry *entry)
 {
-	if (vb_admit(VB_CALL_ibv_query_gid, context, context))
-		return -1;
 	*entry = (struct ibv_gid_entry){ 0 };
 
-	int err = vb_ops(context)->query_gid(context, port, index, entry);
+	int err = query_gid(context, port, index, entry);
 
 	return vb_report_minus_one(err == ENODATA ? 0 : err);
 }
@@ -130,7 +138,7 @@ VB_EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_g
 	size_t count = 0;
 
 	if (flags || entry_size < sizeof(entry))
-		return -vb_report(EINVAL);
+		return -vb_check_refuse("ibv_query_gid_table", EINVAL, "flags must be 0");
 	if (vb_admit(VB_CALL_ibv_query_gid_table, context, context))
 		return -errno;
 	for (uint32_t port = 1; !ops->query_port(context, port, &attr); port++) {
@@ -138,7 +146,8 @@ VB_EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_g
 			if (ops->query_gid(context, port, (uint32_t)index, &entry))
 				continue;
 			if (count == max_entries)
-				return -vb_report(EINVAL);
+				return -vb_check_refuse("ibv_query_gid_table", EINVAL,
+							"there are more GIDs than max_entries");
 			copy_out((char *)entries + count++ * entry_size, entry_size, &entry,
 				 sizeof(entry));
 		}
@@ -150,7 +159,8 @@ VB_EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int 
 {
 	if (vb_admit(VB_CALL_ibv_query_pkey, context, context))
 		return -1;
-	return vb_report_minus_one(vb_ops(context)->query_pkey(context, port_num, index, pkey));
+	return vb_report_minus_one(vb_check_result(
+		"ibv_query_pkey", vb_ops(context)->query_pkey(context, port_num, index, pkey)));
 }
 
 VB_EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
@@ -167,7 +177,8 @@ VB_EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, 
 static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
 	if (values->comp_mask & ~(uint32_t)IBV_VALUES_MASK_RAW_CLOCK)
-		return vb_report(EINVAL);
+		return vb_check_refuse("ibv_query_rt_values_ex", EINVAL,
+				       "the only value is RAW_CLOCK");
 	if (vb_admit(VB_CALL_ibv_query_rt_values_ex, context, context))
 		return errno;
 	if (values->comp_mask)

@@ -72,12 +72,16 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context,
 	};
 
 	if (attr.comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED)
-		return vb_null(EOPNOTSUPP);
+		return vb_check_refuse_null("ibv_create_srq_ex", EOPNOTSUPP,
+					    "comp_mask has an unknown bit");
 	if (attr.comp_mask & IBV_SRQ_INIT_ATTR_TM)
 		attr.tm_cap = given->tm_cap;
 
-	struct ibv_srq *srq =
-		is_consistent(context, &attr) ? create_srq(context, &attr) : vb_null(EINVAL);
+	struct ibv_srq *srq = is_consistent(context, &attr)
+				      ? create_srq(context, &attr)
+				      : vb_check_refuse_null("ibv_create_srq_ex", EINVAL,
+							     "comp_mask must name just what this "
+							     "srq_type needs, all of this context");
 
 	given->attr = attr.attr;
 	return srq;

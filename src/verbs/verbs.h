@@ -3,6 +3,7 @@
 
 #include "base/provider.h"
 #include "check/layer.h"
+#include "check/refusal.h"
 #include "fault/calls.h"
 
 /* The public header hides these exported functions behind macros. */
@@ -27,8 +28,11 @@ static inline int vb_report_minus_one(int err)
 /* Lets the layers refuse a verb that has no callback of its own, or one that cannot fail. */
 static inline int vb_admit(enum vb_call call, struct ibv_context *context, const void *object)
 {
-	return vb_check_is_usable(vb_calls[call].name, object) ? vb_fault_call(call, context)
-							       : EINVAL;
+	const char *verb = vb_calls[call].name;
+
+	return vb_check_is_usable(verb, object)
+		       ? vb_check_result(verb, vb_fault_call(call, context))
+		       : EINVAL;
 }
 
 /* Each fills the public fields of what a provider returned, which may be NULL. */
