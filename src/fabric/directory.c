@@ -262,7 +262,7 @@ bool vb_directory_probe(const struct vb_settings *settings, struct vb_error *err
 
 	if (!vb_directory_join(&directory, settings, error))
 		return false;
-	if (directory.in_default_place)
+	if (directory.in_own_place)
 		remove_abandoned_neighbours(&directory);
 
 	int err = check_room(directory.fd);

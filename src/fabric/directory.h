@@ -14,7 +14,7 @@ enum {
 struct vb_directory {
 	int fd;
 	int lock_fd; /* its shared lock on the fabric file marks a user */
-	bool in_default_place;
+	bool in_own_place; /* its parent is of our making, and holds only fabrics */
 	char path[PATH_MAX];
 };
 

@@ -7,51 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Anyone can take a name in /dev/shm, so each user has several to choose from. */
-enum {
-	DEFAULT_PLACES = 16
-};
-
-static void name_default_place(char path[PATH_MAX], unsigned choice)
-{
-	const char *base = access("/dev/shm", W_OK) ? "/tmp" : "/dev/shm";
-	int length = snprintf(path, PATH_MAX, "%s/verbena-%u", base, geteuid());
-
-	if (choice)
-		snprintf(path + length, PATH_MAX - (size_t)length, ".%u", choice);
-}
-
-static bool is_private_directory(const char *path)
-{
-	struct stat status;
-
-	return !lstat(path, &status) && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
-	       !(status.st_mode & (S_IRWXG | S_IRWXO));
-}
-
-static bool find_default_place(char path[PATH_MAX], struct vb_error *error)
-{
-	/* One that exists comes first, so that a user's processes agree whatever others do. */
-	for (unsigned choice = 0; choice < DEFAULT_PLACES; choice++) {
-		name_default_place(path, choice);
-		if (is_private_directory(path))
-			return true;
-	}
-	for (unsigned choice = 0; choice < DEFAULT_PLACES; choice++) {
-		name_default_place(path, choice);
-		if (mkdir(path, S_IRWXU) && errno != EEXIST)
-			return vb_fail(error, errno,
-				       "cannot create %s: %m; set VERBENA_DIR to another place",
-				       path);
-		/* If it has vanished again it was ours, and the caller retries. */
-		if (is_private_directory(path) ||
-		    faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW))
-			return true;
-	}
-	name_default_place(path, 0);
-	return vb_fail(error, EACCES,
-		       "%s belongs to someone else; set VERBENA_DIR to another place", path);
-}
+#include "fabric/own_place.h"
 
 static bool make_chosen_place(char path[PATH_MAX], const char *chosen, struct vb_error *error)
 {
@@ -86,26 +42,50 @@ static bool check_private(const char *path, const struct stat *status, struct vb
 	return true;
 }
 
-bool vb_place_open(struct vb_directory *directory, const struct vb_settings *settings,
-		   struct vb_error *error)
+/* As /dev/shm and /tmp are, and a container's tmpfs volume. */
+static bool is_shared(const char *path)
 {
-	char *path = directory->path;
 	struct stat status;
 
-	directory->in_default_place = !settings->directory[0];
-	if (directory->in_default_place ? !find_default_place(path, error)
-					: !make_chosen_place(path, settings->directory, error))
-		return false;
+	return !stat(path, &status) && S_ISDIR(status.st_mode) &&
+	       (status.st_mode & (S_IWOTH | S_ISVTX));
+}
 
+/* Opens the directory that holds the user's fabrics, and leaves its path in `directory`. */
+static int open_place(struct vb_directory *directory, const char *chosen, struct vb_error *error)
+{
+	char *path = directory->path;
+
+	if (!*chosen)
+		snprintf(path, PATH_MAX, "%s", access("/dev/shm", W_OK) ? "/tmp" : "/dev/shm");
+	else if (!make_chosen_place(path, chosen, error))
+		return -1;
+	directory->in_own_place = !*chosen || is_shared(path);
+	if (directory->in_own_place)
+		return vb_own_place_open(path, error);
+
+	int fd = open(path, O_PATH | O_CLOEXEC);
+
+	if (fd < 0)
+		vb_fail(error, errno, "cannot open %s (VERBENA_DIR): %m", path);
+	return fd;
+}
+
+static bool open_fabric(struct vb_directory *directory, int place, const char *name,
+			struct vb_error *error)
+{
+	char *path = directory->path;
 	size_t length = strlen(path);
+	struct stat status;
 
-	snprintf(path + length, PATH_MAX - length, "/%s", settings->fabric);
-	if (mkdir(path, S_IRWXU) && errno != EEXIST)
+	if ((size_t)snprintf(path + length, PATH_MAX - length, "/%s", name) >= PATH_MAX - length)
+		return vb_fail(error, ENAMETOOLONG, "VERBENA_DIR: the path is too long");
+	if (mkdirat(place, name, S_IRWXU) && errno != EEXIST)
 		return vb_fail(error, errno, "cannot create fabric directory %s: %s", path,
 			       errno == ENOSPC ? "its file system is full" : strerror(errno));
 
 	/* O_PATH opens anything, so the checks see the very thing that we go on to use. */
-	directory->fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	directory->fd = openat(place, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	if (directory->fd < 0)
 		return vb_fail(error, errno, "cannot open fabric directory %s: %m", path);
 	if (fstat(directory->fd, &status))
@@ -116,11 +96,25 @@ bool vb_place_open(struct vb_directory *directory, const struct vb_settings *set
 	return false;
 }
 
+bool vb_place_open(struct vb_directory *directory, const struct vb_settings *settings,
+		   struct vb_error *error)
+{
+	int place = open_place(directory, settings->directory, error);
+
+	if (place < 0)
+		return false;
+
+	bool opened = open_fabric(directory, place, settings->fabric, error);
+
+	close(place);
+	return opened;
+}
+
 void vb_place_remove(const struct vb_directory *directory)
 {
 	char place[PATH_MAX];
 
-	if (rmdir(directory->path) || !directory->in_default_place)
+	if (rmdir(directory->path) || !directory->in_own_place)
 		return;
 	memcpy(place, directory->path, sizeof(place));
 	*strrchr(place, '/') = '\0';

@@ -10,5 +10,5 @@
 bool vb_place_open(struct vb_directory *directory, const struct vb_settings *settings,
 		   struct vb_error *error);
 
-/* Removes the directory if it is empty, and then the user's default place if that is. */
+/* Removes the directory if it is empty, and then the user's own place if that is. */
 void vb_place_remove(const struct vb_directory *directory);

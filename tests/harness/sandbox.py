@@ -50,13 +50,13 @@ def copy_build(source, target, parts=("bin", "lib")):
 class Sandbox(ExitStack):
     """Runs programs without privilege, in a clean environment, on fabrics of their own."""
 
-    def __init__(self, build, configuration=DEFAULT):
+    def __init__(self, build, configuration=DEFAULT, user=NOBODY):
         super().__init__()
         self.build = build / "sanitized" if configuration.sanitized else build
         self.command = self.build / "bin/verbena"
         self.libraries = self.build / "lib/verbena"
         self._drops_root = RUNNER_IS_ROOT and not configuration.root
-        self.uid = NOBODY if self._drops_root else os.geteuid()
+        self.uid = user if self._drops_root else os.geteuid()
         self.home = self._private_directory("/tmp")
         self.fabrics = self._private_directory("/dev/shm")
         self.environment = {
@@ -90,7 +90,7 @@ class Sandbox(ExitStack):
         """Starts a command that ends with the test at the latest. None unsets a variable."""
         variables = self.environment | variables
         environment = {name: str(value) for name, value in variables.items() if value is not None}
-        user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if self._drops_root else {}
+        user = {"user": self.uid, "group": self.uid, "extra_groups": []} if self._drops_root else {}
         process = launch.Process(command, stdin, cwd=self.home, env=environment, **user)
         return self.enter_context(process)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.holder import hold_open
 from harness.refusal import SETUP, assert_refused
 from harness.sandbox import RUNNER_IS_ROOT, Configuration
 from tools.launch import run_pair, started_pair
@@ -13,12 +14,6 @@ from tools.launch import run_pair, started_pair
 
 def pingpong(sandbox, *flags):
     return sandbox.verbena_run("ibv_rc_pingpong", "-g", 0, "-e", "-n", 10, flags=flags)
-
-
-def hold_open(sandbox, *flags):
-    holder = sandbox.start(sandbox.verbena_run("ibv_asyncwatch", flags=flags))
-    holder.wait_for_output("async event FD")
-    return holder
 
 
 def open_and_close(sandbox, *flags):
