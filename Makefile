@@ -5,9 +5,11 @@ JOBS ?= $(shell nproc)
 PYTHON ?= /usr/bin/python3
 CMAKE_FLAGS ?=
 ARGS ?=
+PREFIX ?= /usr/local
 SANITIZE := -DVERBENA_SANITIZE=address,undefined
 # Not optimized, as that would take longer than the short run does.
 FUZZ := $(SANITIZE) -DVERBENA_FUZZ=ON -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug
+AARCH64 := -DCMAKE_TOOLCHAIN_FILE=packaging/aarch64.cmake
 
 MAKEFLAGS += --no-print-directory
 export PYTHONDONTWRITEBYTECODE := 1
@@ -16,13 +18,32 @@ configure = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
 	-DCMAKE_TARGET_MESSAGES=OFF $(CMAKE_FLAGS) $(2) >/dev/null
 compile = echo "Building $(2) in $(1)/" && cmake --build $(1) -j $(JOBS) --target $(2)
 
-.PHONY: all demo test fuzz test-newer interop bench lint clean
+.PHONY: all product install deb cross demo test fuzz test-newer interop bench lint clean
 .NOTPARALLEL:
 
 all:
 	@tools/setup build
 	@$(call configure,build)
 	@$(call compile,build,all)
+
+product:
+	@tools/setup build
+	@$(call configure,build)
+	@$(call compile,build,product)
+
+# Not every shell expands the ~ of PREFIX=~/.local.
+install: export VERBENA_PREFIX = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
+install: product
+	@cmake --install build --prefix "$$VERBENA_PREFIX" >/dev/null
+	@echo "Installed $$DESTDIR$$VERBENA_PREFIX/bin/verbena"
+
+deb: product
+	@cd build && cpack
+
+cross:
+	@tools/setup build cross
+	@$(call configure,build/aarch64,$(AARCH64))
+	@$(call compile,build/aarch64,all)
 
 demo: all
 	@tools/setup demo

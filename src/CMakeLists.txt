@@ -2,15 +2,19 @@ include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 add_compile_definitions(VERBENA_VERSION_TEXT="${PROJECT_VERSION}")
 
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_BUILD_TYPE MATCHES Rel AND NOT VERBENA_SANITIZE)
+  set(whole_program_optimization ON)
+endif()
+
 # Sets `variable` to the C files in the given folders.
-function(room_sources variable)
+function(folder_sources variable)
   list(TRANSFORM ARGN APPEND /*.c OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
 # Everything in libibverbs, compiled once. The command and white-box tests take parts from the archive.
-room_sources(verbs_sources base fabric memory object transport link provider check fault verbs)
+folder_sources(verbs_sources base fabric memory object transport link provider check fault verbs)
 add_library(vb_objects OBJECT ${verbs_sources})
 add_library(vb_archive STATIC $<TARGET_OBJECTS:vb_objects>)
 target_include_directories(vb_archive PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -21,11 +25,23 @@ function(add_preloaded_library name)
   add_library(${name} SHARED ${ARGN})
   target_link_options(${name} PRIVATE LINKER:-z,nodelete LINKER:-z,now)
   set_target_properties(${name} PROPERTIES BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN)
+  set_property(GLOBAL APPEND PROPERTY VERBENA_LIBRARIES ${name})
 endfunction()
 
-function(use_version_script target script)
-  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
-  set_target_properties(${target} PROPERTIES SOVERSION 1 LINK_DEPENDS ${script})
+# cli/libraries.c says why a library has a second name.
+function(add_alias name)
+  set(alias ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libverbena-${name}.so)
+  add_custom_command(TARGET ${name} POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE_NAME:${name}> ${alias}
+    VERBATIM)
+  set_property(GLOBAL APPEND PROPERTY VERBENA_ALIASES ${alias})
+endfunction()
+
+# Makes a library stand in for rdma-core's of that name.
+function(replace_system_library name script)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${script} LINKER:-Bsymbolic-functions)
+  set_target_properties(${name} PROPERTIES SOVERSION 1 LINK_DEPENDS ${script})
+  add_alias(${name})
 endfunction()
 
 foreach(version RANGE 20 99)
@@ -34,12 +50,11 @@ endforeach()
 configure_file(verbs/libibverbs.map.in libibverbs.map @ONLY)
 
 add_preloaded_library(ibverbs $<TARGET_OBJECTS:vb_objects>)
-use_version_script(ibverbs ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map)
+replace_system_library(ibverbs ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map)
 target_link_libraries(ibverbs PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(ibverbs PRIVATE LINKER:-Bsymbolic-functions)
 
-# The data path is inlined across rooms.
-if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT VERBENA_SANITIZE)
+# The data path is inlined across folders.
+if(whole_program_optimization)
   target_compile_options(vb_objects PRIVATE -flto)
   # Both turn small structures into code that is slower to start than the whole request should be.
   target_compile_options(vb_objects PRIVATE -fno-tree-slp-vectorize)
@@ -50,14 +65,13 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT VERBENA_SANITIZE)
   target_link_options(vb_archive INTERFACE -flto=auto)
 endif()
 
-room_sources(cm_sources cm)
+folder_sources(cm_sources cm)
 add_preloaded_library(rdmacm ${cm_sources})
-use_version_script(rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/cm/librdmacm.map)
+replace_system_library(rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/cm/librdmacm.map)
 target_link_libraries(rdmacm PRIVATE ibverbs Threads::Threads)
-target_link_options(rdmacm PRIVATE LINKER:-Bsymbolic-functions)
 
-room_sources(shim_sources shim)
-add_preloaded_library(verbena-shim ${shim_sources} dat/registry.c)
+folder_sources(shim_sources shim)
+add_preloaded_library(verbena-shim ${shim_sources})
 target_link_libraries(verbena-shim PRIVATE ibverbs ${CMAKE_DL_LIBS})
 include(shim/versions.cmake)
 

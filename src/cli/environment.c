@@ -7,7 +7,7 @@
 
 #include "cli/libraries.h"
 #include "cli/report.h"
-#include "dat/registry.h"
+#include "shim/dat_registry.h"
 
 static void visit_settings(void (*visit)(const struct vb_variable *variable))
 {

@@ -3,6 +3,6 @@
 
 /*
  * DAT_OVERRIDE is this word, followed by a colon and the user's own value if there was one. It
- * names no file: see registry.c.
+ * names no file: see dat_registry.c.
  */
 #define VB_DAT_REGISTRY "@verbena"

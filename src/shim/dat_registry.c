@@ -1,9 +1,9 @@
 /*
  * libdat2 reads its providers from one file, so adding ours would take a merged copy on disk that
- * nobody could remove. Instead its fopen gets that copy from memory. This file is linked into the
- * preloaded shim, not into the provider, because libdat2 reads the file while it loads.
+ * nobody could remove. Instead its fopen gets that copy from memory. The provider cannot do this
+ * itself, because libdat2 reads the file while it loads.
  */
-#include "dat/registry.h"
+#include "shim/dat_registry.h"
 
 #include <dlfcn.h>
 #include <stdbool.h>
@@ -12,17 +12,11 @@
 #include <string.h>
 
 #include "base/compiler.h"
+#include "shim/next.h"
 
 #define NAME "verbena"
 
-static FILE *real_fopen(const char *path, const char *mode)
-{
-	static __typeof__(fopen) *_Atomic next;
-
-	if (!next)
-		next = dlsym(RTLD_NEXT, "fopen");
-	return next(path, mode);
-}
+VB_DEFINE_NEXT(fopen)
 
 /* Returns whether one of the entries has our name. */
 static bool copy_entries(FILE *merged, FILE *users)
@@ -78,7 +72,7 @@ static FILE *open_merged(const char *override)
 	if (!merged)
 		return NULL;
 
-	FILE *users = real_fopen(*override ? override + 1 : "/etc/dat.conf", "re");
+	FILE *users = next_fopen()(*override ? override + 1 : "/etc/dat.conf", "re");
 
 	if (!users || !copy_entries(merged, users))
 		add_our_entry(merged);
@@ -99,5 +93,5 @@ VB_EXPORT FILE *fopen(const char *path, const char *mode)
 	if (path && !strncmp(path, VB_DAT_REGISTRY, length) &&
 	    (!path[length] || path[length] == ':') && path == getenv("DAT_OVERRIDE"))
 		return open_merged(path + length);
-	return real_fopen(path, mode);
+	return next_fopen()(path, mode);
 }
