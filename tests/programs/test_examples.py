@@ -22,16 +22,20 @@ OUTPUTS = {
 }
 
 
+def output_of(sandbox, *program):
+    """Quietly, as post_window makes a request fail on purpose."""
+    return sandbox.output(sandbox.verbena_run(*program, flags=["--quiet"])).splitlines()
+
+
 @pytest.mark.parametrize(
     "configuration", [*WAYS_TO_REACH_MEMORY, Configuration(sanitized=True)], ids=str
 )
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_c_example(sandbox, name):
-    output = sandbox.output(sandbox.verbena_run(sandbox.build / "examples" / name))
-    assert output.splitlines() == OUTPUTS[name]
+    assert output_of(sandbox, sandbox.build / "examples" / name) == OUTPUTS[name]
 
 
 @pytest.mark.parametrize("name", ["share_mr", "post_window"])
 def test_python_twin(sandbox, name):
     copy_scripts(sandbox, "examples")
-    assert sandbox.output(sandbox.verbena_run(PYTHON, f"{name}.py")).splitlines() == OUTPUTS[name]
+    assert output_of(sandbox, PYTHON, f"{name}.py") == OUTPUTS[name]

@@ -216,6 +216,13 @@ TEST(a_signal_interrupts_a_call_unless_its_handler_restarts)
 	assert_int_equal(timed_out, EAGAIN);
 }
 
+static int move_descriptor(int from, int to)
+{
+	assert_int_equal(dup2(from, to), to);
+	close(from);
+	return to;
+}
+
 TEST(select_mixes_rsockets_and_ordinary_descriptors)
 {
 	struct pair pair = connected_pair();
@@ -224,6 +231,8 @@ TEST(select_mixes_rsockets_and_ordinary_descriptors)
 	fd_set both, set;
 
 	assert_int_equal(pipe(pipe_fds), 0);
+	/* Once closed, a low number could go to a descriptor that the library's thread opens. */
+	pipe_fds[0] = move_descriptor(pipe_fds[0], FD_SETSIZE - 1);
 	FD_ZERO(&both);
 	FD_SET(pipe_fds[0], &both);
 	FD_SET(pair.server, &both);
