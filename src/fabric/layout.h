@@ -54,6 +54,7 @@ struct vb_wire_record {
 	atomic_bool is_shared;
 	struct vb_lock receiver;
 	_Atomic uint32_t serving; /* see struct vb_arrival */
+	_Atomic uint32_t batches; /* odd from a batch's arrival until its responses have left */
 	_Atomic uint64_t polled_at;
 };
 

@@ -5,7 +5,7 @@
 
 #include "base/quarantine.h"
 #include "provider/cq.h"
-#include "provider/qp.h"
+#include "provider/progress.h"
 #include "provider/srq.h"
 #include "transport/verdict.h"
 
@@ -78,6 +78,7 @@ int vb_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq)
 	if (!proxy)
 		return errno;
 	*cq = &((struct vb_soft_cq *)proxy)->verbs;
+	vb_progress_catch_up();
 	return 0;
 }
 

@@ -199,13 +199,8 @@ static void retry_on_timer(struct vb_timer *timer VB_UNUSED)
 	unlock_progress();
 }
 
-void vb_progress_help(void)
+static void help_and_unlock(void)
 {
-	/* A failure must be visible to the poll that follows it, so that is worth waiting for. */
-	if (atomic_load(&vb_process_get(vb_self)->attention) & VB_ATTENTION_QUEUES)
-		lock_progress();
-	else if (pthread_mutex_trylock(&progress_mutex))
-		return;
 	take_attention();
 	for (unsigned turns = VB_MIN(vb_stalled_count, QPS_PER_POLL); turns--;) {
 		struct vb_list *node = vb_list_take(&stalled_qps);
@@ -214,6 +209,25 @@ void vb_progress_help(void)
 		retry(vb_container_of(node, struct vb_soft_qp, stalled_node), false);
 	}
 	unlock_progress();
+}
+
+void vb_progress_help(void)
+{
+	/* A failure must be visible to the poll that follows it, so that is worth waiting for. */
+	if (atomic_load(&vb_process_get(vb_self)->attention) & VB_ATTENTION_QUEUES)
+		lock_progress();
+	else if (pthread_mutex_trylock(&progress_mutex))
+		return;
+	help_and_unlock();
+}
+
+void vb_progress_catch_up(void)
+{
+	if (!vb_wire_is_open())
+		return;
+	vb_wire_await_responses();
+	lock_progress();
+	help_and_unlock();
 }
 
 void vb_progress_run_and_unlock(struct vb_soft_qp *qp)

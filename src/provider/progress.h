@@ -24,6 +24,12 @@ void vb_progress_let_out(struct vb_soft_qp *qp);
 /* Runs a QP that has had a response from the wire. */
 void vb_progress_answered(uint32_t qpn);
 
+/*
+ * After a completion event. A NIC has by then acknowledged the message, and completed the requests
+ * that were acknowledged before it, so programs count on a send completing before its reply comes.
+ */
+void vb_progress_catch_up(void);
+
 extern _Atomic unsigned vb_stalled_count;
 
 void vb_progress_help(void);

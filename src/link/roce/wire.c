@@ -27,6 +27,8 @@
 #define QUICK_REPLY (30 * VB_MICROSECOND)
 /* A packet whose receiver stays busy for this long is dropped. */
 #define LONGEST_HOLD (100 * VB_MILLISECOND)
+/* The receiver may be stopped. */
+#define LONGEST_BATCH (50 * VB_MILLISECOND)
 /* A signal handler may call exit() in the very thread that is receiving. */
 #define LONGEST_EXIT VB_SECOND
 
@@ -187,6 +189,7 @@ static bool read_batch(void)
 	if (!vb_socket_receive(&vb_wire_socket, batch, sizeof(receiving.bytes),
 			       &arrival->source_port))
 		return false;
+	atomic_store_explicit(&shared->batches, shared->batches | 1, memory_order_relaxed);
 	receiving.done = 0;
 	arrival->route = batch->route;
 	if (!batch->size)
@@ -266,6 +269,8 @@ static bool receive(unsigned batches, uint64_t polling_at)
 			unhindered = work_through_batch();
 			send_responses(polling_at);
 			report_answers();
+			atomic_store_explicit(&shared->batches, (shared->batches | 1) + 1,
+					      memory_order_release);
 		}
 		if (unhindered)
 			vb_lock_release(&shared->receiver);
@@ -350,6 +355,16 @@ void vb_wire_poll(void)
 void vb_wire_drain(void)
 {
 	receive(BATCHES_PER_TURN, 0);
+}
+
+void vb_wire_await_responses(void)
+{
+	uint32_t batch = shared->batches;
+	uint64_t start = batch % 2 ? vb_now() : 0;
+	unsigned rounds = 0;
+
+	while (start && shared->batches == batch && vb_now() - start < LONGEST_BATCH)
+		vb_back_off(&rounds);
 }
 
 void vb_wire_stop_polling(void)

@@ -33,5 +33,8 @@ void vb_wire_poll(void);
 /* Receives what is waiting, from a thread that may not come back. */
 void vb_wire_drain(void);
 
+/* Waits until the packets that are being received, if any, have been answered. */
+void vb_wire_await_responses(void);
+
 /* The caller is going to sleep or to drop a QP: nothing may wait for its next poll. */
 void vb_wire_stop_polling(void);
