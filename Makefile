@@ -18,7 +18,7 @@ configure = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
 	-DCMAKE_TARGET_MESSAGES=OFF $(CMAKE_FLAGS) $(2) >/dev/null
 compile = echo "Building $(2) in $(1)/" && cmake --build $(1) -j $(JOBS) --target $(2)
 
-.PHONY: all product install deb cross demo test fuzz test-newer interop bench lint clean
+.PHONY: all product install deb cross demo test soak fuzz test-newer interop bench lint clean
 .NOTPARALLEL:
 
 all:
@@ -70,6 +70,14 @@ interop: all
 	@tools/setup test
 	@$(call compile,build,tools-cm_listeners)
 	@$(PYTHON) -m pytest tests/wire/soft_roce.py $(ARGS)
+
+soak: all
+	@tools/setup test
+	@$(call configure,build)
+	@$(call compile,build,soak-test_kills)
+	@set -e; for flags in "--memory auto" "--memory copy" "--link wire"; do echo "With $$flags:"; \
+		TEST_LENGTH=$${TEST_LENGTH:-1000} build/bin/verbena run --fabric soak-$$$$ $$flags -- \
+		build/tests/soak/test_kills; done
 
 fuzz:
 	@tools/setup build test

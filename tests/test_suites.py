@@ -10,12 +10,18 @@ from harness.sandbox import RUNNER_IS_ROOT, WAYS_TO_REACH_MEMORY, WIRE, Configur
 from harness.wire import EXEMPTIONS
 
 TESTS = Path(__file__).parent
-FOLDERS_ON_THE_WIRE = ("verbs", "extended", "cm", "rsocket", "dat", "faults")
+FOLDERS_ON_THE_WIRE = ("verbs", "extended", "cm", "rsocket", "dat", "faults", "soak")
 # What these test does not depend on how memory is reached.
 FOLDERS_APART_FROM_MEMORY = ("cm", "protocol", "faults", "explain")
+# These are costly, so they run only where they can differ.
+OWN_CONFIGURATIONS = {
+    "soak": [Configuration(), Configuration("copy", denied=True), Configuration(sanitized=True)],
+}
 
 
 def configurations_for(folder):
+    if folder in OWN_CONFIGURATIONS:
+        return OWN_CONFIGURATIONS[folder]
     if folder in FOLDERS_APART_FROM_MEMORY:
         return [Configuration(), Configuration(sanitized=True)]
     configurations = [*WAYS_TO_REACH_MEMORY, Configuration(sanitized=True)]

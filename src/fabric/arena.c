@@ -56,6 +56,15 @@ struct vb_arena *vb_arena_map(uint32_t slot)
 	return base;
 }
 
+void vb_arena_outdate(uint32_t slot)
+{
+	_Atomic uint32_t *id = &vb_fabric->arenas[slot].id;
+	/* Never 0, which is what an unmapped slot has. */
+	uint32_t generation = atomic_load(id) / VB_MAX_ARENAS % (UINT32_MAX / VB_MAX_ARENAS) + 1;
+
+	atomic_store(id, generation * VB_MAX_ARENAS + slot);
+}
+
 /* Returns the slot with its `keeper` lock held, or VB_MAX_ARENAS. */
 static uint32_t claim_slot(void)
 {
@@ -68,11 +77,7 @@ static uint32_t claim_slot(void)
 		if (atomic_load(&place->in_use) || vb_lock_try(&place->keeper) == VB_LOCK_BUSY)
 			continue;
 		if (!atomic_exchange(&place->in_use, true)) {
-			uint32_t generation = atomic_load(&place->id) / VB_MAX_ARENAS;
-
-			/* Never 0, which is what an unmapped slot has. */
-			generation = generation % (UINT32_MAX / VB_MAX_ARENAS) + 1;
-			atomic_store(&place->id, generation * VB_MAX_ARENAS + slot);
+			vb_arena_outdate(slot);
 			return slot;
 		}
 		vb_lock_release(&place->keeper);
@@ -102,6 +107,8 @@ int vb_arena_create(struct vb_arena **arena, int *fd)
 	if (slot == VB_MAX_ARENAS)
 		return ENOMEM;
 	vb_arena_file(slot, name);
+	/* A dying thread may have finished creating the file after its slot was reclaimed. */
+	unlinkat(vb_fabric_dir(), name, 0);
 	*fd = openat(vb_fabric_dir(), name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
 		     S_IRUSR | S_IWUSR);
 

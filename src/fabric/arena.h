@@ -37,6 +37,15 @@ static inline uint32_t vb_arena_slot(const struct vb_arena *arena)
 	return arena->id % VB_MAX_ARENAS;
 }
 
+/* Whether the arena that had this `id` is still there. If not, nothing in it may be read. */
+static inline bool vb_arena_lasts(uint32_t id)
+{
+	return atomic_load(&vb_fabric->arenas[id % VB_MAX_ARENAS].id) == id;
+}
+
+/* Gives the slot a new id. For the holder of its `keeper` lock. */
+void vb_arena_outdate(uint32_t slot);
+
 int vb_arena_create(struct vb_arena **arena, int *fd);
 
 /* Finds the arena behind a descriptor. EINVAL if it is no arena of this fabric. */

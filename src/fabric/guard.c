@@ -4,6 +4,7 @@
 
 #include "base/fork.h"
 #include "base/spin.h"
+#include "fabric/dying.h"
 
 VB_THREAD_LOCAL struct vb_guard *vb_own_guard;
 
@@ -19,13 +20,18 @@ static void give_back(void *unused VB_UNUSED)
 	vb_own_guard = NULL;
 }
 
+static bool is_in_use(const struct vb_guard *guard, vb_pid owner)
+{
+	return vb_process_alive(owner) || vb_guard_is_copying(guard);
+}
+
 static bool take(struct vb_guard *guard)
 {
 	vb_pid owner = atomic_load(&guard->owner);
 
 	if (owner == vb_self)
 		return atomic_compare_exchange_strong(&guard->spare_for, &owner, 0);
-	if ((owner && vb_process_alive(owner)) ||
+	if ((owner && is_in_use(guard, owner)) ||
 	    !atomic_compare_exchange_strong(&guard->owner, &owner, vb_self))
 		return false;
 	for (enum vb_traffic_kind kind = 0; kind < VB_TRAFFIC_KINDS; kind++) {
@@ -64,7 +70,7 @@ static bool holds(struct vb_guard *guard, uint64_t state,
 
 	for (unsigned i = 0; !found && i < count; i++)
 		found = matches(atomic_load(&guard->names[i]), argument);
-	return found && vb_process_alive(atomic_load(&guard->owner));
+	return found && is_in_use(guard, atomic_load(&guard->owner));
 }
 
 static bool is_same_name(uint32_t name, uint32_t other)

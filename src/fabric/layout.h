@@ -11,7 +11,7 @@
 
 /* Raise it whenever anything in shared memory changes shape or meaning. */
 enum {
-	VB_FABRIC_VERSION = 3
+	VB_FABRIC_VERSION = 4
 };
 
 enum {
@@ -124,6 +124,7 @@ struct vb_guard {
 		_Atomic uint64_t requests, bytes;
 	} traffic[VB_TRAFFIC_KINDS];
 	_Atomic vb_pid spare_for; /* the owner, while none of its threads has this guard */
+	_Atomic uint32_t copier;  /* see fabric/dying.h */
 };
 
 struct vb_arena_slot {

@@ -1,5 +1,7 @@
 #include "fabric/lock.h"
 
+#include "fabric/dying.h"
+
 enum {
 	TRY_SPINS = 64
 };
@@ -9,7 +11,7 @@ enum vb_lock_result vb_lock_try_contended(struct vb_lock *lock)
 	for (int spin = 0; spin < TRY_SPINS; spin++) {
 		vb_pid holder = atomic_load_explicit(&lock->holder, memory_order_relaxed);
 
-		if ((!holder || !vb_process_alive(holder)) &&
+		if ((!holder || vb_process_is_gone(holder)) &&
 		    atomic_compare_exchange_strong(&lock->holder, &holder, vb_self))
 			return holder ? VB_LOCK_INHERITED : VB_LOCK_TAKEN;
 		vb_cpu_relax();

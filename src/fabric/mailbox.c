@@ -30,7 +30,7 @@ static void name_mailbox(vb_address address, char name[VB_FILE_NAME_MAX])
 	char suffix[24];
 
 	snprintf(suffix, sizeof(suffix), "mailbox-%u", (uint32_t)address);
-	vb_process_file((vb_pid)(address >> 32), suffix, name);
+	vb_process_file(vb_mailbox_owner(address), suffix, name);
 }
 
 /* For reading as well as writing, so that a vanished owner raises no SIGPIPE. */
@@ -100,6 +100,13 @@ bool vb_mailbox_post(vb_address address, const void *message, size_t size)
 	return posted;
 }
 
+void vb_mailboxes_let_go(void)
+{
+	pthread_mutex_lock(&kept_mutex);
+	evict_all();
+	pthread_mutex_unlock(&kept_mutex);
+}
+
 void vb_mailbox_withdraw(const struct vb_mailbox *mailbox, size_t size,
 			 bool (*unwanted)(const void *message, const void *argument),
 			 const void *argument)
@@ -154,7 +161,7 @@ void vb_mailbox_close(struct vb_mailbox *mailbox)
 	char name[VB_FILE_NAME_MAX];
 
 	/* A forked child closes only its copy of the descriptor. */
-	if (mailbox->address >> 32 == vb_self) {
+	if (vb_mailbox_owner(mailbox->address) == vb_self) {
 		name_mailbox(mailbox->address, name);
 		unlinkat(vb_fabric_dir(), name, 0);
 	}

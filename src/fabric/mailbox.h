@@ -29,12 +29,20 @@ static inline vb_address vb_mailbox_address(vb_pid owner, uint32_t serial)
 	return (uint64_t)owner << 32 | serial;
 }
 
+static inline vb_pid vb_mailbox_owner(vb_address address)
+{
+	return (vb_pid)(address >> 32);
+}
+
 int vb_mailbox_open(struct vb_mailbox *mailbox);
 int vb_mailbox_open_at(struct vb_mailbox *mailbox, vb_address address);
 void vb_mailbox_close(struct vb_mailbox *mailbox);
 
 /* Never blocks. False if the mailbox is gone or full. */
 bool vb_mailbox_post(vb_address address, const void *message, size_t size);
+
+/* Closes the descriptors that posting has kept open: their mailboxes may be gone. */
+void vb_mailboxes_let_go(void);
 
 /* Takes out the waiting messages that `unwanted` picks, and keeps the order of the rest. */
 void vb_mailbox_withdraw(const struct vb_mailbox *mailbox, size_t size,

@@ -15,6 +15,10 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the futex is the low half of `life`");
 
+enum {
+	BURIED_AT_ONCE = 64
+};
+
 _Atomic vb_pid vb_self;
 
 static pthread_mutex_t join_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -47,21 +51,32 @@ static bool remove_if_orphaned(int directory_fd, const char *name)
 	return false;
 }
 
+/* Files first, so that a reaper who is killed leaves the next one a reason to look. */
+static void bury(const uint64_t *lives, size_t count)
+{
+	vb_directory_find(vb_fabric_dir(), VB_PROCESS_FILE_PREFIX, remove_if_orphaned);
+	while (count--) {
+		uint64_t seen = lives[count];
+
+		atomic_compare_exchange_strong(&vb_process_get((vb_pid)(seen >> 32))->life, &seen,
+					       seen >> 32 << 32);
+	}
+}
+
 void vb_process_reap(void)
 {
-	uint32_t count = atomic_load(&vb_fabric->process_count);
-	bool found_dead = false;
+	uint64_t dead[BURIED_AT_ONCE];
+	size_t count = 0;
 
-	for (uint32_t slot = 0; slot < count; slot++) {
-		_Atomic uint64_t *life = &vb_fabric->processes[slot].life;
-		uint64_t seen = atomic_load(life);
-
-		if (seen & FUTEX_OWNER_DIED)
-			found_dead |= atomic_compare_exchange_strong(life, &seen, seen >> 32 << 32);
+	for (uint32_t slot = atomic_load(&vb_fabric->process_count); slot--;) {
+		dead[count] = atomic_load(&vb_fabric->processes[slot].life);
+		if (dead[count] & FUTEX_OWNER_DIED)
+			count++;
+		if (count == BURIED_AT_ONCE || (count && !slot)) {
+			bury(dead, count);
+			count = 0;
+		}
 	}
-	/* If we are killed first, our own death makes the next reaper look. */
-	if (found_dead)
-		vb_directory_find(vb_fabric_dir(), VB_PROCESS_FILE_PREFIX, remove_if_orphaned);
 }
 
 /*

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "fabric/lock.h"
+#include "fabric/mailbox.h"
 #include "fabric/numbers.h"
 
 static bool is_in_arena(uint64_t entry, uint32_t arena_slot)
@@ -89,6 +90,7 @@ void vb_reap_arena(uint32_t slot, bool patient, vb_last_rites *last_rites)
 		revoke_numbers(slot);
 		if (outlast_users(slot, patient)) {
 			free_numbers(slot, last_rites);
+			vb_arena_outdate(slot);
 			discard_file(name);
 			atomic_store(&place->in_use, false);
 		}
@@ -99,6 +101,7 @@ void vb_reap_arena(uint32_t slot, bool patient, vb_last_rites *last_rites)
 void vb_reap(vb_last_rites *last_rites)
 {
 	vb_process_reap();
+	vb_mailboxes_let_go();
 	for (uint32_t slot = atomic_load(&vb_fabric->arena_count); slot--;)
 		vb_reap_arena(slot, false, last_rites);
 }

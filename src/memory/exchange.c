@@ -6,7 +6,6 @@
 
 #include "base/clock.h"
 #include "base/fork.h"
-#include "base/spin.h"
 #include "fabric/service.h"
 #include "memory/letter.h"
 #include "memory/pool.h"
@@ -14,7 +13,6 @@
 #define ASK_AGAIN (10 * VB_MILLISECOND)
 #define FIRST_RESEND VB_MILLISECOND
 #define LAST_RESEND (256 * VB_MILLISECOND)
-#define ADOPTION_PATIENCE VB_SECOND
 #define NO_DESCRIPTORS ((struct vb_descriptors){ -1, -1 })
 
 /* A letter that found its receiver's socket full, or not open yet. */
@@ -273,14 +271,14 @@ static void become_keeper(struct vb_region *region)
 	}
 }
 
-static bool keep_pool(struct vb_region *region)
+static bool keep_pool(struct vb_region *region, uint32_t key_number)
 {
 	if (!region->window.length || is_keeper(region))
 		return true;
 	vb_peers_lock();
 
 	struct vb_peer *owner = vb_peer_get(region->owner);
-	bool adopted = owner && vb_peer_adopt(owner, region);
+	bool adopted = owner && vb_peer_adopt(owner, key_number);
 
 	vb_peers_unlock();
 	if (adopted)
@@ -288,22 +286,17 @@ static bool keep_pool(struct vb_region *region)
 	return adopted;
 }
 
-int vb_region_adopt(const struct vb_region *region)
+int vb_region_adopt(struct vb_region *region, uint32_t key_number)
 {
 	struct vb_descriptors descriptors;
 	struct vb_peer *owner;
-	unsigned rounds = 0;
-	int err = is_open ? 0 : vb_memory_attach();
 
-	if (err || region->owner == vb_self)
-		return err;
-	if (!keep_pool((struct vb_region *)region))
+	if (region->owner == vb_self)
+		return 0;
+	if (!keep_pool(region, key_number))
 		return ENOMEM;
-	/* A stopped owner answers when it runs again, and a dead one fails the requests. */
-	for (uint64_t deadline = vb_now() + ADOPTION_PATIENCE;
-	     vb_exchange_reach(region, &owner, &descriptors) == EAGAIN && vb_now() < deadline;)
-		vb_back_off(&rounds);
-	return 0;
+	/* A dead owner is no error yet: it fails the requests. */
+	return vb_exchange_reach(region, &owner, &descriptors) == EAGAIN ? EAGAIN : 0;
 }
 
 static void forget_parent(void)

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "fabric/numbers.h"
 #include "fabric/service.h"
-#include "memory/state.h"
 #include "memory/threads.h"
 
 static void sweep(struct vb_timer *timer);
@@ -36,7 +36,8 @@ static void prune_adoptions(struct vb_peer *peer)
 	size_t kept = 0;
 
 	for (size_t i = 0; i < peer->adoption_count; i++) {
-		if (vb_region_serial(peer->adoptions[i].region) == peer->adoptions[i].serial)
+		if (vb_number_entry(VB_TABLE_KEY, peer->adoptions[i].number) ==
+		    peer->adoptions[i].entry)
 			peer->adoptions[kept++] = peer->adoptions[i];
 	}
 	peer->adoption_count = kept;
@@ -58,15 +59,15 @@ static bool make_room_to_adopt(struct vb_peer *peer)
 	return true;
 }
 
-bool vb_peer_adopt(struct vb_peer *peer, const struct vb_region *region)
+bool vb_peer_adopt(struct vb_peer *peer, uint32_t key_number)
 {
-	uint64_t serial = vb_region_serial(region);
+	uint64_t entry = vb_number_entry(VB_TABLE_KEY, key_number);
 
-	if (!serial)
+	if (!entry)
 		return true;
 	if (peer->adoption_count == peer->adoption_room && !make_room_to_adopt(peer))
 		return false;
-	peer->adoptions[peer->adoption_count++] = (struct vb_adoption){ region, serial };
+	peer->adoptions[peer->adoption_count++] = (struct vb_adoption){ key_number, entry };
 	return true;
 }
 

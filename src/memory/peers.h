@@ -10,9 +10,10 @@ struct vb_descriptors {
 	int pool;
 };
 
+/* An imported key. Its record may not be read: the arena can go at any time. */
 struct vb_adoption {
-	const struct vb_region *region;
-	uint64_t serial;
+	uint32_t number;
+	uint64_t entry; /* in the table of keys, for as long as it lasts */
 };
 
 struct vb_peer {
@@ -38,8 +39,8 @@ void vb_peers_unlock(void);
  */
 struct vb_peer *vb_peer_get(vb_pid id);
 
-/* Under the lock. Keeps the peer's pool for as long as the region is registered. */
-bool vb_peer_adopt(struct vb_peer *peer, const struct vb_region *region);
+/* Under the lock. Keeps the peer's pool for as long as the key lasts. */
+bool vb_peer_adopt(struct vb_peer *peer, uint32_t key_number);
 
 /* In a forked child, under the lock. */
 void vb_peers_forget(void);

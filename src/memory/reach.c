@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/uio.h>
 
+#include "fabric/dying.h"
 #include "memory/mappings.h"
 #include "memory/state.h"
 
@@ -39,9 +40,14 @@ static bool through_file(int fd, uint64_t position, struct transfer transfer)
 	uint32_t first = transfer.length - transfer.ordered;
 	uint64_t address = (uintptr_t)transfer.bytes;
 
-	return vb_file_transfer(fd, position, address, first, transfer.writing) &&
-	       vb_file_transfer(fd, position + first, address + first, transfer.ordered,
-				transfer.writing);
+	vb_kernel_copy_begin();
+
+	bool done = vb_file_transfer(fd, position, address, first, transfer.writing) &&
+		    vb_file_transfer(fd, position + first, address + first, transfer.ordered,
+				     transfer.writing);
+
+	vb_kernel_copy_end();
+	return done;
 }
 
 static int through_window(const struct vb_reach *reach, uint64_t offset, struct transfer transfer)
@@ -81,10 +87,12 @@ static int through_pid(struct vb_peer *owner, pid_t pid, uint64_t address, struc
 
 	if (!pid || atomic_load_explicit(&owner->out_of_reach, memory_order_relaxed))
 		return EPERM;
+	vb_kernel_copy_begin();
 
 	long done = syscall(transfer.writing ? SYS_process_vm_writev : SYS_process_vm_readv,
 			    (long)pid, &local, 1L, remote, transfer.ordered ? 2L : 1L, 0L);
 
+	vb_kernel_copy_end();
 	if (done == transfer.length)
 		return 0;
 	if (done >= 0 || errno == EFAULT || errno == ENOMEM)

@@ -50,8 +50,8 @@ int vb_memory_attach(void)
 /* Regions that another process deregistered, and whose notice has not come. */
 static void drop_ended(struct vb_range pages)
 {
-	for (struct vb_record *record; (record = vb_record_next(pages, NULL)) &&
-				       vb_region_serial(record->region) != record->pages.tag;)
+	for (struct vb_record *record;
+	     (record = vb_record_next(pages, NULL)) && !vb_record_is_current(record);)
 		vb_record_drop(record);
 }
 
@@ -127,7 +127,8 @@ static bool lock_atomics_on(struct vb_range pages)
 	return changed;
 }
 
-static int enter(struct vb_region *region, unsigned flags, bool *atomics_changed)
+static int enter(const struct vb_arena *arena, struct vb_region *region, unsigned flags,
+		 bool *atomics_changed)
 {
 	struct vb_range bytes = { region->address, region->address + region->length };
 	struct vb_range pages = vb_pages_around(region->address, region->length);
@@ -144,6 +145,7 @@ static int enter(struct vb_region *region, unsigned flags, bool *atomics_changed
 		return ENOMEM;
 	record->pages.range = pages;
 	record->region = region;
+	record->arena_id = arena->id;
 	record->flags = flags;
 	region->direct_for = on_demand ? VB_PID_NEVER_ALIVE : region->owner;
 	region->state = record->pages.tag << VB_STATE_SERIAL_SHIFT |
@@ -158,7 +160,8 @@ static int enter(struct vb_region *region, unsigned flags, bool *atomics_changed
 	return 0;
 }
 
-int vb_region_register(struct vb_region *region, void *address, size_t length, unsigned flags)
+int vb_region_register(const struct vb_arena *arena, struct vb_region *region, void *address,
+		       size_t length, unsigned flags)
 {
 	int err = vb_exchange_is_open() ? 0 : vb_memory_attach();
 	bool atomics_changed = false;
@@ -169,7 +172,7 @@ int vb_region_register(struct vb_region *region, void *address, size_t length, u
 				      .address = (uintptr_t)address,
 				      .length = length };
 	lock_for_moving();
-	err = enter(region, flags, &atomics_changed);
+	err = enter(arena, region, flags, &atomics_changed);
 	vb_registry_unlock();
 	if (atomics_changed)
 		vb_guard_wait(VB_GUARD_LOCK_FREE_ATOMIC);

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "fabric/arena.h"
 #include "memory/view.h"
 
 enum {
@@ -40,13 +41,17 @@ void vb_memory_introduce(vb_pid peer);
 void vb_memory_sweep(void);
 
 /* Returns an errno value: EFAULT where a NIC could not pin the pages. Hold no guard. */
-int vb_region_register(struct vb_region *region, void *address, size_t length, unsigned flags);
+int vb_region_register(const struct vb_arena *arena, struct vb_region *region, void *address,
+		       size_t length, unsigned flags);
 
 /* In any process, once the region's users have drained. */
 void vb_region_deregister(struct vb_region *region);
 
-/* Keeps the region's shared pages reachable even if its owner is killed. May block briefly. */
-int vb_region_adopt(const struct vb_region *region);
+/*
+ * Keeps the region's shared pages reachable, even if its owner is killed, for as long as the key
+ * with that number lasts. Hold the key's guard. EAGAIN: ask again, until the owner has answered.
+ */
+int vb_region_adopt(struct vb_region *region, uint32_t key_number);
 
 char *vb_region_map_window(const struct vb_region *region);
 

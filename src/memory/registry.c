@@ -114,14 +114,26 @@ void vb_record_drop(struct vb_record *record)
 	record_count--;
 }
 
+/* 0 if the registration has ended. */
+static uint64_t state_of(const struct vb_record *record)
+{
+	uint64_t state = vb_arena_lasts(record->arena_id) ? atomic_load(&record->region->state) : 0;
+
+	return state >> VB_STATE_SERIAL_SHIFT == record->pages.tag ? state : 0;
+}
+
+bool vb_record_is_current(const struct vb_record *record)
+{
+	return state_of(record);
+}
+
 bool vb_record_begin_change(const struct vb_record *record)
 {
-	uint64_t state = atomic_load(&record->region->state);
+	uint64_t state = state_of(record);
 
 	/* Only deregistration can make the exchange fail. */
-	return state >> VB_STATE_SERIAL_SHIFT == record->pages.tag &&
-	       atomic_compare_exchange_strong(&record->region->state, &state,
-					      state | VB_STATE_BUSY);
+	return state && atomic_compare_exchange_strong(&record->region->state, &state,
+						       state | VB_STATE_BUSY);
 }
 
 void vb_record_end_change(const struct vb_record *record)

@@ -11,6 +11,7 @@ struct vb_record {
 	struct vb_interval pages; /* the tag is the serial number */
 	struct vb_region *region; /* another process may free it at any time */
 	struct vb_extent *extent; /* behind its window */
+	uint32_t arena_id;	  /* where the region is */
 	unsigned flags;
 	bool touches_pool;
 };
@@ -37,6 +38,9 @@ struct vb_record *vb_record_next(struct vb_range pages, const struct vb_record *
 
 /* Frees the record, and moves out the pages that only it held. */
 void vb_record_drop(struct vb_record *record);
+
+/* False once any process has deregistered its region. */
+bool vb_record_is_current(const struct vb_record *record);
 
 /* Brackets a change to the record's region. False if the region is gone. */
 bool vb_record_begin_change(const struct vb_record *record);

@@ -16,8 +16,3 @@ enum {
 enum {
 	VB_GUARD_LOCK_FREE_ATOMIC = 0
 };
-
-static inline uint64_t vb_region_serial(const struct vb_region *region)
-{
-	return atomic_load(&region->state) >> VB_STATE_SERIAL_SHIFT;
-}

@@ -121,20 +121,25 @@ void vb_proxy_discard(struct vb_proxy *proxy)
 	vb_proxy_free(proxy);
 }
 
-void *vb_proxy_import(struct ibv_context *context, size_t size, enum vb_kind kind, uint32_t number,
-		      struct vb_object **record)
+void *vb_proxy_import(struct ibv_context *context, size_t size, enum vb_kind kind, uint32_t number)
 {
 	struct vb_proxy *proxy = vb_proxy_alloc(context, size);
 
 	if (!proxy)
 		return NULL;
-	*record = vb_object_acquire(vb_arena_of(context),
-				    (struct vb_handle){ .kind = kind, .number = number });
-	if (!*record)
-		return vb_proxy_fail(
-			proxy, vb_refuse(ENOENT, "the context has none with handle %#x", number));
-	proxy->handle = vb_handle_of(*record);
-	return proxy;
+
+	struct vb_guard *guard = vb_guard_get();
+
+	if (!guard)
+		return vb_proxy_fail(proxy, ENOMEM);
+
+	const struct vb_object *record = vb_object_find(
+		guard, vb_arena_of(context), (struct vb_handle){ .kind = kind, .number = number });
+
+	if (record)
+		proxy->handle = vb_handle_of(record);
+	vb_guard_drop_all(guard);
+	return record ? proxy : vb_proxy_fail(proxy, ENOENT);
 }
 
 void *vb_proxy_fail(struct vb_proxy *proxy, int err)
@@ -293,7 +298,7 @@ void vb_contexts_visit(unsigned device,
 		struct vb_soft_context *context =
 			vb_container_of(node, struct vb_soft_context, node);
 
-		if (context->events.address >> 32 == vb_self &&
+		if (vb_mailbox_owner(context->events.address) == vb_self &&
 		    vb_context_record(context->allocator.arena)->device == device)
 			visit(context, argument);
 	}

@@ -44,9 +44,8 @@ void *vb_proxy_alloc(struct ibv_context *context, size_t size);
 /* Gives the proxy a new, unpublished record. NULL if the device has no room. */
 void *vb_proxy_create_record(struct vb_proxy *proxy, enum vb_kind kind, size_t size);
 
-/* A proxy for an existing record, on which the caller then has a dependency to release. */
-void *vb_proxy_import(struct ibv_context *context, size_t size, enum vb_kind kind, uint32_t number,
-		      struct vb_object **record);
+/* A proxy for an existing record. It takes no dependency, which a killed importer would keep. */
+void *vb_proxy_import(struct ibv_context *context, size_t size, enum vb_kind kind, uint32_t number);
 
 /* `domain` may be NULL. */
 void vb_proxy_set_domain(struct vb_proxy *proxy, struct vb_proxy *domain);

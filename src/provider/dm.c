@@ -119,12 +119,10 @@ int vb_free_dm(struct ibv_dm *dm)
 
 struct ibv_dm *vb_import_dm(struct ibv_context *context, uint32_t handle)
 {
-	struct vb_object *record;
-	struct vb_soft_dm *dm = vb_proxy_import(context, sizeof(*dm), VB_KIND_DM, handle, &record);
+	struct vb_soft_dm *dm = vb_proxy_import(context, sizeof(*dm), VB_KIND_DM, handle);
 
 	if (!dm)
 		return NULL;
-	vb_object_release(record);
 	return finish(dm);
 }
 

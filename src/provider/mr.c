@@ -2,10 +2,14 @@
 
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/explain.h"
 #include "base/random.h"
 #include "provider/dm.h"
 #include "provider/pd.h"
+
+/* A stopped exporter answers when it runs again. */
+#define IMPORT_PATIENCE VB_SECOND
 
 enum {
 	KNOWN_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
@@ -55,7 +59,8 @@ static int pin(const struct vb_allocator *allocator, const struct registration *
 	if (!region)
 		return ENOMEM;
 
-	int err = vb_region_register(region, (void *)asked->address, asked->length, flags);
+	int err = vb_region_register(allocator->arena, region, (void *)asked->address,
+				     asked->length, flags);
 
 	if (err == EFAULT)
 		vb_note_reason("the %zu bytes at 0x%" PRIxPTR " are not all mapped and %s",
@@ -299,26 +304,44 @@ int vb_dereg_mr(struct ibv_mr *mr)
 	return vb_key_destroy(&vb_soft_mr(mr)->proxy);
 }
 
+/* Under the record's guard. EAGAIN while it is being changed, or its owner has yet to answer. */
+static int adopt(struct vb_soft_mr *mr, struct ibv_pd *pd, const struct vb_key_record *record)
+{
+	if (!record)
+		return ENOENT;
+	mr->verbs.lkey = mr->verbs.rkey = record->key;
+	if (!mr->verbs.lkey)
+		return EAGAIN;
+	if (record->pd != vb_soft_pd(pd)->proxy.handle.number)
+		return EINVAL;
+	mr->verbs.length = record->length;
+	if (!is_pinned(record))
+		return 0;
+	return vb_region_adopt(vb_arena_at(vb_arena_of(pd->context), record->memory),
+			       record->object.number);
+}
+
 struct ibv_mr *vb_import_mr(struct ibv_pd *pd, uint32_t handle)
 {
-	struct vb_object *object;
-	struct vb_soft_mr *mr =
-		vb_proxy_import(pd->context, sizeof(*mr), VB_KIND_MR, handle, &object);
+	struct vb_soft_mr *mr = vb_proxy_import(pd->context, sizeof(*mr), VB_KIND_MR, handle);
 
 	if (!mr)
 		return NULL;
 
-	const struct vb_key_record *record = (struct vb_key_record *)object;
-	int err = record->pd == vb_soft_pd(pd)->proxy.handle.number
-			  ? 0
-			  : vb_refuse(EINVAL, "the MR is in another PD");
+	struct vb_guard *guard = vb_guard_get();
+	uint64_t deadline = vb_now() + IMPORT_PATIENCE;
+	int err;
 
-	if (!err && is_pinned(record))
-		err = vb_region_adopt(vb_arena_at(vb_arena_of(pd->context), record->memory));
+	for (unsigned rounds = 0;; vb_back_off(&rounds)) {
+		err = adopt(mr, pd,
+			    vb_object_find(guard, vb_arena_of(pd->context), mr->proxy.handle));
+		vb_guard_drop_all(guard);
+		if (err != EAGAIN || vb_now() > deadline)
+			break;
+	}
+	if (err == EAGAIN)
+		err = mr->verbs.lkey ? 0 : ENOENT;
 	mr->verbs.handle = handle;
-	mr->verbs.length = record->length;
-	mr->verbs.lkey = mr->verbs.rkey = record->key;
-	vb_object_release(object);
 	return err ? vb_proxy_fail(&mr->proxy, err) : &mr->verbs;
 }
 

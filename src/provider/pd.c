@@ -50,12 +50,10 @@ int vb_dealloc_pd(struct ibv_pd *pd)
 
 struct ibv_pd *vb_import_pd(struct ibv_context *context, uint32_t handle)
 {
-	struct vb_object *record;
-	struct vb_soft_pd *pd = vb_proxy_import(context, sizeof(*pd), VB_KIND_PD, handle, &record);
+	struct vb_soft_pd *pd = vb_proxy_import(context, sizeof(*pd), VB_KIND_PD, handle);
 
 	if (!pd)
 		return NULL;
-	vb_object_release(record);
 	pd->verbs.handle = handle;
 	return &pd->verbs;
 }

@@ -1,6 +1,5 @@
 #include "extended/importing.h"
 
-#include <sys/socket.h>
 #include <unistd.h>
 
 struct offer offer_of(const struct ibv_mr *mr)
@@ -49,53 +48,18 @@ struct imported import_here(const struct ibv_mr *mr)
 	return import_offer(dup(mr->context->cmd_fd), offer_of(mr));
 }
 
-struct envelope {
-	struct msghdr message;
-	struct iovec data;
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-};
-
-static void wrap(struct envelope *envelope, struct offer *offer)
-{
-	memset(envelope, 0, sizeof(*envelope));
-	envelope->data = (struct iovec){ .iov_base = offer, .iov_len = sizeof(*offer) };
-	envelope->message.msg_iov = &envelope->data;
-	envelope->message.msg_iovlen = 1;
-	envelope->message.msg_control = envelope->control;
-	envelope->message.msg_controllen = sizeof(envelope->control);
-}
-
 void export_to(struct peer *peer, const struct ibv_mr *mr)
 {
 	struct offer offer = offer_of(mr);
-	struct envelope envelope;
 
-	wrap(&envelope, &offer);
-
-	struct cmsghdr *header = CMSG_FIRSTHDR(&envelope.message);
-
-	REQUIRE(header);
-	header->cmsg_level = SOL_SOCKET;
-	header->cmsg_type = SCM_RIGHTS;
-	header->cmsg_len = CMSG_LEN(sizeof(int));
-	memcpy(CMSG_DATA(header), &mr->context->cmd_fd, sizeof(int));
-	REQUIRE(sendmsg(peer_socket(peer), &envelope.message, MSG_NOSIGNAL) == sizeof(offer));
+	send_with_descriptor(peer_socket(peer), &offer, sizeof(offer), mr->context->cmd_fd);
 }
 
 struct imported import_from(struct peer *peer)
 {
 	struct offer offer = { 0 };
-	struct envelope envelope;
-	int fd;
+	int fd = receive_with_descriptor(peer_socket(peer), &offer, sizeof(offer));
 
-	wrap(&envelope, &offer);
-	REQUIRE(readable_within(peer_socket(peer), PATIENCE_MS));
-	REQUIRE(recvmsg(peer_socket(peer), &envelope.message, 0) == sizeof(offer));
-
-	const struct cmsghdr *header = CMSG_FIRSTHDR(&envelope.message);
-
-	REQUIRE(header && header->cmsg_type == SCM_RIGHTS);
-	memcpy(&fd, CMSG_DATA(header), sizeof(fd));
 	return import_offer(fd, offer);
 }
 

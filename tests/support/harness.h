@@ -17,6 +17,7 @@
  */
 #pragma once
 
+#include "support/descriptors.h"
 #include "support/endpoint.h"
 #include "support/expect.h"
 #include "support/objects.h"

@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 enum {
-	MAX_PEERS = 64,
+	MAX_PEERS = 256,
 	SYNC_MARK = 0x53594e43,
 };
 

@@ -15,12 +15,23 @@ static uint64_t advance(uint64_t *state)
 	return value ^ (value >> 31);
 }
 
+static uint64_t number_in(const char *variable, uint64_t usual)
+{
+	const char *text = getenv(variable);
+
+	return text ? strtoull(text, NULL, 0) : usual;
+}
+
 void random_restart(uint64_t stream)
 {
-	const char *text = getenv("TEST_SEED");
-	uint64_t seed = text ? strtoull(text, NULL, 0) : 1;
+	uint64_t seed = number_in("TEST_SEED", 1);
 
 	thread_state = advance(&seed) ^ stream;
+}
+
+size_t test_length(size_t usual)
+{
+	return number_in("TEST_LENGTH", usual);
 }
 
 uint64_t random_next(void)

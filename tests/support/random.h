@@ -7,6 +7,9 @@
 /* Starts sequence number `stream`. TEST_SEED in the environment changes all sequences. */
 void random_restart(uint64_t stream);
 
+/* How long a random test goes on: TEST_LENGTH in the environment, or else `usual`. */
+size_t test_length(size_t usual);
+
 uint64_t random_next(void);
 size_t random_below(size_t limit);
 size_t random_between(size_t lowest, size_t highest);

@@ -140,13 +140,18 @@ int release_all(void)
 	return failures;
 }
 
+void keep_watchdog_away(void)
+{
+	alarm(WATCHDOG_SECONDS);
+}
+
 static void run_one(void **state)
 {
 	const struct test *test = *state;
 
 	passed = false;
 	current_case[0] = '\0';
-	alarm(WATCHDOG_SECONDS);
+	keep_watchdog_away();
 	random_restart(0);
 	test->body(test->row);
 	peers_join_all();

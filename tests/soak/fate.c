@@ -1,0 +1,70 @@
+/* When a worker is killed, and which errors that explains. */
+#include "soak/worker.h"
+
+#include <signal.h>
+#include <time.h>
+
+enum {
+	MOST_TURNS = 24,
+	LONGEST_DELAY_NS = 400000,
+};
+
+/* The kernel kills the worker a moment after it begins an activity for the so-manyeth time. */
+static struct {
+	enum activity activity;
+	size_t turns_left;
+	long delay_ns;
+	timer_t timer;
+} fate;
+
+void choose_fate(void)
+{
+	struct sigevent kill = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL };
+
+	if (self % SEATS < SURVIVORS)
+		return;
+	fate.activity = random_below(ACTIVITIES);
+	fate.turns_left = fate.activity == JOINING ? 1 : random_between(1, MOST_TURNS);
+	fate.delay_ns = 2000 + (long)random_size(LONGEST_DELAY_NS);
+	if (fate.activity == JOINING)
+		fate.delay_ns *= 8;
+	REQUIRE(!timer_create(CLOCK_MONOTONIC, &kill, &fate.timer));
+}
+
+void begin(enum activity activity)
+{
+	struct seat *seat = &board->seats[self % SEATS];
+	struct itimerspec moment = { .it_value.tv_nsec = fate.delay_ns };
+
+	seat->doing = activity;
+	if (activity == fate.activity && fate.turns_left && !--fate.turns_left) {
+		seat->doomed = self;
+		REQUIRE(!timer_settime(fate.timer, 0, &moment, NULL));
+	}
+}
+
+bool is_dead(worker_id worker)
+{
+	return board->seats[worker % SEATS].worker != worker;
+}
+
+bool is_doomed(worker_id worker)
+{
+	return board->seats[worker % SEATS].doomed >= worker;
+}
+
+/* Any process of a host may be executing a packet when it is killed, which fails that QP. */
+static bool may_be_bystander(bool begun_in_calm)
+{
+	const char *link = getenv("VERBENA_LINK");
+
+	return !begun_in_calm && link && !strcmp(link, "wire");
+}
+
+void excuse(enum ibv_wc_status status, worker_id other, bool begun_in_calm)
+{
+	if (!is_doomed(other) && !is_doomed(self) && !may_be_bystander(begun_in_calm))
+		FAIL("worker %u got \"%s\" from worker %u, which lives", self,
+		     ibv_wc_status_str(status), other);
+	board->errors++;
+}
