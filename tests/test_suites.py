@@ -12,7 +12,7 @@ from harness.wire import EXEMPTIONS
 TESTS = Path(__file__).parent
 FOLDERS_ON_THE_WIRE = ("verbs", "extended", "cm", "rsocket", "dat", "faults", "soak")
 # What these test does not depend on how memory is reached.
-FOLDERS_APART_FROM_MEMORY = ("cm", "protocol", "faults", "explain")
+FOLDERS_APART_FROM_MEMORY = ("cm", "protocol", "faults", "explain", "check")
 # These are costly, so they run only where they can differ.
 OWN_CONFIGURATIONS = {
     "soak": [Configuration(), Configuration("copy", denied=True), Configuration(sanitized=True)],
@@ -49,7 +49,7 @@ def command_for(sandbox, suite, configuration):
         return [program]
     if configuration.wire and str(suite) in EXEMPTIONS:
         return sandbox.verbena_run(program, "*", EXEMPTIONS[str(suite)].test + "*")
-    return sandbox.verbena_run(program)
+    return sandbox.verbena_run(program, flags=["--check"] if suite.parent.name == "check" else [])
 
 
 @pytest.mark.parametrize("suite", EXEMPTIONS)

@@ -39,12 +39,13 @@ static uint64_t step(uint64_t digest, uint64_t word)
 }
 
 /* Reading what the program is changing or has freed is the point, so sanitizers look away. */
-__attribute__((no_sanitize("address", "thread"))) static uint64_t
-digest_of(uint64_t digest, const char *bytes, size_t length)
+__attribute__((no_sanitize("address", "thread"))) static void
+add_to_digest(struct vb_digest *digest, const char *bytes, size_t length)
 {
 	typedef uint64_t __attribute__((aligned(1), may_alias)) word;
-	uint64_t lanes[4] = { 0 };
+	uint64_t lanes[4] = { digest->last_byte };
 
+	digest->last_byte = (uint8_t)bytes[--length];
 	for (; length >= sizeof(lanes); length -= sizeof(lanes), bytes += sizeof(lanes)) {
 		for (size_t i = 0; i < VB_COUNT(lanes); i++)
 			lanes[i] = step(lanes[i], ((const word *)bytes)[i]);
@@ -52,8 +53,7 @@ digest_of(uint64_t digest, const char *bytes, size_t length)
 	for (size_t i = 0; i < length; i++)
 		lanes[i % 4] = step(lanes[i % 4], (unsigned char)bytes[i]);
 	for (size_t i = 0; i < VB_COUNT(lanes); i++)
-		digest = step(digest, lanes[i]);
-	return digest;
+		digest->body = step(digest->body, lanes[i]);
 }
 
 VB_COLD static void find_unmapped(struct vb_finding *finding, const char *verb,
@@ -112,7 +112,8 @@ VB_COLD static void find_deregistered(struct vb_finding *finding, const char *ve
 }
 
 bool vb_buffer_inspect(struct vb_finding *finding, const char *verb, bool is_posting,
-		       struct ibv_context *context, const struct ibv_sge *sge, uint64_t *digest)
+		       struct ibv_context *context, const struct ibv_sge *sge,
+		       struct vb_digest *digest)
 {
 	struct vb_guard *guard = vb_guard_get();
 
@@ -127,8 +128,8 @@ bool vb_buffer_inspect(struct vb_finding *finding, const char *verb, bool is_pos
 	bool is_readable = region && region->direct_for == vb_self;
 
 	if (is_readable && digest)
-		*digest = digest_of(*digest, (const char *)(uintptr_t)(region->address + offset),
-				    sge->length);
+		add_to_digest(digest, (const char *)(uintptr_t)(region->address + offset),
+			      sge->length);
 	vb_guard_drop_all(guard);
 	if (!key && is_posting)
 		find_deregistered(finding, verb, sge->lkey);

@@ -3,6 +3,12 @@
 
 #include "check/tracked.h"
 
+/* Starts zeroed. A message's last byte is kept apart, because programs use it as a flag. */
+struct vb_digest {
+	uint64_t body;
+	uint8_t last_byte;
+};
+
 void vb_buffers_start(void);
 
 /*
@@ -11,7 +17,8 @@ void vb_buffers_start(void);
  * report.
  */
 bool vb_buffer_inspect(struct vb_finding *finding, const char *verb, bool is_posting,
-		       struct ibv_context *context, const struct ibv_sge *sge, uint64_t *digest);
+		       struct ibv_context *context, const struct ibv_sge *sge,
+		       struct vb_digest *digest);
 
 /* Looks for unmapped memory behind an rkey, if its owner is on this host. */
 void vb_buffer_inspect_remote(struct vb_finding *finding, const char *verb,

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "check/buffers.h"
-
 static struct vb_queues *by_number[4096];
 static struct vb_queues *waiting;
 
@@ -158,7 +156,7 @@ void vb_ring_set_sges(const struct vb_ring *ring, struct vb_posted *posted,
 
 static bool inspect(struct vb_finding *finding, const char *verb, bool is_posting,
 		    const struct vb_queues *queues, const struct vb_posted *posted,
-		    uint64_t *digest)
+		    struct vb_digest *digest)
 {
 	bool is_readable = posted->sge_count;
 
@@ -196,7 +194,7 @@ void vb_queues_commit(struct vb_queues *queues, struct vb_ring *ring, const char
 		ring->staged = 0;
 	for (uint32_t i = 0; i < ring->staged; i++) {
 		struct vb_posted *posted = entry(ring, ring->tail++);
-		uint64_t *digest = posted->is_written ? NULL : &posted->digest;
+		struct vb_digest *digest = posted->is_written ? NULL : &posted->digest;
 
 		posted->is_watched =
 			inspect(&finding, verb, true, queues, posted, digest) && digest;
@@ -278,26 +276,36 @@ static void relate_post(struct vb_finding *finding, const struct vb_posted *post
 	vb_finding_relate(finding, "posted", &(struct vb_stack){ { posted->caller } });
 }
 
-/* A change that may have followed the peer's reply is against the rules, but works on any card. */
-VB_COLD static void find_change(struct vb_finding *finding, const struct vb_queues *queues,
-				const struct vb_posted *posted)
+/* Some changes are against the rules, yet may do no harm on any card. NULL for the others. */
+static const char *excuse_for(const struct vb_queues *queues, const struct vb_posted *posted,
+			      const struct vb_digest *now)
 {
-	bool is_excused = posted->is_answered || may_be_overwritten(queues, posted);
+	if (posted->is_answered || may_be_overwritten(queues, posted))
+		return "that is safe only if the peer had already replied to it";
+	/* Peers that watch memory reply with a WRITE, which no completion shows. */
+	if (posted->remote.lkey && posted->remote.length > 1 && now->body == posted->digest.body)
+		return "only in its last byte, so a peer that watches that byte may see it early";
+	return NULL;
+}
 
-	if (vb_find(finding, is_excused ? VB_WARNING : VB_ERROR, "changed-buffer", "QP",
+VB_COLD static void find_change(struct vb_finding *finding, const struct vb_queues *queues,
+				const struct vb_posted *posted, const struct vb_digest *now)
+{
+	const char *excuse = excuse_for(queues, posted, now);
+
+	if (vb_find(finding, excuse ? VB_WARNING : VB_ERROR, "changed-buffer", "QP",
 		    "the buffer of request 0x%" PRIx64 " on QP 0x%x (%u bytes at 0x%" PRIx64
 		    ") changed before its completion was polled; %s",
 		    posted->wr_id, queues->number, posted->remote.length,
 		    (uint64_t)posted->sges[0].addr,
-		    is_excused ? "that is safe only if the peer had already replied to it"
-			       : "a card may send the new bytes"))
+		    excuse ? excuse : "a card may send the new bytes"))
 		relate_post(finding, posted);
 }
 
 static void check_unchanged(struct vb_finding *finding, const char *verb,
 			    const struct vb_queues *queues, struct vb_posted *posted)
 {
-	uint64_t digest = 0;
+	struct vb_digest digest = { 0 };
 	VB_FINDING(about_memory);
 
 	if (!posted->is_watched)
@@ -305,9 +313,10 @@ static void check_unchanged(struct vb_finding *finding, const char *verb,
 
 	bool is_readable = inspect(&about_memory, verb, false, queues, posted, &digest);
 
-	posted->is_watched = is_readable && digest == posted->digest;
+	posted->is_watched = is_readable && digest.body == posted->digest.body &&
+			     digest.last_byte == posted->digest.last_byte;
 	if (is_readable && !posted->is_watched)
-		find_change(finding, queues, posted);
+		find_change(finding, queues, posted, &digest);
 }
 
 /* What has arrived may be a reply to any send: this is the last moment at which a change is wrong.

@@ -1,12 +1,12 @@
 /* The requests that the program has posted and not yet seen complete. */
 #pragma once
 
-#include "check/tracked.h"
+#include "check/buffers.h"
 
 struct vb_posted {
 	uint64_t wr_id;
 	void *caller; /* one frame, as a whole stack would cost more than the request */
-	uint64_t digest;
+	struct vb_digest digest;
 	struct ibv_sge remote; /* the rkey, if any, and the length of the message */
 	bool is_signaled;
 	bool is_written;  /* the device writes to the buffers, and does not read them */

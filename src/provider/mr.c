@@ -117,7 +117,7 @@ struct vb_key_record *vb_key_create(struct vb_proxy *proxy, enum vb_kind kind, s
 	if (record->pd)
 		return record;
 	free_record(&proxy->context->allocator, record);
-	return vb_null(EINVAL);
+	return vb_null(vb_refuse(EINVAL, "the PD has been deallocated"));
 }
 
 uint32_t vb_key_choose(const struct vb_key_record *record)

@@ -152,5 +152,5 @@ bool vb_qp_may_change(const struct vb_arena *arena, const struct vb_qp_record *q
 	vb_explain("%s: ibv_modify_qp refused %s to %s on this %s QP: %s", name.text,
 		   vb_word_for_state(from), vb_word_for_state(to), vb_word_for_type(qp->type),
 		   why.text);
-	return false;
+	return vb_refuse(false, "%s", why.text);
 }

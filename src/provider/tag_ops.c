@@ -53,6 +53,8 @@ static int execute(struct vb_soft_srq *srq, struct ibv_ops_wr *op)
 	} else if (op->opcode == IBV_WR_TAG_DEL) {
 		completion.opcode = IBV_WC_TM_DEL;
 		err = vb_tags_delete(arena, list, op->tm.handle);
+		if (err == EINVAL)
+			vb_note_reason("no tag has had handle %#x", op->tm.handle);
 	}
 	if (err && err != ENOENT)
 		return err;
