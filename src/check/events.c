@@ -4,11 +4,6 @@
 
 #include "check/refusal.h"
 
-enum {
-	/* How long another thread may take to acknowledge, once a destruction waits for it. */
-	PATIENCE_MILLISECONDS = 2000
-};
-
 /* One kind of event of one object. */
 struct account {
 	const char *kind;
@@ -74,7 +69,8 @@ static void report(const struct vb_tracked *tracked, const struct account *accou
 static void settle(const char *verb, const struct vb_tracked *tracked,
 		   const struct account *account)
 {
-	for (int waited = 0; owed(account) > 0 && waited < PATIENCE_MILLISECONDS; waited++)
+	for (int waited = 0; owed(account) > 0 && waited < VB_ACKNOWLEDGEMENT_SECONDS * 1000;
+	     waited++)
 		usleep(1000);
 
 	int32_t missing = owed(account);

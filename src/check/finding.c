@@ -11,11 +11,13 @@
 
 #include "base/error.h"
 #include "base/explain.h"
+#include "base/json.h"
+#include "base/random.h"
 #include "check/report_file.h"
 #include "check/settings.h"
 
 static const char *const severity_names[] = { "note", "warning", "error" };
-static char *report_path, *tally_path;
+static char *report_path, *errors_path;
 
 static char *copy_variable(const char *name)
 {
@@ -27,7 +29,7 @@ static char *copy_variable(const char *name)
 void vb_findings_start(void)
 {
 	report_path = copy_variable(VB_REPORT_VARIABLE);
-	tally_path = copy_variable(VB_TALLY_VARIABLE);
+	errors_path = copy_variable(VB_ERRORS_VARIABLE);
 	vb_stack_prepare();
 }
 
@@ -54,8 +56,7 @@ void vb_finding_relate(struct vb_finding *finding, const char *event, const stru
 
 static uint64_t mix(uint64_t hash, uint64_t value)
 {
-	hash = (hash ^ value) * UINT64_C(0x9e3779b97f4a7c15);
-	return hash ^ hash >> 29;
+	return vb_mix(hash ^ value);
 }
 
 /* A mistake in a loop is one mistake. Once the table is crowded, some are reported again. */
@@ -106,7 +107,7 @@ static void print(const struct vb_finding *finding, const struct vb_stack *stack
 static void write_text(FILE *out, const char *before, const char *text)
 {
 	fputs(before, out);
-	vb_report_file_quote(out, text);
+	vb_json_write_string(out, text);
 }
 
 static void write_stack(FILE *out, const struct vb_stack *stack)
@@ -159,10 +160,11 @@ static void add_to_report(const struct vb_finding *finding, const struct vb_stac
 
 static void publish(const struct vb_finding *finding, const struct vb_stack *stack)
 {
-	int err = finding->severity == VB_ERROR && tally_path ? vb_tally_add(tally_path, 1) : 0;
+	int err = finding->severity == VB_ERROR && errors_path ? vb_error_file_add(errors_path, 1)
+							       : 0;
 
 	if (err)
-		vb_log("cannot count this error in %s: %s", tally_path, strerror(err));
+		vb_log("cannot count this error in %s: %s", errors_path, strerror(err));
 	if (report_path)
 		add_to_report(finding, stack);
 	if (vb_explains())

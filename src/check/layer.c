@@ -27,12 +27,6 @@ static void start_if_wanted(void)
 {
 	if (!vb_check_wanted())
 		return;
-	/* What stays as it is are the queries, which ask vb_check_is_usable(). */
-	checked_ops = *first_below;
-	vb_check_install_objects(&checked_ops);
-	vb_check_install_events(&checked_ops);
-	vb_check_install_posting(&checked_ops);
-	vb_check_install_polling(&checked_ops);
 	vb_findings_start();
 	vb_buffers_start();
 	vb_quarantine_start();
@@ -41,14 +35,32 @@ static void start_if_wanted(void)
 	vb_checking = true;
 }
 
+bool vb_check_is_on(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, start_if_wanted);
+	return vb_checking;
+}
+
+static void build_layer(void)
+{
+	/* What stays as it is are the queries, which ask vb_check_is_usable(). */
+	checked_ops = *first_below;
+	vb_check_install_objects(&checked_ops);
+	vb_check_install_events(&checked_ops);
+	vb_check_install_posting(&checked_ops);
+	vb_check_install_polling(&checked_ops);
+}
+
 const struct vb_ops *vb_check_layer(struct vb_context *context, const struct vb_ops *below)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	first_below = below;
-	pthread_once(&once, start_if_wanted);
-	if (!vb_checking)
+	if (!vb_check_is_on())
 		return below;
+	first_below = below;
+	pthread_once(&once, build_layer);
 
 	struct vb_tracked *tracked = vb_track(&context->verbs.context, VB_TRACKED_CONTEXT, NULL);
 

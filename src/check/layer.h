@@ -5,7 +5,10 @@
 
 #include "base/provider.h"
 
-/* Set when the first checked context opens. */
+/* Starts the checks, the first time, if the environment asks for them. */
+bool vb_check_is_on(void);
+
+/* Whether they have started. */
 extern atomic_bool vb_checking;
 
 /*

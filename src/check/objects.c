@@ -261,8 +261,7 @@ static struct ibv_srq *create_srq(struct ibv_context *context, struct ibv_srq_in
 
 	struct vb_tracked *srq =
 		adopt(verb, parent->below->create_srq(context, attr), VB_TRACKED_SRQ, parent);
-	/* Other kinds complete under the numbers of QPs that we do not know, so none is followed.
-	 */
+	/* Other kinds complete under QP numbers that we do not know, so none is followed. */
 	const struct ibv_qp_init_attr_ex init = {
 		.cap = { .max_recv_wr = attr->srq_type == IBV_SRQT_BASIC ? attr->attr.max_wr : 0,
 			 .max_recv_sge = attr->attr.max_sge }

@@ -319,8 +319,7 @@ static void check_unchanged(struct vb_finding *finding, const char *verb,
 		find_change(finding, queues, posted, &digest);
 }
 
-/* What has arrived may be a reply to any send: this is the last moment at which a change is wrong.
- */
+/* What has arrived may be a reply to any send, so only a change before now is surely wrong. */
 static void note_arrival(struct vb_finding *finding, const char *verb)
 {
 	for (; waiting; waiting = waiting->next_waiting) {

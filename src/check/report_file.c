@@ -100,47 +100,7 @@ const char *vb_report_file_problem(int err)
 	return err == EBADMSG ? "it holds something other than a report" : strerror(err);
 }
 
-/* Decodes one character. Returns its length, or 0 if the bytes are not UTF-8. */
-static int decode(const unsigned char *text, uint32_t *code)
-{
-	static const uint32_t least[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
-	int length = *text >= 0xf8 ? 0 : *text >= 0xf0 ? 4 : *text >= 0xe0 ? 3 : 2;
-
-	*code = *text;
-	if (*text < 0xc0 || !length)
-		return *text < 0x80;
-	*code &= 0x7fU >> length;
-	for (int i = 1; i < length; i++) {
-		if ((text[i] & 0xc0) != 0x80)
-			return 0;
-		*code = *code << 6 | (text[i] & 0x3f);
-	}
-	if (*code < least[length] || *code > 0x10ffff || (*code >= 0xd800 && *code < 0xe000))
-		return 0;
-	return length;
-}
-
-void vb_report_file_quote(FILE *out, const char *text)
-{
-	fputc('"', out);
-	while (*text) {
-		uint32_t code;
-		int length = decode((const unsigned char *)text, &code);
-
-		if (!length)
-			fputs("\\ufffd", out);
-		else if (code == '"' || code == '\\')
-			fprintf(out, "\\%c", *text);
-		else if (code < ' ' || (code >= 0x7f && code < 0xa0))
-			fprintf(out, "\\u%04x", code);
-		else
-			fwrite(text, 1, (size_t)length, out);
-		text += VB_MAX(length, 1);
-	}
-	fputc('"', out);
-}
-
-int vb_tally_add(const char *path, size_t errors)
+int vb_error_file_add(const char *path, size_t errors)
 {
 	int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
 	int err = fd < 0 ? errno : 0;

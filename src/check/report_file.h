@@ -3,7 +3,6 @@
 
 #include <stdbool.h>
 #include <stddef.h>
-#include <stdio.h>
 
 /*
  * Makes sure that `path` is a report, and a new one if `anew`. ESPIPE if it is not a regular file;
@@ -17,7 +16,5 @@ int vb_report_file_add(const char *path, const char *object);
 /* What an error of those two means. */
 const char *vb_report_file_problem(int err);
 
-/* Quotes any bytes. Those that are not UTF-8 become U+FFFD. */
-void vb_report_file_quote(FILE *out, const char *text);
-
-int vb_tally_add(const char *path, size_t errors);
+/* Adds to the file that VB_ERRORS_VARIABLE names. */
+int vb_error_file_add(const char *path, size_t errors);

@@ -1,12 +1,12 @@
 /* The variables that turn checking on. The command sets them. */
 #pragma once
 
+#include <stdbool.h>
+
 #define VB_CHECK_VARIABLE "VERBENA_CHECK"
 #define VB_REPORT_VARIABLE "VERBENA_REPORT"
 /* Names a file that grows by one byte for each error. The first error creates it. */
-#define VB_TALLY_VARIABLE "VERBENA_CHECK_TALLY"
-
-#include <stdbool.h>
+#define VB_ERRORS_VARIABLE "VERBENA_CHECK_ERRORS"
 
 /* Whether the environment asks for checks. A report implies them. */
 bool vb_check_wanted(void);

@@ -30,6 +30,8 @@ const char *vb_tracked_kind_name(enum vb_tracked_kind kind)
 		[VB_TRACKED_FLOW] = "flow",
 		[VB_TRACKED_WQ] = "WQ",
 		[VB_TRACKED_TABLE] = "indirection table",
+		[VB_TRACKED_CM_ID] = "rdma_cm id",
+		[VB_TRACKED_CM_CHANNEL] = "rdma_cm event channel",
 	};
 
 	return names[kind];

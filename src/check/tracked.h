@@ -24,6 +24,13 @@ enum vb_tracked_kind {
 	VB_TRACKED_FLOW,
 	VB_TRACKED_WQ,
 	VB_TRACKED_TABLE,
+	VB_TRACKED_CM_ID,
+	VB_TRACKED_CM_CHANNEL,
+};
+
+enum {
+	/* How long another thread may take to acknowledge an event, once a destruction waits. */
+	VB_ACKNOWLEDGEMENT_SECONDS = 2
 };
 
 /*
@@ -51,7 +58,7 @@ extern struct vb_spinlock vb_check_lock;
 
 const char *vb_tracked_kind_name(enum vb_tracked_kind kind);
 
-/* `context` is NULL for a context. NULL if there is no memory. */
+/* `context` is NULL for a context, and for librdmacm's objects. NULL if there is no memory. */
 struct vb_tracked *vb_track(void *object, enum vb_tracked_kind kind, struct vb_tracked *context);
 
 /* Alive or not. */

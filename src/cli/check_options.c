@@ -1,15 +1,11 @@
 #include "cli/check_options.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "check/report_file.h"
 #include "check/settings.h"
 #include "cli/environment.h"
 #include "cli/report.h"
-#include "cli/setting_options.h"
 
 /* The flag starts a report. A run inside that one inherits the variable, and adds to it. */
 static bool starts_report;
@@ -33,37 +29,18 @@ const struct vb_option vb_check_options[] = {
 	{ 0 },
 };
 
-/* The program may change directory before it has anything to report. */
-static char *absolute(const char *path)
-{
-	char *current = *path == '/' ? NULL : getcwd(NULL, 0);
-
-	if (*path != '/' && !current)
-		vb_die(VB_EXIT_SETUP, "%s is relative to a directory that I cannot find: %s", path,
-		       strerror(errno));
-
-	char *whole = current ? vb_text("%s/%s", current, path) : vb_text("%s", path);
-
-	free(current);
-	return whole;
-}
-
 void vb_require_check_settings(bool touches_files)
 {
 	const char *check = vb_check_variable(VB_CHECK_VARIABLE);
-	const char *report = vb_check_variable(VB_REPORT_VARIABLE);
 
 	if (check && strcmp(check, "0") != 0 && strcmp(check, "1") != 0)
 		vb_die(VB_EXIT_USAGE, "%s: '%s' is not 0 or 1", VB_CHECK_VARIABLE, check);
-	if (!report)
-		return;
+	vb_environment_make_absolute(VB_REPORT_VARIABLE);
 
-	char *path = absolute(report);
-	int err = touches_files ? vb_report_file_prepare(path, starts_report) : 0;
+	const char *path = vb_check_variable(VB_REPORT_VARIABLE);
+	int err = path && touches_files ? vb_report_file_prepare(path, starts_report) : 0;
 
 	if (err)
 		vb_die(VB_EXIT_SETUP, "cannot write the report to %s: %s", path,
 		       vb_report_file_problem(err));
-	vb_environment_set(VB_REPORT_VARIABLE, path);
-	free(path);
 }

@@ -1,5 +1,4 @@
-/* verbena doctor: tries what Verbena would ask of this machine, and says what each refusal costs.
- */
+/* verbena doctor: tries what Verbena asks of this machine, and says what each refusal costs. */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/userfaultfd.h>

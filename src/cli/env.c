@@ -6,6 +6,7 @@
 #include "cli/check_options.h"
 #include "cli/command.h"
 #include "cli/environment.h"
+#include "cli/fault_options.h"
 #include "cli/report.h"
 #include "cli/setting_options.h"
 
@@ -95,6 +96,7 @@ static void print_environment(char **operands)
 
 	(void)operands;
 	vb_require_settings(&settings);
+	vb_require_fault_settings();
 	chosen_format->print(&settings);
 }
 

@@ -75,3 +75,20 @@ void vb_environment_set(const char *name, const char *value)
 	if (setenv(name, value, 1))
 		vb_die(VB_EXIT_SETUP, "cannot set %s: %s", name, strerror(errno));
 }
+
+void vb_environment_make_absolute(const char *variable)
+{
+	const char *path = getenv(variable);
+	if (!path || !*path || *path == '/')
+		return;
+
+	char *current = getcwd(NULL, 0);
+	if (!current)
+		vb_die(VB_EXIT_SETUP, "%s is relative to a directory that I cannot find: %s",
+		       variable, strerror(errno));
+
+	char *absolute = vb_text("%s/%s", current, path);
+	vb_environment_set(variable, absolute);
+	free(absolute);
+	free(current);
+}

@@ -22,3 +22,6 @@ char *vb_variable_merge(const struct vb_variable *variable);
 
 /* setenv that fails the command. */
 void vb_environment_set(const char *name, const char *value);
+
+/* For a variable that holds a path: the program may change directory before it is used. */
+void vb_environment_make_absolute(const char *variable);

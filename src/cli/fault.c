@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "cli/environment.h"
 #include "cli/fault_options.h"
 #include "cli/report.h"
 #include "cli/setting_options.h"
@@ -24,11 +23,6 @@ static void add_notice(const struct vb_rule *rule)
 	if (!notices)
 		vb_die(VB_EXIT_SETUP, "out of memory");
 	memcpy(notices[notice_count - 1].text, rule->text, sizeof(rule->text));
-}
-
-static void choose_fabric(const struct vb_option *option, const char *value)
-{
-	vb_environment_set(option->variable, value);
 }
 
 static void read_file(const struct vb_option *option VB_UNUSED, const char *value)
@@ -65,7 +59,7 @@ static void list(const struct vb_option *option VB_UNUSED, const char *value VB_
 
 static const struct vb_option options[] = {
 	{ "--fabric", "NAME", "Act on this fabric instead of the default one", "VERBENA_FABRIC",
-	  choose_fabric },
+	  vb_apply_setting },
 	{ "--faults", "FILE", "Take rules from this file, one on each line", NULL, read_file },
 	{ "--seed", "N", "Make the faults that have a rate strike as they did before", NULL,
 	  choose_seed },

@@ -6,7 +6,6 @@
 #include "base/random.h"
 #include "cli/environment.h"
 #include "cli/report.h"
-#include "cli/setting_options.h"
 
 void vb_require_rule(struct vb_rule *rule, const char *source, const char *text)
 {
@@ -71,6 +70,22 @@ void vb_pass_on_rule(const struct vb_rule *rule)
 	free(rules);
 	if (rule->rate > 0 && !getenv(VB_SEED_VARIABLE))
 		pass_on_seed(vb_fresh_seed());
+}
+
+static void ignore_rule(const struct vb_rule *rule VB_UNUSED)
+{
+}
+
+void vb_require_fault_settings(void)
+{
+	const char *rules = getenv(VB_FAULTS_VARIABLE);
+	const char *seed = getenv(VB_SEED_VARIABLE);
+	struct vb_error error;
+
+	if (rules && !vb_rules_parse(rules, ignore_rule, &error))
+		vb_die(VB_EXIT_USAGE, "%s: %s", VB_FAULTS_VARIABLE, error.text);
+	if (seed && *seed)
+		vb_require_seed(VB_SEED_VARIABLE, seed);
 }
 
 static void apply_rule(const struct vb_option *option, const char *value)

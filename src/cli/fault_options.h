@@ -1,7 +1,13 @@
 /* Reading fault rules from the command line. Each function fails the command on a bad one. */
 #pragma once
 
+#include "cli/command.h"
 #include "fault/rule.h"
+
+extern const struct vb_option vb_fault_options[];
+
+/* Checks the variables, which may not have come from the options. */
+void vb_require_fault_settings(void);
 
 void vb_require_rule(struct vb_rule *rule, const char *source, const char *text);
 void vb_require_rule_file(const char *path, void (*visit)(const struct vb_rule *rule));

@@ -1,12 +1,13 @@
 #include "cli/report.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/error.h"
 
 void vb_die(enum vb_exit status, const char *format, ...)
 {
@@ -17,10 +18,7 @@ void vb_die(enum vb_exit status, const char *format, ...)
 	vsnprintf(line, sizeof(line), format, arguments);
 	va_end(arguments);
 
-	/* The line quotes its input, which must not break it or steer the terminal. */
-	for (char *c = line; *c; c++)
-		if (iscntrl((unsigned char)*c))
-			*c = '?';
+	vb_make_printable(line);
 	fprintf(stderr, "verbena: %s\n", line);
 	exit((int)status);
 }

@@ -11,6 +11,7 @@
 #include "cli/check_options.h"
 #include "cli/command.h"
 #include "cli/environment.h"
+#include "cli/fault_options.h"
 #include "cli/report.h"
 #include "cli/setting_options.h"
 #include "cli/supervisor.h"
@@ -65,6 +66,7 @@ static void run(char **operands)
 	if (!program)
 		vb_die(VB_EXIT_USAGE, "no program given; try 'verbena run -- ibv_devices'");
 	vb_require_settings(&settings);
+	vb_require_fault_settings();
 	vb_require_fabric(&settings);
 	require_stats_file(settings.stats);
 	vb_require_check_settings(true);

@@ -1,9 +1,6 @@
 #include "cli/setting_options.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "cli/environment.h"
 #include "cli/report.h"
@@ -59,36 +56,18 @@ const struct vb_option vb_setting_options[] = {
 	{ 0 },
 };
 
-/* The program may change directory before it opens a device. */
-static void make_absolute(const char *variable)
-{
-	const char *path = getenv(variable);
-	if (!path || !*path || *path == '/')
-		return;
-
-	char *current = getcwd(NULL, 0);
-	if (!current)
-		vb_die(VB_EXIT_SETUP, "%s is relative to a directory that I cannot find: %s",
-		       variable, strerror(errno));
-
-	char *absolute = vb_text("%s/%s", current, path);
-	vb_environment_set(variable, absolute);
-	free(absolute);
-	free(current);
-}
-
 void vb_require_settings(struct vb_settings *settings)
 {
 	const char *profile = getenv("VERBENA_PROFILE");
 	struct vb_limits limits;
 	struct vb_error error;
 
-	make_absolute("VERBENA_DIR");
-	make_absolute("VERBENA_STATS");
-	make_absolute("VERBENA_CAPTURE");
-	make_absolute("VERBENA_LOG");
+	vb_environment_make_absolute("VERBENA_DIR");
+	vb_environment_make_absolute("VERBENA_STATS");
+	vb_environment_make_absolute("VERBENA_CAPTURE");
+	vb_environment_make_absolute("VERBENA_LOG");
 	if (profile && !vb_profile_is_built_in(profile))
-		make_absolute("VERBENA_PROFILE");
+		vb_environment_make_absolute("VERBENA_PROFILE");
 	if (!vb_settings_load(settings, &error) || !vb_profile_load(settings, &limits, &error))
 		vb_die(VB_EXIT_USAGE, "%s", error.text);
 }

@@ -5,8 +5,6 @@
 #include "fabric/settings.h"
 
 extern const struct vb_option vb_setting_options[];
-extern const struct vb_option vb_check_options[];
-extern const struct vb_option vb_fault_options[];
 
 /* Loads the settings that a program would get. Fails the command on a bad variable. */
 void vb_require_settings(struct vb_settings *settings);

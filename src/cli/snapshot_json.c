@@ -2,52 +2,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/json.h"
 #include "cli/snapshot.h"
 #include "transport/words.h"
-
-enum {
-	REPLACEMENT = 0xfffd
-};
-
-/* Takes one character of UTF-8 from a terminated string. A byte that starts none is replaced. */
-static uint32_t take_character(const unsigned char **text)
-{
-	static const uint32_t least[] = { 0, 0x80, 0x800, 0x10000 };
-	const unsigned char *at = (*text)++;
-	unsigned more = (*at >= 0xc0) + (*at >= 0xe0) + (*at >= 0xf0);
-	uint32_t character = *at & (0x3f >> more);
-
-	if (!more || *at >= 0xf8)
-		return *at < 0x80 ? *at : REPLACEMENT;
-	for (unsigned i = 1; i <= more; i++) {
-		if ((at[i] & 0xc0) != 0x80)
-			return REPLACEMENT;
-		character = character << 6 | (at[i] & 0x3f);
-	}
-	if (character < least[more] || character > 0x10ffff || character >> 11 == 0xd800 >> 11)
-		return REPLACEMENT;
-	*text += more;
-	return character;
-}
-
-/* In ASCII alone, so that it is safe on a terminal too. */
-static void print_string(const char *string)
-{
-	putchar('"');
-	for (const unsigned char *at = (const unsigned char *)string; *at;) {
-		uint32_t character = take_character(&at);
-
-		if (character > 0xffff)
-			printf("\\u%04x\\u%04x", 0xd800 + ((character - 0x10000) >> 10),
-			       0xdc00 + (character & 0x3ff));
-		else if (character < ' ' || character > '~' || character == '"' ||
-			 character == '\\')
-			printf("\\u%04x", character);
-		else
-			putchar((int)character);
-	}
-	putchar('"');
-}
 
 static void print_process(const void *item)
 {
@@ -56,7 +13,7 @@ static void print_process(const void *item)
 
 	memcpy(program, row->identity.program, sizeof(row->identity.program));
 	printf("\"pid\": %d, \"program\": ", row->identity.pid);
-	print_string(program);
+	vb_json_write_string(stdout, program);
 	for (int kind = 0; kind < VB_TRAFFIC_KINDS; kind++)
 		printf(", \"%s\": {\"requests\": %" PRIu64 ", \"bytes\": %" PRIu64 "}",
 		       vb_traffic_names[kind], row->total[kind].requests, row->total[kind].bytes);
@@ -114,7 +71,7 @@ static void print_list(const char *name, const void *rows, size_t count, size_t 
 void vb_snapshot_print_json(const struct vb_snapshot *snapshot)
 {
 	printf("{\"fabric\": ");
-	print_string(vb_settings()->fabric);
+	vb_json_write_string(stdout, vb_settings()->fabric);
 	print_list("processes", snapshot->processes, snapshot->process_count,
 		   sizeof(*snapshot->processes), print_process);
 	print_list("qps", snapshot->qps, snapshot->qp_count, sizeof(*snapshot->qps), print_qp);

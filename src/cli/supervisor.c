@@ -23,7 +23,7 @@ enum {
 };
 
 /* Only an error creates the file, so a run that is killed rarely leaves one. */
-static char *name_tally(void)
+static char *name_error_file(void)
 {
 	const char *const places[] = { getenv("TMPDIR"), "/tmp", "/dev/shm",
 				       getenv("VERBENA_DIR") };
@@ -35,7 +35,7 @@ static char *name_tally(void)
 	vb_die(VB_EXIT_SETUP, "--check needs a directory that it can write to: set TMPDIR");
 }
 
-static size_t take_tally(const char *path)
+static size_t take_error_count(const char *path)
 {
 	struct stat status;
 
@@ -129,23 +129,23 @@ static _Noreturn void end_as(int status, size_t errors)
 	_exit(!WEXITSTATUS(status) && errors ? EXIT_CHECK_FAILED : WEXITSTATUS(status));
 }
 
-static _Noreturn void supervise(pid_t program, const sigset_t *all, const char *tally)
+static _Noreturn void supervise(pid_t program, const sigset_t *all, const char *error_file)
 {
-	const char *outer_tally = vb_check_variable(VB_TALLY_VARIABLE);
+	const char *outer_file = vb_check_variable(VB_ERRORS_VARIABLE);
 
 	close_descriptors();
 
 	int status = relay_signals(program, all);
-	size_t errors = take_tally(tally);
+	size_t errors = take_error_count(error_file);
 
-	if (errors && outer_tally)
-		vb_tally_add(outer_tally, errors);
+	if (errors && outer_file)
+		vb_error_file_add(outer_file, errors);
 	end_as(status, errors);
 }
 
 void vb_supervise(void)
 {
-	char *tally = name_tally();
+	char *error_file = name_error_file();
 	pid_t supervisor = getpid();
 	sigset_t all, blocked;
 
@@ -159,7 +159,7 @@ void vb_supervise(void)
 	if (program < 0)
 		vb_die(VB_EXIT_SETUP, "cannot start the program: %s", strerror(errno));
 	if (program)
-		supervise(program, &all, tally);
+		supervise(program, &all, error_file);
 
 	/* SIGKILL cannot be relayed. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -167,6 +167,6 @@ void vb_supervise(void)
 		raise(SIGKILL);
 	signal(SIGCHLD, on_child);
 	sigprocmask(SIG_SETMASK, &blocked, NULL);
-	vb_environment_set(VB_TALLY_VARIABLE, tally);
-	free(tally);
+	vb_environment_set(VB_ERRORS_VARIABLE, error_file);
+	free(error_file);
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "cli/fault_options.h"
 #include "cli/report.h"
 #include "cli/setting_options.h"
 #include "cli/trial.h"
@@ -133,6 +134,7 @@ static void sweep_program(char **operands)
 	if (!operands[0])
 		vb_die(VB_EXIT_USAGE, "no program given; try 'verbena sweep -- ibv_devinfo'");
 	vb_require_settings(&settings);
+	vb_require_fault_settings();
 	vb_trials_prepare();
 	run_first(&sweep);
 	for (int call = 0; call < VB_CALLS; call++) {

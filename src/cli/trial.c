@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "check/settings.h"
 #include "cli/command.h"
 #include "cli/environment.h"
 #include "cli/fault_options.h"
@@ -59,7 +60,7 @@ void vb_trials_prepare(void)
 	sweeper = getpid();
 	atexit(remove_files);
 	vb_environment_set(VB_TALLY_VARIABLE, paths[TALLY]);
-	vb_environment_set("VERBENA_REPORT", paths[REPORT]);
+	vb_environment_set(VB_REPORT_VARIABLE, paths[REPORT]);
 }
 
 /* A new file, in case something that the last run started still has the old one. */

@@ -2,6 +2,7 @@
 
 #include "cm/channel.h"
 #include "cm/device.h"
+#include "cm/refusal.h"
 
 enum {
 	SELECT_EXACTLY = 2,
@@ -41,20 +42,23 @@ static int bind_address(struct vb_id *id, const struct sockaddr *address)
 	struct sockaddr_storage *shown = &id->public.route.addr.src_storage;
 	struct vb_port_name name = id->own;
 
-	if (!address || id->state != VB_ID_IDLE)
-		return EINVAL;
+	if (!address)
+		return vb_cm_refuse(EINVAL, "the address is NULL");
+	if (id->state != VB_ID_IDLE)
+		return vb_id_refuse_state(id);
 	if (!read_name(&name, address))
-		return EAFNOSUPPORT;
+		return vb_cm_refuse(EAFNOSUPPORT, "family %u is not IPv4 or IPv6",
+				    address->sa_family);
 
 	bool wildcard = vb_gid_is_wildcard(name.address);
 
 	if (!wildcard && !verbena_cm.host_has_address(name.address))
-		return EADDRNOTAVAIL;
+		return vb_cm_refuse(EADDRNOTAVAIL, "no interface of this host has that address");
 
 	int err = verbena_cm.port_bind(&name, &id->port);
 
 	if (err)
-		return err;
+		return vb_cm_refuse(err, "port %u is not free in this fabric", name.port);
 	id->own = name;
 	id->state = VB_ID_BOUND;
 	memmove(shown, address, size_of(address));
@@ -116,13 +120,15 @@ static int resolve_address(struct vb_id *id, const struct sockaddr *source,
 	uint8_t chosen[16];
 	int err = 0;
 
-	if (!destination || id->state > VB_ID_BOUND || !read_name(&id->remote, destination))
-		return EINVAL;
+	if (id->state > VB_ID_BOUND)
+		return vb_id_refuse_state(id);
+	if (!destination || !read_name(&id->remote, destination))
+		return vb_cm_refuse(EINVAL, "the destination is not IPv4 or IPv6");
 	if (id->state == VB_ID_IDLE)
 		err = source && source->sa_family ? bind_address(id, source)
 						  : bind_any(id, destination->sa_family);
 	if (err || shown->src_addr.sa_family != destination->sa_family)
-		return err ? err : EINVAL;
+		return err ? err : vb_cm_refuse(EINVAL, "the source is of another family");
 	replace_wildcard(id);
 	memmove(&shown->dst_storage, destination, size_of(destination));
 	show_name(&shown->dst_storage, &id->remote);
@@ -178,7 +184,7 @@ void vb_id_build_path(struct vb_id *id)
 static int resolve_route(struct vb_id *id)
 {
 	if (id->state != VB_ID_ADDRESS_RESOLVED)
-		return EINVAL;
+		return vb_id_refuse_state(id);
 	vb_id_build_path(id);
 	return post_result(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, VB_ID_ROUTE_RESOLVED);
 }

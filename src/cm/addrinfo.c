@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cm/channel.h"
+#include "cm/refusal.h"
 
 /* Newer than the headers that we may be built against. */
 enum {
@@ -59,7 +60,7 @@ static int look_up(struct rdma_addrinfo *info, const char *node, const char *ser
 	if (!copy_address(passive ? &info->ai_src_addr : &info->ai_dst_addr,
 			  passive ? &info->ai_src_len : &info->ai_dst_len, found->ai_addr,
 			  found->ai_addrlen))
-		result = vb_cm_result(ENOMEM);
+		result = vb_cm_result_of("rdma_getaddrinfo", ENOMEM);
 	freeaddrinfo(found);
 	return result;
 }
@@ -72,7 +73,8 @@ VB_EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 	if (verbena_cm.fault(VB_CALL_rdma_getaddrinfo))
 		return -1;
 	if (!res || (!node && !service && !hints))
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(
+			vb_cm_refuse(EINVAL, "it takes res, and a node, a service or hints"));
 
 	struct rdma_addrinfo *info = calloc(1, sizeof(*info));
 
@@ -120,7 +122,7 @@ VB_EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *public, const char *node,
 	if (verbena_cm.fault(VB_CALL_rdma_resolve_addrinfo))
 		return -1;
 	if (hints && (hints->ai_flags & ASK_SUBNET_MANAGER))
-		return vb_cm_result(EOPNOTSUPP);
+		return vb_cm_result(vb_cm_refuse(EOPNOTSUPP, "there is no subnet manager"));
 
 	int status = rdma_getaddrinfo(node, service, hints, &info);
 
@@ -142,5 +144,5 @@ VB_EXPORT int rdma_query_addrinfo(struct rdma_cm_id *public, struct rdma_addrinf
 	vb_cm_lock();
 	*info = id->addrinfo;
 	id->addrinfo = NULL;
-	return vb_cm_unlock_with(*info ? 0 : ENOENT);
+	return vb_cm_unlock_with(*info ? 0 : vb_cm_refuse(ENOENT, "the id has resolved nothing"));
 }

@@ -6,6 +6,7 @@
 
 #include "cm/connection.h"
 #include "cm/multicast.h"
+#include "cm/refusal.h"
 
 /*
  * The descriptor is a socket that holds one byte while the queue is not empty. Peeking at it waits
@@ -177,6 +178,8 @@ static struct vb_cm_event *take(struct channel *channel)
 			vb_channel_move(vb_id(event->public.id), own);
 		vb_id(event->public.id)->synchronous = own;
 	}
+	if (event->public.listen_id)
+		verbena_cm.created(event->public.id, VB_TRACKED_CM_ID);
 	prepare(event);
 	return event;
 }
@@ -188,7 +191,7 @@ VB_EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_
 	if (verbena_cm.fault(VB_CALL_rdma_get_cm_event))
 		return -1;
 	if (!channel || !event)
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(vb_cm_refuse(EINVAL, "an argument is NULL"));
 	for (;;) {
 		vb_cm_lock();
 
@@ -214,7 +217,7 @@ VB_EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_
 VB_EXPORT int rdma_ack_cm_event(struct rdma_cm_event *public)
 {
 	if (!public)
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(vb_cm_refuse(EINVAL, "the event is NULL"));
 
 	struct vb_cm_event *event = vb_container_of(public, struct vb_cm_event, public);
 
@@ -230,12 +233,18 @@ VB_EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 {
 	if (verbena_cm.fault(VB_CALL_rdma_create_event_channel))
 		return NULL;
-	return vb_channel_create();
+
+	struct rdma_event_channel *channel = vb_channel_create();
+
+	if (channel)
+		verbena_cm.created(channel, VB_TRACKED_CM_CHANNEL);
+	return channel;
 }
 
 VB_EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *channel)
 {
 	vb_cm_lock();
+	verbena_cm.destroyed(channel);
 	vb_id_detach_all_from(channel);
 	vb_channel_destroy(channel);
 	vb_cm_unlock();
@@ -252,7 +261,7 @@ VB_EXPORT int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type
 	if (verbena_cm.fault(VB_CALL_rdma_write_cm_event))
 		return -1;
 	if ((int)type != EVENT_USER)
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(vb_cm_refuse(EINVAL, "it writes only RDMA_CM_EVENT_USER"));
 	vb_cm_lock();
 
 	struct vb_cm_event *event = vb_channel_post(vb_id(id), type, status);

@@ -4,6 +4,7 @@
 #include "cm/exchange.h"
 #include "cm/protocol.h"
 #include "cm/qp.h"
+#include "cm/refusal.h"
 
 enum {
 	MOST_RETRIES = 7,
@@ -19,7 +20,9 @@ static const struct rdma_conn_param default_param = {
 
 static bool fits(const void *data, size_t length, size_t start)
 {
-	return !data || length <= VB_MAD_SIZE - start;
+	return !data || length <= VB_MAD_SIZE - start ||
+	       vb_cm_refuse(false, "private_data_len %zu is above this message's room, %zu", length,
+			    VB_MAD_SIZE - start);
 }
 
 static void put_private_data(struct vb_mad *mad, size_t start, const void *data, size_t length)
@@ -32,7 +35,11 @@ static void put_private_data(struct vb_mad *mad, size_t start, const void *data,
 static bool choose_depth(uint8_t *depth, uint8_t asked, int limit, int most)
 {
 	*depth = asked == RDMA_MAX_RESP_RES ? (uint8_t)VB_MIN(most, limit) : asked;
-	return *depth <= limit;
+	return *depth <= limit ||
+	       vb_cm_refuse(
+		       false,
+		       "responder_resources or initiator_depth %u is above the device's limit, %d",
+		       *depth, limit);
 }
 
 /* The passive end starts from what the request asked for. */
@@ -116,11 +123,12 @@ static int connect_id(struct vb_id *id, const struct rdma_conn_param *param)
 	size_t start =
 		(datagram ? VB_SIDR_REQ_IP_HEADER : VB_REQ_IP_HEADER) + sizeof(struct vb_ip_header);
 
-	if (id->state != VB_ID_ROUTE_RESOLVED ||
-	    !fits(param->private_data, param->private_data_len, start) || !choose_terms(id, param))
+	if (id->state != VB_ID_ROUTE_RESOLVED)
+		return vb_id_refuse_state(id);
+	if (!fits(param->private_data, param->private_data_len, start) || !choose_terms(id, param))
 		return EINVAL;
 	if (!datagram && id->public.qp_type != IBV_QPT_RC && id->public.qp_type != IBV_QPT_UC)
-		return EOPNOTSUPP;
+		return vb_cm_refuse(EOPNOTSUPP, "it connects only RC, UC and UD");
 	vb_exchange_open(id);
 
 	struct vb_mad *mad = vb_exchange_begin(id, datagram ? VB_MAD_SIDR_REQ : VB_MAD_REQ);
@@ -163,8 +171,9 @@ static int answer_datagram(struct vb_id *id, enum vb_sidr_status status, const v
 
 static int accept_id(struct vb_id *id, const struct rdma_conn_param *param)
 {
-	if (id->state != VB_ID_REQ_RECEIVED ||
-	    !fits(param->private_data, param->private_data_len, VB_REP_PRIVATE) ||
+	if (id->state != VB_ID_REQ_RECEIVED)
+		return vb_id_refuse_state(id);
+	if (!fits(param->private_data, param->private_data_len, VB_REP_PRIVATE) ||
 	    !choose_terms(id, param))
 		return EINVAL;
 	if (vb_id_is_datagram(id))
@@ -211,9 +220,10 @@ static int reject_id(struct vb_id *id, enum vb_reject_reason reason, const void 
 	if (vb_id_is_datagram(id))
 		return id->state == VB_ID_REQ_RECEIVED
 			       ? answer_datagram(id, VB_SIDR_REJECTED, data, length)
-			       : EINVAL;
-	if (id->state < VB_ID_REQ_SENT || id->state > VB_ID_REP_RECEIVED ||
-	    !fits(data, length, VB_REJ_PRIVATE))
+			       : vb_id_refuse_state(id);
+	if (id->state < VB_ID_REQ_SENT || id->state > VB_ID_REP_RECEIVED)
+		return vb_id_refuse_state(id);
+	if (!fits(data, length, VB_REJ_PRIVATE))
 		return EINVAL;
 	put_private_data(vb_protocol_begin_reject(id, reason), VB_REJ_PRIVATE, data, length);
 	vb_exchange_tell(id, VB_ID_CLOSED);
@@ -244,8 +254,11 @@ VB_EXPORT int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
 	if (verbena_cm.fault(VB_CALL_rdma_set_local_ece))
 		return -1;
-	return vb_cm_result(!id || id->qp || !ece || !ece->vendor_id || ece->comp_mask ? EINVAL
-										       : 0);
+	return vb_cm_result(
+		!id || id->qp || !ece || !ece->vendor_id || ece->comp_mask
+			? vb_cm_refuse(EINVAL,
+				       "it takes an id with no QP, a vendor_id and comp_mask 0")
+			: 0);
 }
 
 VB_EXPORT int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
@@ -253,7 +266,7 @@ VB_EXPORT int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 	if (verbena_cm.fault(VB_CALL_rdma_get_remote_ece))
 		return -1;
 	if (!id || id->qp || !ece)
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(vb_cm_refuse(EINVAL, "it takes an id with no QP"));
 	*ece = (struct ibv_ece){ 0 };
 	return 0;
 }
@@ -261,7 +274,7 @@ VB_EXPORT int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 static int establish(struct vb_id *id)
 {
 	if (id->state != VB_ID_REP_RECEIVED)
-		return EINVAL;
+		return vb_id_refuse_state(id);
 	vb_exchange_begin(id, VB_MAD_RTU);
 	vb_exchange_tell(id, VB_ID_ESTABLISHED);
 	return 0;
@@ -272,7 +285,9 @@ VB_EXPORT int rdma_establish(struct rdma_cm_id *id)
 	if (verbena_cm.fault(VB_CALL_rdma_establish))
 		return -1;
 	vb_cm_lock();
-	return vb_cm_unlock_with(id->qp ? EINVAL : establish(vb_id(id)));
+	return vb_cm_unlock_with(
+		id->qp ? vb_cm_refuse(EINVAL, "an id with a QP establishes by itself")
+		       : establish(vb_id(id)));
 }
 
 VB_EXPORT int rdma_notify(struct rdma_cm_id *public, enum ibv_event_type event)
@@ -282,10 +297,13 @@ VB_EXPORT int rdma_notify(struct rdma_cm_id *public, enum ibv_event_type event)
 	if (verbena_cm.fault(VB_CALL_rdma_notify))
 		return -1;
 	vb_cm_lock();
-	if (event != IBV_EVENT_COMM_EST || id->state != VB_ID_REP_SENT)
+	if (event != IBV_EVENT_COMM_EST)
 		return vb_cm_unlock_with(
-			event == IBV_EVENT_COMM_EST && id->state == VB_ID_ESTABLISHED ? EISCONN
-										      : EINVAL);
+			vb_cm_refuse(EINVAL, "the only event is IBV_EVENT_COMM_EST"));
+	if (id->state != VB_ID_REP_SENT)
+		return vb_cm_unlock_with(id->state == VB_ID_ESTABLISHED
+						 ? vb_cm_refuse(EISCONN, "the id is connected")
+						 : vb_id_refuse_state(id));
 	vb_protocol_establish(id);
 	return vb_cm_unlock_with(0);
 }
@@ -308,11 +326,11 @@ VB_EXPORT int rdma_disconnect(struct rdma_cm_id *public)
 	if (verbena_cm.fault(VB_CALL_rdma_disconnect))
 		return -1;
 
-	int err = public->verbs ? vb_id_fail_qp(id) : EINVAL;
+	int err = public->verbs ? vb_id_fail_qp(id) : vb_cm_refuse(EINVAL, "the id has no device");
 
 	vb_cm_lock();
 	if (!err && id->state < VB_ID_REQ_SENT)
-		err = EINVAL;
+		err = vb_id_refuse_state(id);
 	if (!err)
 		hang_up(id);
 	/* A synchronous id waits only for an event that will come. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cm/protocol.h"
+#include "cm/refusal.h"
 #include "fabric/settings.h"
 
 /* They stay open until the process ends: programs keep objects on them after their last id. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cm/id.h"
+#include "cm/refusal.h"
 
 enum {
 	RESOLVE_TIMEOUT_MS = 2000
@@ -46,7 +47,8 @@ static int abandon(struct rdma_cm_id *id)
 	int err = errno;
 
 	rdma_destroy_ep(id);
-	return vb_cm_result(err);
+	errno = err;
+	return -1;
 }
 
 VB_EXPORT int rdma_create_ep(struct rdma_cm_id **id, struct rdma_addrinfo *res, struct ibv_pd *pd,
@@ -57,7 +59,7 @@ VB_EXPORT int rdma_create_ep(struct rdma_cm_id **id, struct rdma_addrinfo *res, 
 	if (verbena_cm.fault(VB_CALL_rdma_create_ep))
 		return -1;
 	if (!id || !res)
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(vb_cm_refuse(EINVAL, "id or res is NULL"));
 	if (rdma_create_id(NULL, &created, NULL, res->ai_port_space))
 		return -1;
 	if (res->ai_qp_type)
@@ -84,12 +86,12 @@ VB_EXPORT int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id
 	if (verbena_cm.fault(VB_CALL_rdma_get_request))
 		return -1;
 	if (!listener->synchronous || listener->state != VB_ID_LISTENING)
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(vb_cm_refuse(EINVAL, "it takes a synchronous id that listens"));
 	if (rdma_get_cm_event(listen->channel, &event))
 		return -1;
 	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST) {
 		rdma_ack_cm_event(event);
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(vb_cm_refuse(EINVAL, "the next event was no request"));
 	}
 
 	struct rdma_cm_id *created = event->id;

@@ -8,6 +8,7 @@
 #include "cm/exchange.h"
 #include "cm/listener.h"
 #include "cm/multicast.h"
+#include "cm/refusal.h"
 
 static pthread_mutex_t cm_mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t acknowledged = PTHREAD_COND_INITIALIZER;
@@ -24,12 +25,6 @@ void vb_cm_unlock(void)
 {
 	pthread_mutex_unlock(&cm_mutex);
 	pthread_setcancelstate(cancel_state, NULL);
-}
-
-int vb_cm_unlock_with(int err)
-{
-	vb_cm_unlock();
-	return vb_cm_result(err);
 }
 
 void vb_cm_await_acknowledgement(void)
@@ -72,14 +67,16 @@ VB_EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_
 	if (verbena_cm.fault(VB_CALL_rdma_create_id))
 		return -1;
 	if (ps != RDMA_PS_TCP && ps != RDMA_PS_UDP && ps != RDMA_PS_IB && ps != RDMA_PS_IPOIB)
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(vb_cm_refuse(EINVAL, "there is no port space %#x", ps));
 	vb_cm_lock();
 
 	int err = vb_cm_attach();
 	struct vb_id *created = err ? NULL : vb_id_create(channel, context, ps);
 
-	if (created)
+	if (created) {
 		*id = &created->public;
+		verbena_cm.created(*id, VB_TRACKED_CM_ID);
+	}
 	return vb_cm_unlock_with(created ? 0 : err ? err : errno);
 }
 
@@ -122,12 +119,31 @@ void vb_id_remove_all_from(const struct ibv_context *context)
 	}
 }
 
+/* False if --check has given up waiting. */
+static bool await_acknowledgements(struct vb_id *id)
+{
+	const struct timespec deadline = { .tv_sec = time(NULL) + VB_ACKNOWLEDGEMENT_SECONDS + 1 };
+
+	while (id->unacknowledged && id->owner == verbena_cm.self()) {
+		if (!verbena_cm.is_checking()) {
+			vb_cm_await_acknowledgement();
+		} else if (pthread_cond_timedwait(&acknowledged, &cm_mutex, &deadline) &&
+			   id->unacknowledged) {
+			verbena_cm.unacknowledged(&id->public, id->unacknowledged);
+			return false;
+		}
+	}
+	return true;
+}
+
 void vb_id_destroy(struct vb_id *id)
 {
 	end(id);
 	vb_list_remove(&id->node);
-	while (id->unacknowledged && id->owner == verbena_cm.self())
-		vb_cm_await_acknowledgement();
+	verbena_cm.destroyed(&id->public);
+	/* The program's events still point to it. */
+	if (!await_acknowledgements(id))
+		return;
 	vb_groups_forget(id);
 	if (id->synchronous && id->public.channel)
 		vb_channel_destroy(id->public.channel);
@@ -153,24 +169,27 @@ VB_EXPORT int rdma_destroy_id(struct rdma_cm_id *id)
 	return vb_cm_unlock_with(0);
 }
 
-int vb_id_conclude(struct vb_id *id, int err)
+int vb_id_conclude_in(const char *call, struct vb_id *id, int err)
 {
 	struct rdma_cm_id *public = &id->public;
 	bool waits = id->synchronous && !err;
 
 	vb_cm_unlock();
 	if (!waits)
-		return vb_cm_result(err);
+		return vb_cm_result_of(call, err);
 	acknowledge_kept_event(public);
 	if (rdma_get_cm_event(public->channel, &public->event))
 		return -1;
-	if (public->event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
-		return vb_cm_result(ENODEV);
 
-	int status = public->event->status;
+	const struct rdma_cm_event *event = public->event;
 
-	return vb_cm_result(public->event->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED
-									   : abs(status));
+	err = event->event == RDMA_CM_EVENT_DEVICE_REMOVAL ? ENODEV
+	      : event->event == RDMA_CM_EVENT_REJECTED	   ? ECONNREFUSED
+							   : abs(event->status);
+	if (err)
+		verbena_cm.note_reason("its event is %s, with status %d",
+				       rdma_event_str(event->event), event->status);
+	return vb_cm_result_of(call, err);
 }
 
 VB_EXPORT int rdma_migrate_id(struct rdma_cm_id *public, struct rdma_event_channel *channel)
@@ -180,7 +199,7 @@ VB_EXPORT int rdma_migrate_id(struct rdma_cm_id *public, struct rdma_event_chann
 	if (verbena_cm.fault(VB_CALL_rdma_migrate_id))
 		return -1;
 	if (id->synchronous && !channel)
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(vb_cm_refuse(EINVAL, "the id is synchronous already"));
 
 	struct rdma_event_channel *target = channel ? channel : vb_channel_create();
 
@@ -206,11 +225,11 @@ static int set_port_flag(struct vb_id *id, uint32_t flag, const void *value, siz
 	int wanted;
 
 	if (size != sizeof(wanted))
-		return EINVAL;
+		return vb_cm_refuse(EINVAL, "the option is an int");
 	memcpy(&wanted, value, sizeof(wanted));
 	if (id->state != VB_ID_IDLE &&
 	    (id->state != VB_ID_BOUND || (flag == VB_PORT_REUSABLE && !wanted)))
-		return EINVAL;
+		return vb_id_refuse_state(id);
 	id->own.flags = wanted ? id->own.flags | flag : id->own.flags & ~flag;
 	if (id->port)
 		id->port->name.flags = id->own.flags;
@@ -224,7 +243,7 @@ static int set_option(struct vb_id *id, int name, const void *value, size_t size
 	switch (name) {
 	case RDMA_OPTION_ID_TOS:
 		if (size != sizeof(uint8_t))
-			return EINVAL;
+			return vb_cm_refuse(EINVAL, "the option is a uint8_t");
 		id->traffic_class = *(const uint8_t *)value;
 		return 0;
 	case RDMA_OPTION_ID_REUSEADDR:
@@ -234,11 +253,12 @@ static int set_option(struct vb_id *id, int name, const void *value, size_t size
 	case RDMA_OPTION_ID_ACK_TIMEOUT:
 		if (size != sizeof(uint8_t) || vb_id_is_datagram(id) ||
 		    *(const uint8_t *)value > longest_timeout)
-			return EINVAL;
+			return vb_cm_refuse(EINVAL,
+					    "the option is a uint8_t up to 31, for connected ids");
 		id->chosen_ack_timeout = *(const uint8_t *)value + 1;
 		return 0;
 	default:
-		return ENOSYS;
+		return vb_cm_refuse(ENOSYS, "there is no option %d", name);
 	}
 }
 
@@ -249,11 +269,11 @@ VB_EXPORT int rdma_set_option(struct rdma_cm_id *id, int level, int optname, voi
 		return -1;
 	/* The one option at the other level sets a subnet manager's path, and RoCE has none. */
 	if (level != RDMA_OPTION_ID)
-		return vb_cm_result(level == RDMA_OPTION_IB && optname == RDMA_OPTION_IB_PATH
-					    ? EINVAL
-					    : ENOSYS);
+		return vb_cm_result(vb_cm_refuse(
+			level == RDMA_OPTION_IB && optname == RDMA_OPTION_IB_PATH ? EINVAL : ENOSYS,
+			"the only level is RDMA_OPTION_ID"));
 	if (!optval)
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(vb_cm_refuse(EINVAL, "optval is NULL"));
 	vb_cm_lock();
 	return vb_cm_unlock_with(set_option(vb_id(id), optname, optval, optlen));
 }

@@ -89,16 +89,6 @@ void vb_cm_unlock(void);
 void vb_cm_await_acknowledgement(void);
 void vb_cm_announce_acknowledgement(void);
 
-/* Releases the lock, and turns an errno value into what an rdma_cm call returns. */
-int vb_cm_unlock_with(int err);
-
-static inline int vb_cm_result(int err)
-{
-	if (err)
-		errno = err;
-	return err ? -1 : 0;
-}
-
 /* With the lock. A NULL channel makes a synchronous id, with a channel of its own. */
 struct vb_id *vb_id_create(struct rdma_event_channel *channel, void *context,
 			   enum rdma_port_space space);
@@ -116,4 +106,4 @@ void vb_id_remove_all_from(const struct ibv_context *context);
  * Ends a call that an event answers: releases the lock and, for a synchronous id, waits for that
  * event and leaves it in the id.
  */
-int vb_id_conclude(struct vb_id *id, int err);
+int vb_id_conclude_in(const char *call, struct vb_id *id, int err);

@@ -5,6 +5,7 @@
 #include "cm/device.h"
 #include "cm/exchange.h"
 #include "cm/protocol.h"
+#include "cm/refusal.h"
 
 enum {
 	LONGEST_BACKLOG = 1 << 14
@@ -19,9 +20,11 @@ static int start(struct vb_id *id, int backlog)
 	if (!err)
 		err = id->state == VB_ID_BOUND	     ? verbena_cm.port_listen(id->port)
 		      : id->state == VB_ID_LISTENING ? 0
-						     : EINVAL;
+						     : vb_id_refuse_state(id);
 	if (err)
-		return err;
+		return err == EADDRINUSE
+			       ? vb_cm_refuse(err, "another id shares port %u", id->own.port)
+			       : err;
 	if (id->state != VB_ID_LISTENING)
 		vb_list_append(&listeners, &id->listening_node);
 	id->state = VB_ID_LISTENING;

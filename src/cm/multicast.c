@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cm/address.h"
+#include "cm/refusal.h"
 
 enum {
 	MULTICAST_QPN = 0xffffff
@@ -30,12 +31,14 @@ static int join(struct vb_id *id, const struct sockaddr *address, bool send_only
 {
 	struct vb_group wanted = { .send_only = send_only };
 
+	if (id->state != VB_ID_BOUND && id->state != VB_ID_ADDRESS_RESOLVED)
+		return vb_id_refuse_state(id);
 	if (!address || !id->public.verbs || !vb_id_is_datagram(id) ||
-	    (id->state != VB_ID_BOUND && id->state != VB_ID_ADDRESS_RESOLVED) ||
 	    !vb_gid_from_sockaddr(wanted.address, address) || !vb_gid_is_multicast(wanted.address))
-		return EINVAL;
+		return vb_cm_refuse(
+			EINVAL, "it takes a datagram id with a device, and a multicast address");
 	if (find(id, wanted.address))
-		return EADDRINUSE;
+		return vb_cm_refuse(EADDRINUSE, "the id has joined that group already");
 
 	struct vb_group *group = malloc(sizeof(*group));
 	struct vb_cm_event *event =
@@ -74,10 +77,11 @@ VB_EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id,
 	if (verbena_cm.fault(VB_CALL_rdma_join_multicast))
 		return -1;
 	if (attr->comp_mask >= RDMA_CM_JOIN_MC_ATTR_RESERVED)
-		return vb_cm_result(EOPNOTSUPP);
+		return vb_cm_result(vb_cm_refuse(EOPNOTSUPP, "comp_mask has an unknown bit"));
 	if (attr->comp_mask != (RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS) ||
 	    attr->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(
+			vb_cm_refuse(EINVAL, "it takes an address and known join_flags"));
 	vb_cm_lock();
 	return vb_id_conclude(vb_id(id),
 			      join(vb_id(id), attr->addr,
@@ -102,13 +106,14 @@ VB_EXPORT int rdma_leave_multicast(struct rdma_cm_id *public, struct sockaddr *a
 	if (verbena_cm.fault(VB_CALL_rdma_leave_multicast))
 		return -1;
 	if (!addr || !vb_gid_from_sockaddr(address, addr))
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(vb_cm_refuse(EINVAL, "the address is not IPv4 or IPv6"));
 	vb_cm_lock();
 
 	struct vb_group *group = find(id, address);
 
 	if (!group)
-		return vb_cm_unlock_with(EADDRNOTAVAIL);
+		return vb_cm_unlock_with(
+			vb_cm_refuse(EADDRNOTAVAIL, "the id has not joined that group"));
 	vb_list_remove(&group->node);
 	vb_channel_withdraw_join(id, group);
 	vb_cm_unlock();

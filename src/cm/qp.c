@@ -4,6 +4,7 @@
 
 #include "cm/address.h"
 #include "cm/device.h"
+#include "cm/refusal.h"
 
 static bool has_terms(const struct vb_id *id)
 {
@@ -75,9 +76,10 @@ VB_EXPORT int rdma_init_qp_attr(struct rdma_cm_id *public, struct ibv_qp_attr *q
 	vb_cm_lock();
 	if (!public->verbs ||
 	    (qp_attr->qp_state != IBV_QPS_INIT && !vb_id_is_datagram(id) && !has_terms(id)))
-		return vb_cm_unlock_with(EINVAL);
+		return vb_cm_unlock_with(vb_id_refuse_state(id));
 	*qp_attr_mask = describe(id, qp_attr->qp_state, qp_attr);
-	return vb_cm_unlock_with(*qp_attr_mask ? 0 : EINVAL);
+	return vb_cm_unlock_with(
+		*qp_attr_mask ? 0 : vb_cm_refuse(EINVAL, "qp_state is not INIT, RTR or RTS"));
 }
 
 static int raise_qp(const struct vb_id *id, struct ibv_qp *qp, enum ibv_qp_state goal)
@@ -178,7 +180,10 @@ VB_EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_e
 		attr->pd = id->pd;
 	}
 	if (id->qp || !id->verbs || attr->pd->context != id->verbs)
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(vb_cm_refuse(EINVAL, "%s",
+						 id->qp	     ? "the id has a QP already"
+						 : id->verbs ? "the PD is not of the id's context"
+							     : "the id has no device"));
 
 	int err = create_qp(vb_id(id), attr);
 
@@ -225,7 +230,8 @@ VB_EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr
 		attr->pd = id->pd;
 	}
 	if (id->srq || !id->verbs)
-		return vb_cm_result(EINVAL);
+		return vb_cm_result(
+			vb_cm_refuse(EINVAL, "the id has an SRQ already, or no device"));
 	if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) && attr->srq_type == IBV_SRQT_XRC &&
 	    (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_CQ) || !attr->cq)) {
 		err = provide_cq(id, attr->attr.max_wr, &id->recv_cq, &id->recv_cq_channel);

@@ -76,14 +76,9 @@ static int wr_complete(struct ibv_qp_ex *qp)
 	return (vb_faults_are_on() ? screen_wr_complete : own.wr_complete)(qp);
 }
 
-static bool fails(enum vb_call call, struct ibv_context *context)
-{
-	return vb_faults_are_on() && vb_fault_screen_call(call, context, NULL, 0);
-}
-
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	if (!fails(VB_CALL_ibv_post_srq_recv, srq->context))
+	if (!vb_fault_call(VB_CALL_ibv_post_srq_recv, srq->context))
 		return below.post_srq_recv(srq, wr, bad_wr);
 	*bad_wr = wr;
 	return errno;
@@ -91,7 +86,7 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv
 
 static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *op, struct ibv_ops_wr **bad_op)
 {
-	if (!fails(VB_CALL_ibv_post_srq_ops, srq->context))
+	if (!vb_fault_call(VB_CALL_ibv_post_srq_ops, srq->context))
 		return below.post_srq_ops(srq, op, bad_op);
 	*bad_op = op;
 	return errno;
@@ -99,7 +94,7 @@ static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *op, struct ibv_o
 
 static int post_wq_recv(struct ibv_wq *wq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	if (!fails(VB_CALL_ibv_post_wq_recv, wq->context))
+	if (!vb_fault_call(VB_CALL_ibv_post_wq_recv, wq->context))
 		return own.post_wq_recv(wq, wr, bad_wr);
 	*bad_wr = wr;
 	return errno;
@@ -107,24 +102,25 @@ static int post_wq_recv(struct ibv_wq *wq, struct ibv_recv_wr *wr, struct ibv_re
 
 static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 {
-	return fails(VB_CALL_ibv_start_poll, cq->context) ? errno : own.start_poll(cq, attr);
+	return vb_fault_call(VB_CALL_ibv_start_poll, cq->context) ? errno
+								  : own.start_poll(cq, attr);
 }
 
 static int next_poll(struct ibv_cq_ex *cq)
 {
-	return fails(VB_CALL_ibv_next_poll, cq->context) ? errno : own.next_poll(cq);
+	return vb_fault_call(VB_CALL_ibv_next_poll, cq->context) ? errno : own.next_poll(cq);
 }
 
 static int memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
 {
-	return fails(VB_CALL_ibv_memcpy_to_dm, dm->context)
+	return vb_fault_call(VB_CALL_ibv_memcpy_to_dm, dm->context)
 		       ? errno
 		       : own.memcpy_to_dm(dm, offset, from, length);
 }
 
 static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
 {
-	return fails(VB_CALL_ibv_memcpy_from_dm, dm->context)
+	return vb_fault_call(VB_CALL_ibv_memcpy_from_dm, dm->context)
 		       ? errno
 		       : own.memcpy_from_dm(to, dm, offset, length);
 }

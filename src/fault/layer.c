@@ -9,11 +9,6 @@
 static const struct vb_ops *_Atomic provider_ops;
 static struct vb_ops below, layer;
 
-static bool fails(enum vb_call call, struct ibv_context *context)
-{
-	return vb_faults_are_on() && vb_fault_screen_call(call, context, NULL, 0);
-}
-
 static bool fails_on(enum vb_call call, const struct ibv_qp *qp)
 {
 	return vb_faults_are_on() && vb_fault_screen_call(call, qp->context, qp, 0);
@@ -47,14 +42,14 @@ static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, const struct ibv_alloc_dm_attr *attr)
 {
-	return fails(VB_CALL_ibv_alloc_dm, context)
+	return vb_fault_call(VB_CALL_ibv_alloc_dm, context)
 		       ? NULL
 		       : vb_fault_cover_dm(below.alloc_dm(context, attr));
 }
 
 static struct ibv_dm *import_dm(struct ibv_context *context, uint32_t handle)
 {
-	return fails(VB_CALL_ibv_import_dm, context)
+	return vb_fault_call(VB_CALL_ibv_import_dm, context)
 		       ? NULL
 		       : vb_fault_cover_dm(below.import_dm(context, handle));
 }
@@ -62,79 +57,83 @@ static struct ibv_dm *import_dm(struct ibv_context *context, uint32_t handle)
 static struct ibv_cq_ex *create_cq(struct ibv_context *context,
 				   const struct ibv_cq_init_attr_ex *attr)
 {
-	return fails(VB_CALL_ibv_create_cq, context)
+	return vb_fault_call(VB_CALL_ibv_create_cq, context)
 		       ? NULL
 		       : vb_fault_cover_cq(below.create_cq(context, attr));
 }
 
 static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
-	return fails(VB_CALL_ibv_create_qp, context)
+	return vb_fault_call(VB_CALL_ibv_create_qp, context)
 		       ? NULL
 		       : vb_fault_cover_qp(below.create_qp(context, attr));
 }
 
 static struct ibv_wq *create_wq(struct ibv_context *context, struct ibv_wq_init_attr *attr)
 {
-	return fails(VB_CALL_ibv_create_wq, context)
+	return vb_fault_call(VB_CALL_ibv_create_wq, context)
 		       ? NULL
 		       : vb_fault_cover_wq(below.create_wq(context, attr));
 }
 
 static int get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	return fails(VB_CALL_ibv_get_async_event, context) ? errno
-							   : below.get_async_event(context, event);
+	return vb_fault_call(VB_CALL_ibv_get_async_event, context)
+		       ? errno
+		       : below.get_async_event(context, event);
 }
 
 static struct ibv_pd *alloc_pd(struct ibv_context *context)
 {
-	return fails(VB_CALL_ibv_alloc_pd, context) ? NULL : below.alloc_pd(context);
+	return vb_fault_call(VB_CALL_ibv_alloc_pd, context) ? NULL : below.alloc_pd(context);
 }
 
 static int dealloc_pd(struct ibv_pd *pd)
 {
-	return fails(VB_CALL_ibv_dealloc_pd, pd->context) ? errno : below.dealloc_pd(pd);
+	return vb_fault_call(VB_CALL_ibv_dealloc_pd, pd->context) ? errno : below.dealloc_pd(pd);
 }
 
 static struct ibv_pd *import_pd(struct ibv_context *context, uint32_t handle)
 {
-	return fails(VB_CALL_ibv_import_pd, context) ? NULL : below.import_pd(context, handle);
+	return vb_fault_call(VB_CALL_ibv_import_pd, context) ? NULL
+							     : below.import_pd(context, handle);
 }
 
 static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 					  const struct ibv_parent_domain_init_attr *attr)
 {
-	return fails(VB_CALL_ibv_alloc_parent_domain, context)
+	return vb_fault_call(VB_CALL_ibv_alloc_parent_domain, context)
 		       ? NULL
 		       : below.alloc_parent_domain(context, attr);
 }
 
 static struct ibv_td *alloc_td(struct ibv_context *context)
 {
-	return fails(VB_CALL_ibv_alloc_td, context) ? NULL : below.alloc_td(context);
+	return vb_fault_call(VB_CALL_ibv_alloc_td, context) ? NULL : below.alloc_td(context);
 }
 
 static int dealloc_td(struct ibv_td *td)
 {
-	return fails(VB_CALL_ibv_dealloc_td, td->context) ? errno : below.dealloc_td(td);
+	return vb_fault_call(VB_CALL_ibv_dealloc_td, td->context) ? errno : below.dealloc_td(td);
 }
 
 static struct ibv_xrcd *open_xrcd(struct ibv_context *context,
 				  const struct ibv_xrcd_init_attr *attr)
 {
-	return fails(VB_CALL_ibv_open_xrcd, context) ? NULL : below.open_xrcd(context, attr);
+	return vb_fault_call(VB_CALL_ibv_open_xrcd, context) ? NULL
+							     : below.open_xrcd(context, attr);
 }
 
 static int close_xrcd(struct ibv_xrcd *xrcd)
 {
-	return fails(VB_CALL_ibv_close_xrcd, xrcd->context) ? errno : below.close_xrcd(xrcd);
+	return vb_fault_call(VB_CALL_ibv_close_xrcd, xrcd->context) ? errno
+								    : below.close_xrcd(xrcd);
 }
 
 static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
 			     unsigned access)
 {
-	return fails(VB_CALL_ibv_reg_mr, pd->context)
+	return vb_fault_call(VB_CALL_ibv_reg_mr, pd->context)
 		       ? NULL
 		       : below.reg_mr(pd, address, length, iova, access);
 }
@@ -142,45 +141,47 @@ static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, ui
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
 				size_t length, unsigned access)
 {
-	return fails(VB_CALL_ibv_reg_dm_mr, pd->context)
+	return vb_fault_call(VB_CALL_ibv_reg_dm_mr, pd->context)
 		       ? NULL
 		       : below.reg_dm_mr(pd, dm, offset, length, access);
 }
 
 static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 {
-	return fails(VB_CALL_ibv_alloc_null_mr, pd->context) ? NULL : below.alloc_null_mr(pd);
+	return vb_fault_call(VB_CALL_ibv_alloc_null_mr, pd->context) ? NULL
+								     : below.alloc_null_mr(pd);
 }
 
 static int rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, size_t length,
 		    unsigned access)
 {
-	return fails(VB_CALL_ibv_rereg_mr, mr->context)
+	return vb_fault_call(VB_CALL_ibv_rereg_mr, mr->context)
 		       ? errno
 		       : below.rereg_mr(mr, flags, pd, address, length, access);
 }
 
 static int dereg_mr(struct ibv_mr *mr)
 {
-	return fails(VB_CALL_ibv_dereg_mr, mr->context) ? errno : below.dereg_mr(mr);
+	return vb_fault_call(VB_CALL_ibv_dereg_mr, mr->context) ? errno : below.dereg_mr(mr);
 }
 
 static struct ibv_mr *import_mr(struct ibv_pd *pd, uint32_t handle)
 {
-	return fails(VB_CALL_ibv_import_mr, pd->context) ? NULL : below.import_mr(pd, handle);
+	return vb_fault_call(VB_CALL_ibv_import_mr, pd->context) ? NULL
+								 : below.import_mr(pd, handle);
 }
 
 static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
 		     struct ibv_sge *ranges, uint32_t count)
 {
-	return fails(VB_CALL_ibv_advise_mr, pd->context)
+	return vb_fault_call(VB_CALL_ibv_advise_mr, pd->context)
 		       ? errno
 		       : below.advise_mr(pd, advice, flags, ranges, count);
 }
 
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
-	return fails(VB_CALL_ibv_alloc_mw, pd->context) ? NULL : below.alloc_mw(pd, type);
+	return vb_fault_call(VB_CALL_ibv_alloc_mw, pd->context) ? NULL : below.alloc_mw(pd, type);
 }
 
 static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
@@ -190,73 +191,81 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 
 static int dealloc_mw(struct ibv_mw *mw)
 {
-	return fails(VB_CALL_ibv_dealloc_mw, mw->context) ? errno : below.dealloc_mw(mw);
+	return vb_fault_call(VB_CALL_ibv_dealloc_mw, mw->context) ? errno : below.dealloc_mw(mw);
 }
 
 static int free_dm(struct ibv_dm *dm)
 {
-	return fails(VB_CALL_ibv_free_dm, dm->context) ? errno : below.free_dm(dm);
+	return vb_fault_call(VB_CALL_ibv_free_dm, dm->context) ? errno : below.free_dm(dm);
 }
 
 static struct ibv_comp_channel *create_channel(struct ibv_context *context)
 {
-	return fails(VB_CALL_ibv_create_comp_channel, context) ? NULL
-							       : below.create_channel(context);
+	return vb_fault_call(VB_CALL_ibv_create_comp_channel, context)
+		       ? NULL
+		       : below.create_channel(context);
 }
 
 static int get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq)
 {
-	return fails(VB_CALL_ibv_get_cq_event, channel->context) ? errno
-								 : below.get_cq_event(channel, cq);
+	return vb_fault_call(VB_CALL_ibv_get_cq_event, channel->context)
+		       ? errno
+		       : below.get_cq_event(channel, cq);
 }
 
 static int resize_cq(struct ibv_cq *cq, int entries)
 {
-	return fails(VB_CALL_ibv_resize_cq, cq->context) ? errno : below.resize_cq(cq, entries);
+	return vb_fault_call(VB_CALL_ibv_resize_cq, cq->context) ? errno
+								 : below.resize_cq(cq, entries);
 }
 
 static int destroy_cq(struct ibv_cq *cq)
 {
-	return fails(VB_CALL_ibv_destroy_cq, cq->context) ? errno : below.destroy_cq(cq);
+	return vb_fault_call(VB_CALL_ibv_destroy_cq, cq->context) ? errno : below.destroy_cq(cq);
 }
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
-	return fails(VB_CALL_ibv_req_notify_cq, cq->context)
+	return vb_fault_call(VB_CALL_ibv_req_notify_cq, cq->context)
 		       ? errno
 		       : below.req_notify_cq(cq, solicited_only);
 }
 
 static struct ibv_srq *create_srq(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
 {
-	return fails(VB_CALL_ibv_create_srq, context) ? NULL : below.create_srq(context, attr);
+	return vb_fault_call(VB_CALL_ibv_create_srq, context) ? NULL
+							      : below.create_srq(context, attr);
 }
 
 static int modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
-	return fails(VB_CALL_ibv_modify_srq, srq->context) ? errno
-							   : below.modify_srq(srq, attr, mask);
+	return vb_fault_call(VB_CALL_ibv_modify_srq, srq->context)
+		       ? errno
+		       : below.modify_srq(srq, attr, mask);
 }
 
 static int query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 {
-	return fails(VB_CALL_ibv_query_srq, srq->context) ? errno : below.query_srq(srq, attr);
+	return vb_fault_call(VB_CALL_ibv_query_srq, srq->context) ? errno
+								  : below.query_srq(srq, attr);
 }
 
 static int destroy_srq(struct ibv_srq *srq)
 {
-	return fails(VB_CALL_ibv_destroy_srq, srq->context) ? errno : below.destroy_srq(srq);
+	return vb_fault_call(VB_CALL_ibv_destroy_srq, srq->context) ? errno
+								    : below.destroy_srq(srq);
 }
 
 static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
 {
-	return fails(VB_CALL_ibv_get_srq_num, srq->context) ? errno
-							    : below.get_srq_num(srq, number);
+	return vb_fault_call(VB_CALL_ibv_get_srq_num, srq->context)
+		       ? errno
+		       : below.get_srq_num(srq, number);
 }
 
 static struct ibv_qp *open_qp(struct ibv_context *context, const struct ibv_qp_open_attr *attr)
 {
-	return fails(VB_CALL_ibv_open_qp, context) ? NULL : below.open_qp(context, attr);
+	return vb_fault_call(VB_CALL_ibv_open_qp, context) ? NULL : below.open_qp(context, attr);
 }
 
 static int query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)
@@ -271,18 +280,18 @@ static int destroy_qp(struct ibv_qp *qp)
 
 static struct ibv_ah *create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr)
 {
-	return fails(VB_CALL_ibv_create_ah, pd->context) ? NULL : below.create_ah(pd, attr);
+	return vb_fault_call(VB_CALL_ibv_create_ah, pd->context) ? NULL : below.create_ah(pd, attr);
 }
 
 static int destroy_ah(struct ibv_ah *ah)
 {
-	return fails(VB_CALL_ibv_destroy_ah, ah->context) ? errno : below.destroy_ah(ah);
+	return vb_fault_call(VB_CALL_ibv_destroy_ah, ah->context) ? errno : below.destroy_ah(ah);
 }
 
 static int init_ah_from_grh(struct ibv_context *context, const struct ibv_grh *grh,
 			    struct ibv_global_route *route)
 {
-	return fails(VB_CALL_ibv_init_ah_from_wc, context)
+	return vb_fault_call(VB_CALL_ibv_init_ah_from_wc, context)
 		       ? errno
 		       : below.init_ah_from_grh(context, grh, route);
 }
@@ -304,30 +313,32 @@ static struct ibv_flow *create_flow(struct ibv_qp *qp, struct ibv_flow_attr *att
 
 static int destroy_flow(struct ibv_flow *flow)
 {
-	return fails(VB_CALL_ibv_destroy_flow, flow->context) ? errno : below.destroy_flow(flow);
+	return vb_fault_call(VB_CALL_ibv_destroy_flow, flow->context) ? errno
+								      : below.destroy_flow(flow);
 }
 
 static int modify_wq(struct ibv_wq *wq, struct ibv_wq_attr *attr)
 {
-	return fails(VB_CALL_ibv_modify_wq, wq->context) ? errno : below.modify_wq(wq, attr);
+	return vb_fault_call(VB_CALL_ibv_modify_wq, wq->context) ? errno
+								 : below.modify_wq(wq, attr);
 }
 
 static int destroy_wq(struct ibv_wq *wq)
 {
-	return fails(VB_CALL_ibv_destroy_wq, wq->context) ? errno : below.destroy_wq(wq);
+	return vb_fault_call(VB_CALL_ibv_destroy_wq, wq->context) ? errno : below.destroy_wq(wq);
 }
 
 static struct ibv_rwq_ind_table *create_indirection(struct ibv_context *context,
 						    struct ibv_rwq_ind_table_init_attr *attr)
 {
-	return fails(VB_CALL_ibv_create_rwq_ind_table, context)
+	return vb_fault_call(VB_CALL_ibv_create_rwq_ind_table, context)
 		       ? NULL
 		       : below.create_indirection(context, attr);
 }
 
 static int destroy_indirection(struct ibv_rwq_ind_table *table)
 {
-	return fails(VB_CALL_ibv_destroy_rwq_ind_table, table->context)
+	return vb_fault_call(VB_CALL_ibv_destroy_rwq_ind_table, table->context)
 		       ? errno
 		       : below.destroy_indirection(table);
 }
@@ -397,6 +408,8 @@ const struct vb_ops *vb_fault_layer(struct vb_context *context VB_UNUSED,
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
+	if (!VB_HAS_FAULTS)
+		return provider;
 	provider_ops = provider;
 	pthread_once(&once, build_layer);
 	vb_plan_start();

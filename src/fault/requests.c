@@ -274,7 +274,7 @@ static unsigned screen_request(const struct vb_requester *given, const struct vb
 	return VB_DONE;
 }
 
-static bool loses_packet(uint32_t source_qpn, unsigned opcode VB_UNUSED)
+static bool loses_packet(uint32_t source_qpn)
 {
 	if (source_qpn && source_qpn == leaving.occasion.qpn)
 		return leaving.is_blocked || is_dropped(&leaving.occasion);

@@ -67,7 +67,7 @@ static const struct vb_name other_forms[] = {
 	{ 0 },
 };
 
-void vb_error_append(struct vb_error *error, const char *separator, const char *word)
+static void append(struct vb_error *error, const char *separator, const char *word)
 {
 	size_t length = strlen(error->text);
 
@@ -93,11 +93,7 @@ bool vb_read_name(uint32_t *value, const char *text, const struct vb_name *names
 	}
 	vb_fail(error, EINVAL, "'%.40s' is not %s: use", text, what);
 	for (const struct vb_name *name = names; name->name; name++)
-		vb_error_append(error,
-				name == names  ? " "
-				: name[1].name ? ", "
-					       : " or ",
-				name->name);
+		append(error, name == names ? " " : name[1].name ? ", " : " or ", name->name);
 	return false;
 }
 

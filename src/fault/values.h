@@ -23,6 +23,3 @@ bool vb_read_number(uint64_t *value, const char *text, uint64_t least, uint64_t 
 
 bool vb_read_rate(double *rate, const char *text, struct vb_error *error);
 bool vb_read_time(uint64_t *nanoseconds, const char *text, struct vb_error *error);
-
-/* Adds to the error's text. */
-void vb_error_append(struct vb_error *error, const char *separator, const char *word);

@@ -1,6 +1,10 @@
 #include "verbs/cm_services.h"
 
+#include "base/explain.h"
 #include "base/random.h"
+#include "check/cm.h"
+#include "check/layer.h"
+#include "check/refusal.h"
 #include "fabric/hosts.h"
 #include "fabric/settings.h"
 #include "fault/failing.h"
@@ -43,6 +47,8 @@ static bool locate(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t s
 
 static int fault(enum vb_call call)
 {
+	if (vb_check_is_on())
+		vb_reason_take();
 	return vb_fault_device_call(call, DEVICE);
 }
 
@@ -85,4 +91,10 @@ const struct vb_cm_services verbena_cm = {
 	.gid_index = gid_index,
 	.on_device_death = on_device_death,
 	.is_dead = is_dead,
+	.is_checking = vb_check_is_on,
+	.created = vb_check_cm_created,
+	.destroyed = vb_check_cm_destroyed,
+	.unacknowledged = vb_check_cm_unacknowledged,
+	.note_reason = vb_note_reason,
+	.refused = vb_check_refused,
 };

@@ -1,6 +1,7 @@
 /* What librdmacm needs beyond the public verbs. A process has one copy of the fabric, in here. */
 #pragma once
 
+#include "check/tracked.h"
 #include "fabric/service.h"
 #include "fault/calls.h"
 #include "link/management.h"
@@ -18,7 +19,7 @@ struct vb_cm_services {
 	int (*attach)(const uint8_t gid[16], vb_cm_receiver *receiver);
 	bool (*locate)(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16]);
 	void (*send)(struct vb_cm_peer *peer, const struct vb_mad *mad);
-	/* As vb_fault_call(). */
+	/* Begins each call. As vb_fault_call(). */
 	int (*fault)(enum vb_call call);
 	/* While set, this thread's verbs stand for what a kernel would do, and no rule fails them.
 	 */
@@ -28,6 +29,14 @@ struct vb_cm_services {
 	/* Has the timer fire whenever the first device dies. */
 	void (*on_device_death)(struct vb_timer *timer);
 	bool (*is_dead)(struct ibv_context *context);
+
+	/* For --check. See check/cm.h and check/refusal.h. */
+	bool (*is_checking)(void);
+	void (*created)(void *object, enum vb_tracked_kind kind);
+	void (*destroyed)(void *object);
+	void (*unacknowledged)(void *id, unsigned events);
+	void (*note_reason)(const char *format, ...) VB_PRINTF(1, 2);
+	int (*refused)(const char *call, int err);
 };
 
 VB_EXPORT extern const struct vb_cm_services verbena_cm;

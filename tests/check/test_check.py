@@ -51,6 +51,9 @@ FINDINGS = {
     "destroyed_twice": [DESTROYED("ibv_dealloc_pd", "a", "PD")],
     "leak_at_close": ["warning leak: 3 CQs created here were still there when the device was *"],
     "leak_at_exit": ["warning leak: 1 context created here was still there at exit"],
+    "leaked_cm_id": ["warning leak: 1 rdma_cm id created here was still there at exit"],
+    "unacknowledged_cm_event": ["error unacknowledged-events: * 1 not acknowledged; rdma_destroy_id *"],
+    "refused_cm_call": ["note refused: rdma_connect failed *: * its address, but not its route"],
     "refused_call": ["note refused: ibv_query_port failed (Invalid argument): * no port 0*"],
 }
 REPORT = ["--report", "report.json"]
@@ -93,7 +96,7 @@ def test_a_buggy_twin(sandbox, case):
     assert len(found) == len(FINDINGS[case]), str(result)
     for finding, expected in zip(found, FINDINGS[case], strict=True):
         assert fnmatchcase("{severity} {check}: {message}".format(**finding), expected)
-        assert finding["stack"][0]["module"].endswith("/test_twins")
+        assert re.search("/(test_twins|librdmacm.so.1)$", finding["stack"][0]["module"])
         assert "run_suite" in functions(finding["stack"])
         heading = "verbena: {severity}: {message} [{check}, process {pid}]\n".format(**finding)
         assert f"{heading}verbena:     #0 {finding['stack'][0]['function']} (" in result.stderr

@@ -76,6 +76,9 @@ def test_libfabric(sandbox, endpoint):
         "extended/test_tags",
         "extended/test_windows",
         "ethernet/test_rss",
+        "cm/test_addresses",
+        "cm/test_connections",
+        "cm/test_endpoints",
     ],
 )
 def test_our_suites_pass_and_each_refusal_has_a_reason(sandbox, findings, suite):

@@ -2,6 +2,8 @@
  * Each case is a correct program, and with BUGGY in the environment one with a mistake that works
  * by luck. test_check.py says what --check must find in each.
  */
+#include <arpa/inet.h>
+#include <rdma/rdma_cma.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -346,6 +348,52 @@ TEST(leak_at_close)
 TEST(leak_at_exit)
 {
 	disown_if_buggy(open_device(0));
+}
+
+static int destroy_id(void *id)
+{
+	return rdma_destroy_id(id);
+}
+
+static int destroy_event_channel(void *channel)
+{
+	rdma_destroy_event_channel(channel);
+	return 0;
+}
+
+static struct rdma_cm_id *resolving_id(void)
+{
+	struct sockaddr_in host = { .sin_family = AF_INET, .sin_addr = { htonl(INADDR_LOOPBACK) } };
+	struct rdma_event_channel *channel =
+		defer(destroy_event_channel, rdma_create_event_channel());
+	struct rdma_cm_id *id = NULL;
+
+	REQUIRE(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+	REQUIRE(!rdma_resolve_addr(id, NULL, (struct sockaddr *)&host, PATIENCE_MS));
+	return defer(destroy_id, id);
+}
+
+TEST(leaked_cm_id)
+{
+	disown_if_buggy(resolving_id());
+}
+
+TEST(unacknowledged_cm_event)
+{
+	struct rdma_cm_event *event;
+
+	REQUIRE(!rdma_get_cm_event(resolving_id()->channel, &event));
+	if (!is_buggy())
+		rdma_ack_cm_event(event);
+}
+
+TEST(refused_cm_call)
+{
+	struct rdma_cm_id *id = resolving_id();
+
+	if (!is_buggy())
+		REQUIRE(!rdma_resolve_route(id, PATIENCE_MS));
+	assert_int_equal(rdma_connect(id, NULL), is_buggy() ? -1 : 0);
 }
 
 TEST(refused_call)

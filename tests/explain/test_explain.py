@@ -48,3 +48,11 @@ def test_refused_calls_are_silent_by_default(sandbox):
 )
 def test_check_names_the_limit(sandbox, case, reason):
     assert reason in run_suite(sandbox, "explain/test_refusals", case, ["--check"]).stderr
+
+
+def test_check_names_the_feature_that_a_profile_lacks(sandbox):
+    program = sandbox.build / "tests/tools/probe_device"
+    result = sandbox.run(sandbox.verbena_run(program, flags=["--check", "--profile", "minimal"]))
+    assert "ibv_alloc_mw failed (Operation not supported): the profile has memory_windows = off" in (
+        result.stderr
+    )

@@ -27,6 +27,30 @@ TEST(every_other_call_fails_until_the_rule_is_cleared)
 	make_pd(context);
 }
 
+TEST(opening_querying_and_closing_can_fail)
+{
+	struct ibv_context *context = open_device(0);
+	struct ibv_comp_channel *channel = own_channel(ibv_create_comp_channel(context));
+	struct ibv_gid_entry entry;
+	struct ibv_device_attr device;
+	struct ibv_port_attr port;
+	union ibv_gid gid;
+	__be16 pkey;
+
+	inject("fail:verb=any,errno=EPERM");
+	expect_refusal(ibv_get_device_list(NULL), EPERM);
+	expect_refusal(ibv_open_device(context->device), EPERM);
+	expect_refusal(ibv_import_device(context->cmd_fd), EPERM);
+	assert_int_equal(ibv_query_device(context, &device), EPERM);
+	assert_int_equal(ibv_query_port(context, PORT, &port), EPERM);
+	assert_int_equal(ibv_query_gid(context, PORT, 0, &gid), -1);
+	assert_int_equal(ibv_query_gid_ex(context, PORT, 0, &entry, 0), EPERM);
+	assert_int_equal(ibv_query_gid_table(context, &entry, 1, 0), -EPERM);
+	assert_int_equal(ibv_query_pkey(context, PORT, 0, &pkey), -1);
+	assert_int_equal(ibv_destroy_comp_channel(channel), EPERM);
+	assert_int_equal(ibv_close_device(context), -1);
+}
+
 TEST(a_rule_waits_for_its_time)
 {
 	struct ibv_context *context = open_device(0);

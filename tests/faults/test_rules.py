@@ -81,7 +81,7 @@ def test_a_bad_rule_is_named_with_its_line_and_what_is_valid(sandbox, rule, advi
 
 def test_a_bad_variable_is_no_run_without_faults(sandbox):
     result = sandbox.run(sandbox.verbena_run("ibv_devices"), VERBENA_FAULTS="explode")
-    assert result.status != 0
+    assert result.status == 2
     assert "VERBENA_FAULTS: 'explode' is not a kind of fault" in result.stderr
 
 

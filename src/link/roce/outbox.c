@@ -29,8 +29,8 @@ uint8_t *vb_outbox_begin(struct vb_outbox *outbox, const struct vb_route *route,
 {
 	struct vb_batch_of_packets *batch = &outbox->batch;
 
-	outbox->begun_is_lost = packet->service != IBV_QPT_UD &&
-				vb_fault_loses_packet(packet->source_qpn, packet->kind);
+	outbox->begun_is_lost =
+		packet->service != IBV_QPT_UD && vb_fault_loses_packet(packet->source_qpn);
 	outbox->begun = vb_packet_size(packet);
 	if (!batch->size || outbox->one_by_one || vb_gid_is_multicast(route->destination) ||
 	    !can_join(batch, route, outbox->begun)) {
