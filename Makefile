@@ -9,7 +9,10 @@ PREFIX ?= /usr/local
 SANITIZE := -DVERBENA_SANITIZE=address,undefined
 # Not optimized, as that would take longer than the short run does.
 FUZZ := $(SANITIZE) -DVERBENA_FUZZ=ON -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug
-AARCH64 := -DCMAKE_TOOLCHAIN_FILE=packaging/aarch64.cmake
+# This is also the check that clang builds the whole product.
+THREADS := -DVERBENA_SANITIZE=thread -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None \
+	-DCMAKE_C_FLAGS=-gline-tables-only
+AARCH64 := -DCMAKE_TOOLCHAIN_FILE=packaging/aarch64.cmake --no-warn-unused-cli
 
 MAKEFLAGS += --no-print-directory
 export PYTHONDONTWRITEBYTECODE := 1
@@ -55,6 +58,8 @@ test:
 	@$(call compile,build,all tests)
 	@$(call configure,build/sanitized,$(SANITIZE))
 	@$(call compile,build/sanitized,all tests)
+	@$(call configure,build/threads,$(THREADS))
+	@$(call compile,build/threads,threaded-tests)
 	@$(call configure,build/fuzz,$(FUZZ))
 	@$(call compile,build/fuzz,fuzz)
 	@$(PYTHON) -m pytest -n $(JOBS) $(ARGS)

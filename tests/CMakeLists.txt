@@ -52,6 +52,13 @@ foreach(suite IN LISTS suites)
 endforeach()
 add_subdirectory(fuzz)
 
+# The target `threaded-tests` builds only what runs under ThreadSanitizer.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS threaded_suites.txt)
+file(STRINGS threaded_suites.txt threaded_suites)
+list(TRANSFORM threaded_suites REPLACE / -)
+add_custom_target(threaded-tests)
+add_dependencies(threaded-tests product ${threaded_suites})
+
 # MPI leaks by design, so it has no sanitized build.
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND AND NOT VERBENA_SANITIZE)

@@ -18,7 +18,7 @@ def build():
     """A copy of the build tree, because the checkout may be closed to the sandbox's user."""
     with tempfile.TemporaryDirectory(prefix="verbena-build-", dir="/tmp") as directory:
         copy = Path(directory).resolve()
-        for tree in (".", "sanitized"):
+        for tree in (".", "sanitized", "threads"):
             if (BUILD / tree).exists():
                 copy_build(
                     BUILD / tree, copy / tree, parts=("bin", "lib", "tests", "examples", "bench")

@@ -10,6 +10,8 @@ from harness.sandbox import RUNNER_IS_ROOT, WAYS_TO_REACH_MEMORY, WIRE, Configur
 from harness.wire import EXEMPTIONS
 
 TESTS = Path(__file__).parent
+THREADED_SUITES = (TESTS / "threaded_suites.txt").read_text().split()
+UNDER_TSAN = [Configuration(tsan=True), Configuration(tsan=True, wire=True)]
 FOLDERS_ON_THE_WIRE = ("verbs", "extended", "cm", "rsocket", "dat", "faults", "soak")
 # What these test does not depend on how memory is reached.
 FOLDERS_APART_FROM_MEMORY = ("cm", "protocol", "faults", "explain", "check")
@@ -38,7 +40,8 @@ def runs():
         suite = source.relative_to(TESTS).with_suffix("")
         folder = source.parent.name
         on_the_wire = [WIRE] if folder in FOLDERS_ON_THE_WIRE else []
-        for configuration in configurations_for(folder) + on_the_wire:
+        under_tsan = UNDER_TSAN if str(suite) in THREADED_SUITES else []
+        for configuration in configurations_for(folder) + on_the_wire + under_tsan:
             yield pytest.param(suite, configuration, id=f"{suite}-{configuration}")
 
 
@@ -56,6 +59,12 @@ def command_for(sandbox, suite, configuration):
 def test_an_exemption_from_the_wire_names_one_test(suite):
     source = (TESTS / f"{suite}.c").read_text()
     assert source.count(f"({EXEMPTIONS[suite].test}") == 1
+
+
+@pytest.mark.parametrize("configuration", UNDER_TSAN[:1], ids=str)
+@pytest.mark.parametrize("library", ["libibverbs.so", "librdmacm.so", "libverbena-dat.so"])
+def test_the_sanitizer_sees_into_the_library(sandbox, library):
+    assert "__tsan_write8" in sandbox.output(["nm", "-D", sandbox.libraries / library])
 
 
 @pytest.mark.parametrize(("suite", "configuration"), runs())

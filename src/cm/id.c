@@ -232,7 +232,7 @@ static int set_port_flag(struct vb_id *id, uint32_t flag, const void *value, siz
 		return vb_id_refuse_state(id);
 	id->own.flags = wanted ? id->own.flags | flag : id->own.flags & ~flag;
 	if (id->port)
-		id->port->name.flags = id->own.flags;
+		vb_port_set_flags(id->port, id->own.flags);
 	return 0;
 }
 

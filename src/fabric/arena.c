@@ -5,7 +5,6 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/fork.h"
@@ -24,18 +23,22 @@ void vb_arena_file(uint32_t slot, char name[VB_FILE_NAME_MAX])
 static struct vb_arena *map_file(uint32_t slot, struct vb_arena *replacing)
 {
 	char name[VB_FILE_NAME_MAX];
+	int cancel_state;
 
 	vb_arena_file(slot, name);
 
-	/* Raw calls, because posters come here and must not be cancelled. */
-	int fd = (int)syscall(SYS_openat, vb_fabric_dir(), name, O_RDWR | O_CLOEXEC);
+	/*
+	 * Posters come here and must not be cancelled. Raw calls will not do: ThreadSanitizer would
+	 * see the descriptor mapped but not closed, and take its next user for a race.
+	 */
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 
-	if (fd < 0)
-		return NULL;
+	int fd = openat(vb_fabric_dir(), name, O_RDWR | O_CLOEXEC);
+	struct vb_arena *base = fd < 0 ? NULL : vb_fabric_map(fd, VB_ARENA_SIZE, replacing);
 
-	struct vb_arena *base = vb_fabric_map(fd, VB_ARENA_SIZE, replacing);
-
-	syscall(SYS_close, fd);
+	if (fd >= 0)
+		close(fd);
+	pthread_setcancelstate(cancel_state, NULL);
 	return base;
 }
 

@@ -100,8 +100,9 @@ struct vb_port_name {
 
 struct vb_port {
 	_Atomic vb_pid owner; /* stored last */
-	uint32_t host;
-	struct vb_port_name name;
+	_Atomic uint32_t host;
+	/* A struct vb_port_name. Senders read it without the lock, as they may not wait. */
+	_Atomic uint64_t name[sizeof(struct vb_port_name) / sizeof(uint64_t)];
 };
 
 enum vb_traffic_kind {

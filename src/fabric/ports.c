@@ -29,26 +29,30 @@ static bool is_taken(const struct vb_port *port)
 	return owner && vb_process_alive(owner);
 }
 
+/* If so, leaves the port's whole name in `bound`. */
 static bool has_same_number(const struct vb_port *port, uint32_t host,
-			    const struct vb_port_name *name)
+			    const struct vb_port_name *name, struct vb_port_name *bound)
 {
-	return is_taken(port) && port->host == host && port->name.space == name->space &&
-	       port->name.port == name->port;
+	if (!is_taken(port) || port->host != host)
+		return false;
+	*bound = vb_port_name_of(port);
+	return bound->space == name->space && bound->port == name->port;
 }
 
 static bool is_in_use(uint32_t host, const struct vb_port_name *name, const struct vb_port *except)
 {
 	const struct vb_port *port = bucket_of(name);
+	struct vb_port_name bound;
 
 	for (int way = 0; way < VB_PORT_WAYS; way++, port++) {
-		if (port == except || !has_same_number(port, host, name))
+		if (port == except || !has_same_number(port, host, name, &bound))
 			continue;
 
-		bool may_share = (port->name.flags & name->flags & VB_PORT_REUSABLE) &&
-				 !((port->name.flags | name->flags) & VB_PORT_LISTENING);
+		bool may_share = (bound.flags & name->flags & VB_PORT_REUSABLE) &&
+				 !((bound.flags | name->flags) & VB_PORT_LISTENING);
 
-		if (!may_share && (vb_port_covers(&port->name, name->address) ||
-				   vb_port_covers(name, port->name.address)))
+		if (!may_share && (vb_port_covers(&bound, name->address) ||
+				   vb_port_covers(name, bound.address)))
 			return true;
 	}
 	return false;
@@ -65,7 +69,7 @@ static int try_port(const struct vb_port_name *name, int ways, struct vb_port **
 		if (is_taken(port))
 			continue;
 		port->host = host;
-		port->name = *name;
+		vb_port_set_name(port, *name);
 		atomic_store(&port->owner, vb_self);
 		*taken = port;
 		return 0;
@@ -84,7 +88,7 @@ static int choose_port(struct vb_port_name *name, struct vb_port **port)
 		exclusive.port = FIRST_EPHEMERAL + vb_fabric->port_cursor++ % EPHEMERAL_PORTS;
 		if (!try_port(&exclusive, VB_PORT_WAYS - RESERVED_WAYS, port)) {
 			name->port = exclusive.port;
-			(*port)->name.flags = name->flags;
+			vb_port_set_flags(*port, name->flags);
 			return 0;
 		}
 	}
@@ -106,7 +110,7 @@ int vb_port_bind(struct vb_port_name *name, struct vb_port **port)
 
 int vb_port_listen(struct vb_port *port)
 {
-	struct vb_port_name listening = port->name;
+	struct vb_port_name listening = vb_port_name_of(port);
 
 	listening.flags |= VB_PORT_LISTENING;
 	vb_lock_wait(&vb_fabric->port_lock);
@@ -114,7 +118,7 @@ int vb_port_listen(struct vb_port *port)
 	bool shared = is_in_use(port->host, &listening, port);
 
 	if (!shared)
-		port->name.flags = listening.flags;
+		vb_port_set_name(port, listening);
 	vb_lock_release(&vb_fabric->port_lock);
 	return shared ? EADDRINUSE : 0;
 }
@@ -130,12 +134,13 @@ void vb_port_release(struct vb_port *port)
 vb_pid vb_port_find_listener(uint32_t host, const struct vb_port_name *name)
 {
 	const struct vb_port *port = bucket_of(name);
+	struct vb_port_name bound;
 
 	if (!atomic_load(&vb_fabric->port_bucket_count))
 		return 0;
 	for (int way = 0; way < VB_PORT_WAYS; way++, port++) {
-		if (has_same_number(port, host, name) && (port->name.flags & VB_PORT_LISTENING) &&
-		    vb_port_covers(&port->name, name->address))
+		if (has_same_number(port, host, name, &bound) && (bound.flags & VB_PORT_LISTENING) &&
+		    vb_port_covers(&bound, name->address))
 			return atomic_load(&port->owner);
 	}
 	return 0;

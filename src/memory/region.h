@@ -92,6 +92,8 @@ static inline void vb_copy_in_order(char *to, const char *from, size_t length)
 {
 	uint64_t word;
 
+	/* And whoever sees any of them has seen earlier requests' bytes, on any architecture. */
+	atomic_thread_fence(memory_order_release);
 	if (length >= sizeof(word) && (uintptr_t)(to + length) % sizeof(word) == 0) {
 		length -= sizeof(word);
 		memcpy(&word, from + length, sizeof(word));

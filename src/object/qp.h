@@ -109,7 +109,7 @@ struct vb_qp_record {
 	vb_ref rq;
 	vb_ref recv_cq;
 	bool blocks_own_multicast;
-	bool on_wire;
+	atomic_bool on_wire;
 	vb_ref link_state, open_receive; /* only if it could be on the wire */
 	uint64_t xrc_domain;
 	struct ibv_qp_attr attr; /* as last modified; its states and PSNs are stale */

@@ -23,11 +23,17 @@ class Configuration:
     denied: bool = False
     sanitized: bool = False
     root: bool = False
+    tsan: bool = False
     wire: bool = False
 
     def __str__(self):
-        marks = [name for name in ("denied", "sanitized", "root", "wire") if getattr(self, name)]
+        marks = [name for name, value in vars(self).items() if value is True]
         return "-".join([self.memory, *marks])
+
+    @property
+    def tree(self):
+        """Where in build/ its programs are."""
+        return "sanitized" if self.sanitized else "threads" if self.tsan else "."
 
 
 DEFAULT = Configuration()
@@ -39,7 +45,7 @@ WAYS_TO_REACH_MEMORY = [
 
 def copy_build(source, target, parts=("bin", "lib")):
     """Copies parts of a build tree so that any user can run them."""
-    for part in parts:
+    for part in (part for part in parts if (source / part).exists()):
         leftovers = shutil.ignore_patterns("CMakeFiles", "Makefile", "*.cmake")
         shutil.copytree(source / part, target / part, symlinks=True, ignore=leftovers)
     for path in [target, *target.rglob("*")]:
@@ -52,7 +58,7 @@ class Sandbox(ExitStack):
 
     def __init__(self, build, configuration=DEFAULT, user=NOBODY):
         super().__init__()
-        self.build = build / "sanitized" if configuration.sanitized else build
+        self.build = build / configuration.tree
         self.command = self.build / "bin/verbena"
         self.libraries = self.build / "lib/verbena"
         self._drops_root = RUNNER_IS_ROOT and not configuration.root

@@ -32,8 +32,8 @@ int main(int argc, char **argv)
 		for (int way = 0; way < VB_PORT_WAYS; way++) {
 			const struct vb_port *port = &fabric->ports[bucket][way];
 
-			if (port->owner && (port->name.flags & VB_PORT_LISTENING))
-				printf("%u\n", port->name.port);
+			if (port->owner && (vb_port_name_of(port).flags & VB_PORT_LISTENING))
+				printf("%u\n", vb_port_name_of(port).port);
 		}
 	}
 	return 0;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/address.h"
+#include "base/ordering.h"
 
 enum {
 	/* The kernel grants less, unless net.core.rmem_max has been raised. */
@@ -193,6 +194,7 @@ static bool send_once(const struct vb_socket *socket, const struct vb_route *rou
 	describe_route(socket, route, &message);
 	if (segment < size)
 		add_control(&message, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof(segment));
+	vb_note_sending(socket);
 	/* Raw, because libc's is a cancellation point. */
 	return syscall(SYS_sendmsg, socket->fd, &message, 0) >= 0;
 }
@@ -255,6 +257,7 @@ bool vb_socket_receive(const struct vb_socket *socket, struct vb_batch_of_packet
 
 	if (size < 0)
 		return false;
+	vb_note_received(socket);
 	*route = (struct vb_route){ 0 };
 	batch->size = batch->segment = (size_t)size;
 	read_control(&message, batch);

@@ -63,8 +63,8 @@ static struct {
 	struct vb_outbox outbox;
 	struct vb_arrival arrival;
 	struct vb_batch_of_packets batch;
-	size_t done;	     /* bytes of the batch */
-	uint64_t held_since; /* if a packet is waiting, and we have kept the host's lock */
+	size_t done; /* bytes of the batch */
+	_Atomic uint64_t held_since; /* if a packet is waiting, and we have kept the host's lock */
 	uint8_t bytes[LARGEST_DATAGRAM];
 } receiving;
 
@@ -221,7 +221,7 @@ static bool work_through_batch(void)
 				return false;
 			vb_roce_drop(VB_DROP_REFUSED);
 		}
-		receiving.held_since = 0;
+		atomic_store_explicit(&receiving.held_since, 0, memory_order_relaxed);
 		receiving.arrival.last_listener = 0;
 		receiving.done += size;
 	}
