@@ -1,6 +1,7 @@
 """How the benchmarks run programs, and read the results of the stock ones."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from bench.benchmark import Probe
@@ -38,11 +39,17 @@ def size_text(size: int) -> str:
     return f"{size // 1024} KiB" if size % 1024 == 0 else f"{size} B"
 
 
-def perftest(tool: str, quantity: Quantity, size: int, iterations: int) -> Probe:
+def perftest(
+    tool: str,
+    quantity: Quantity,
+    size: int,
+    iterations: int,
+    under: Callable[..., Command] = under_verbena,
+) -> Probe:
     def measure() -> float:
         # --output gives the mean alone, with more digits than the usual table has.
         flags = ["-F", "-s", size, "-n", iterations, f"--output={quantity.perftest_output}"]
-        return float(pinned_pair_output(under_verbena(tool, *flags)).split()[-1])
+        return float(pinned_pair_output(under(tool, *flags)).split()[-1])
 
     return Probe(f"{tool}, {size_text(size)}", measure)
 

@@ -52,7 +52,9 @@ FINDINGS = {
     "leak_at_close": ["warning leak: 3 CQs created here were still there when the device was *"],
     "leak_at_exit": ["warning leak: 1 context created here was still there at exit"],
     "leaked_cm_id": ["warning leak: 1 rdma_cm id created here was still there at exit"],
-    "unacknowledged_cm_event": ["error unacknowledged-events: * 1 not acknowledged; rdma_destroy_id *"],
+    "unacknowledged_cm_event": [
+        "error unacknowledged-events: * 1 not acknowledged; rdma_destroy_id *"
+    ],
     "refused_cm_call": ["note refused: rdma_connect failed *: * its address, but not its route"],
     "refused_call": ["note refused: ibv_query_port failed (Invalid argument): * no port 0*"],
 }

@@ -53,6 +53,7 @@ def test_check_names_the_limit(sandbox, case, reason):
 def test_check_names_the_feature_that_a_profile_lacks(sandbox):
     program = sandbox.build / "tests/tools/probe_device"
     result = sandbox.run(sandbox.verbena_run(program, flags=["--check", "--profile", "minimal"]))
-    assert "ibv_alloc_mw failed (Operation not supported): the profile has memory_windows = off" in (
-        result.stderr
+    assert (
+        "ibv_alloc_mw failed (Operation not supported): the profile has memory_windows = off"
+        in (result.stderr)
     )

@@ -11,7 +11,9 @@ def log(sandbox):
     return path
 
 
-@pytest.mark.parametrize("command", ["ib_send_bw -n 50", "ib_read_lat -n 50", "ibv_ud_pingpong -g 0"])
+@pytest.mark.parametrize(
+    "command", ["ib_send_bw -n 50", "ib_read_lat -n 50", "ibv_ud_pingpong -g 0"]
+)
 def test_pair(sandbox, log, command):
     sandbox.run_pair(*command.split())
     assert not log.exists(), log.read_text()
