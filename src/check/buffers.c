@@ -1,34 +1,83 @@
 #include "check/buffers.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/random.h"
 #include "check/unmaps.h"
 #include "provider/context.h"
 #include "transport/access.h"
 
+/* About as long as it takes to unmap a block. Asking each time would cost more than the request. */
+#define ANSWER_LASTS (4 * VB_MICROSECOND)
+
 static uintptr_t heap_start, page_size;
 
-void vb_buffers_start(void)
-{
-	heap_start = (uintptr_t)sbrk(0);
-	page_size = (uintptr_t)sysconf(_SC_PAGESIZE);
-}
+/* Regions that the kernel has lately said are whole. Under vb_check_lock. */
+static struct answer {
+	uintptr_t address;
+	size_t length;
+	uint64_t until;
+} answers[64];
 
-/* free() unmaps behind the shim's back, so only the kernel knows. The heap needs no asking. */
-static bool is_mapped(uintptr_t start, size_t length)
+static bool kernel_has(uintptr_t start, size_t length)
 {
-	if (start >= heap_start && start + length <= (uintptr_t)sbrk(0))
-		return true;
-
 	int saved_errno = errno;
 	uintptr_t skew = start % page_size;
 	bool mapped = !syscall(SYS_msync, start - skew, length + skew, MS_ASYNC) || errno != ENOMEM;
 
 	errno = saved_errno;
 	return mapped;
+}
+
+/* Where sbrk() began: the 47th field, counted from the end of the second, which is free text. */
+static uintptr_t find_heap_start(void)
+{
+	char line[1024] = "";
+	int fd = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
+	const char *field =
+		fd >= 0 && read(fd, line, sizeof(line) - 1) > 0 ? strrchr(line, ')') : NULL;
+
+	if (fd >= 0)
+		close(fd);
+	for (int number = 2; field && number < 47; number++)
+		field = strchr(field + 1, ' ');
+
+	uintptr_t start = field ? strtoull(field, NULL, 10) : 0;
+	uintptr_t end = (uintptr_t)sbrk(0);
+
+	/* Under an emulator that is the emulator's heap. */
+	return start && start < end && kernel_has(start, end - start) ? start : end;
+}
+
+void vb_buffers_start(void)
+{
+	page_size = (uintptr_t)sysconf(_SC_PAGESIZE);
+	heap_start = find_heap_start();
+}
+
+/* free() unmaps behind the shim's back, so only the kernel knows. The heap needs no asking. */
+static bool is_mapped(const struct vb_region *region, uintptr_t start, size_t length)
+{
+	if (start >= heap_start && start + length <= (uintptr_t)sbrk(0))
+		return true;
+
+	struct answer *answer = &answers[vb_mix(region->address) % VB_COUNT(answers)];
+	uint64_t now = vb_now();
+
+	if (answer->address == region->address && answer->length == region->length &&
+	    now < answer->until)
+		return true;
+	if (!kernel_has(region->address, region->length))
+		return kernel_has(start, length);
+	*answer = (struct answer){ region->address, region->length, now + ANSWER_LASTS };
+	return true;
 }
 
 /* Each step is one-to-one, so a change to any single word always shows. */
@@ -89,7 +138,7 @@ static const struct vb_region *examine(struct vb_finding *finding, const char *v
 	uintptr_t address = region->address + *offset;
 
 	if ((address < region->gone_end && address + range->length > region->gone_start) ||
-	    (region->owner == vb_self && !is_mapped(address, range->length))) {
+	    (region->owner == vb_self && !is_mapped(region, address, range->length))) {
 		find_unmapped(finding, verb, range, region, address);
 		return NULL;
 	}

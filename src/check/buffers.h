@@ -1,4 +1,4 @@
-/* The memory that requests name: whether it is still there, and what it holds. */
+/* The memory that requests name: is it still there, and what does it hold? With vb_check_lock. */
 #pragma once
 
 #include "check/tracked.h"
