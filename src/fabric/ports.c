@@ -51,8 +51,8 @@ static bool is_in_use(uint32_t host, const struct vb_port_name *name, const stru
 		bool may_share = (bound.flags & name->flags & VB_PORT_REUSABLE) &&
 				 !((bound.flags | name->flags) & VB_PORT_LISTENING);
 
-		if (!may_share && (vb_port_covers(&bound, name->address) ||
-				   vb_port_covers(name, bound.address)))
+		if (!may_share &&
+		    (vb_port_covers(&bound, name->address) || vb_port_covers(name, bound.address)))
 			return true;
 	}
 	return false;
@@ -139,8 +139,8 @@ vb_pid vb_port_find_listener(uint32_t host, const struct vb_port_name *name)
 	if (!atomic_load(&vb_fabric->port_bucket_count))
 		return 0;
 	for (int way = 0; way < VB_PORT_WAYS; way++, port++) {
-		if (has_same_number(port, host, name, &bound) && (bound.flags & VB_PORT_LISTENING) &&
-		    vb_port_covers(&bound, name->address))
+		if (has_same_number(port, host, name, &bound) &&
+		    (bound.flags & VB_PORT_LISTENING) && vb_port_covers(&bound, name->address))
 			return atomic_load(&port->owner);
 	}
 	return 0;

@@ -63,7 +63,7 @@ static struct {
 	struct vb_outbox outbox;
 	struct vb_arrival arrival;
 	struct vb_batch_of_packets batch;
-	size_t done; /* bytes of the batch */
+	size_t done;		     /* bytes of the batch */
 	_Atomic uint64_t held_since; /* if a packet is waiting, and we have kept the host's lock */
 	uint8_t bytes[LARGEST_DATAGRAM];
 } receiving;
