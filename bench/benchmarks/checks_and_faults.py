@@ -26,6 +26,11 @@ def checked(*program: object) -> Command:
     return ["env", "VERBENA_CHECK=1", *under_verbena(*program)]
 
 
+def off_the_heap(under: Callable[..., Command]) -> Callable[..., Command]:
+    """Makes malloc map every block, so that --check has to ask the kernel about the buffers."""
+    return lambda *program: ["env", "MALLOC_MMAP_THRESHOLD_=0", *under(*program)]
+
+
 @cache
 def build_without_faults() -> Path:
     """With --check off its layer is absent, but that of faults waits for `verbena fault`."""
@@ -59,6 +64,13 @@ BENCHMARKS = [
             against=perftest(*RUNS[run]),
         )
         for run in ("send", "write", "watched")
+    ),
+    Benchmark(
+        "check-mapped",
+        LATENCY.unit,
+        at_most(3),
+        ours=variant("--check", "watched", off_the_heap(checked)),
+        against=perftest(*RUNS["watched"], under=off_the_heap(under_verbena)),
     ),
     *(
         Benchmark(

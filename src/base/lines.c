@@ -32,6 +32,9 @@ static bool visit_lines(const char *name, char *text, vb_line_visitor *visit, vo
 		text = end + (end[0] == '\r' && end[1] == '\n' ? 2 : *end != '\0');
 		*end = '\0';
 		*strchrnul(line, '#') = '\0';
+		/* No-break spaces come with what is pasted from a web page. */
+		for (char *space = line; (space = strstr(space, "\xc2\xa0"));)
+			space[0] = space[1] = ' ';
 		line = vb_trim(line);
 		if (*line && !visit(line, argument, &cause))
 			return vb_fail(error, cause.code, "%s:%u: %s", name, number, cause.text);

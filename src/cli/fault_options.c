@@ -17,6 +17,7 @@ void vb_require_rule(struct vb_rule *rule, const char *source, const char *text)
 
 struct visitor {
 	void (*visit)(const struct vb_rule *rule);
+	unsigned count;
 };
 
 static bool read_line(char *line, void *visitor, struct vb_error *error)
@@ -26,15 +27,19 @@ static bool read_line(char *line, void *visitor, struct vb_error *error)
 	if (!vb_rule_parse(&rule, line, error))
 		return false;
 	((struct visitor *)visitor)->visit(&rule);
+	((struct visitor *)visitor)->count++;
 	return true;
 }
 
 void vb_require_rule_file(const char *path, void (*visit)(const struct vb_rule *rule))
 {
+	struct visitor visitor = { .visit = visit };
 	struct vb_error error;
 
-	if (!vb_lines_read_file(path, read_line, &(struct visitor){ visit }, &error))
+	if (!vb_lines_read_file(path, read_line, &visitor, &error))
 		vb_die(VB_EXIT_USAGE, "%s", error.text);
+	if (!visitor.count)
+		vb_log("%s has no rule", path);
 }
 
 uint64_t vb_require_seed(const char *source, const char *text)

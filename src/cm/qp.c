@@ -92,7 +92,7 @@ static int raise_qp(const struct vb_id *id, struct ibv_qp *qp, enum ibv_qp_state
 
 		err = ibv_modify_qp(qp, &attr, mask);
 	}
-	return err;
+	return err ? vb_cm_refuse(err, "its ibv_modify_qp failed") : 0;
 }
 
 int vb_id_connect_qp(struct vb_id *id)
@@ -125,7 +125,7 @@ static int provide_cq(struct rdma_cm_id *id, uint32_t entries, struct ibv_cq **c
 		return 0;
 	*channel = ibv_create_comp_channel(id->verbs);
 	*cq = *channel ? ibv_create_cq(id->verbs, (int)entries, id, *channel, 0) : NULL;
-	return *cq ? 0 : errno;
+	return *cq ? 0 : vb_cm_refuse(errno, "it could not create a CQ");
 }
 
 static void destroy_unused_cqs(struct rdma_cm_id *id)
@@ -156,7 +156,7 @@ static int create_qp(struct vb_id *id, struct ibv_qp_init_attr_ex *attr)
 	struct ibv_qp *qp = ibv_create_qp_ex(public->verbs, attr);
 
 	if (!qp)
-		return errno;
+		return vb_cm_refuse(errno, "its ibv_create_qp failed");
 	vb_cm_lock();
 	err = raise_qp(id, qp, vb_id_is_datagram(id) ? IBV_QPS_RTS : IBV_QPS_INIT);
 	if (!err) {
@@ -239,7 +239,7 @@ VB_EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr
 		attr->cq = id->recv_cq;
 	}
 	if (!err && !(id->srq = ibv_create_srq_ex(id->verbs, attr)))
-		err = errno;
+		err = vb_cm_refuse(errno, "its ibv_create_srq failed");
 	destroy_unused_cqs(id);
 	return vb_cm_result(err);
 }

@@ -32,6 +32,11 @@ def test_a_file_from_another_system(sandbox, encoding):
     assert failures(allocations(sandbox, "--faults", "rules")) == [3, 16]
 
 
+def test_an_empty_file_does_not_pass_for_a_run_with_faults(sandbox):
+    (sandbox.home / "rules").write_text("# None yet\n")
+    assert allocations(sandbox, "--faults", "rules").stderr == "verbena: rules has no rule\n"
+
+
 def test_the_seed_that_a_run_prints_replays_it(sandbox):
     rule = ["--fault", "fail:verb=ibv_alloc_pd,rate=50%"]
     first = allocations(sandbox, *rule)

@@ -111,6 +111,7 @@ def test_the_memlock_limit_binds_only_if_asked(sandbox, switch, expected):
         b"version = 1\nmax_qp = 12\nmtu = 2048\n",
         b"MAX_QP=12\r\nMtu\t=\t2k",
         b"\xef\xbb\xbf  max_qp = 12  # caf\xc3\xa9\n\n\n# mtu = 256\nmtu = 2048\n",
+        "max_qp\u00a0=\u00a012\nmtu = 2048\u00a0".encode(),
         b"max_qp = 12\rmtu = 2048\r",
         "max_qp = 12\r\nmtu = 2048\r\n".encode("utf-16"),
     ],
