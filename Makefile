@@ -79,10 +79,11 @@ interop: all
 soak: all
 	@tools/setup test
 	@$(call configure,build)
-	@$(call compile,build,soak-test_kills)
+	@$(call compile,build,soak-test_kills scale-test_processes)
 	@set -e; for flags in "--memory auto" "--memory copy" "--link wire"; do echo "With $$flags:"; \
 		TEST_LENGTH=$${TEST_LENGTH:-1000} build/bin/verbena run --fabric soak-$$$$ $$flags -- \
 		build/tests/soak/test_kills; done
+	@build/bin/verbena run --fabric soak-$$$$ --link wire -- build/tests/scale/test_processes
 
 fuzz:
 	@tools/setup build test

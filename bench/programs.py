@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from bench.benchmark import Probe
-from tools.launch import BUILD, Command, run_pair
+from tools.launch import BUILD, Command, Process, run_pair
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,20 @@ MESSAGE_RATE = Quantity("M/s", "message_rate", ucx_column=7, ucx_scale=1e-6)
 def under_verbena(*program: object) -> Command:
     """A command line on a fabric that only this runner uses."""
     return [BUILD / "bin/verbena", "run", "--fabric", f"bench-{os.getpid()}", "--", *program]
+
+
+def on_one_cpu(command: Command) -> Command:
+    return ["taskset", "--cpu-list", max(os.sched_getaffinity(0)), *command]
+
+
+def output_of(command: Command) -> str:
+    with Process(command) as process:
+        return process.wait().check().stdout
+
+
+def named_figure(command: Command, name: str) -> float:
+    """Runs a program that prints lines of NAME VALUE."""
+    return float(dict(line.split() for line in output_of(command).splitlines())[name])
 
 
 def pinned_pair_output(command: Command) -> str:

@@ -12,18 +12,22 @@ from harness.wire import EXEMPTIONS
 TESTS = Path(__file__).parent
 THREADED_SUITES = (TESTS / "threaded_suites.txt").read_text().split()
 UNDER_TSAN = [Configuration(tsan=True), Configuration(tsan=True, wire=True)]
-FOLDERS_ON_THE_WIRE = ("verbs", "extended", "cm", "rsocket", "dat", "faults", "soak")
+FOLDERS_ON_THE_WIRE = ("verbs", "extended", "cm", "rsocket", "dat", "faults")
 # What these test does not depend on how memory is reached.
 FOLDERS_APART_FROM_MEMORY = ("cm", "protocol", "faults", "explain", "check")
 # These are costly, so they run only where they can differ.
+COPY_DENIED = Configuration("copy", denied=True)
 OWN_CONFIGURATIONS = {
-    "soak": [Configuration(), Configuration("copy", denied=True), Configuration(sanitized=True)],
+    "model/test_walk": [Configuration(), COPY_DENIED, Configuration(sanitized=True), WIRE],
+    "scale/test_objects": [Configuration(), WIRE],
+    "scale/test_processes": [Configuration(), COPY_DENIED],
+    "scale/test_room": [Configuration()],
+    "soak/test_kills": [Configuration(), COPY_DENIED, Configuration(sanitized=True), WIRE],
+    "soak/test_remains": [Configuration(), COPY_DENIED],
 }
 
 
 def configurations_for(folder):
-    if folder in OWN_CONFIGURATIONS:
-        return OWN_CONFIGURATIONS[folder]
     if folder in FOLDERS_APART_FROM_MEMORY:
         return [Configuration(), Configuration(sanitized=True)]
     configurations = [*WAYS_TO_REACH_MEMORY, Configuration(sanitized=True)]
@@ -41,7 +45,8 @@ def runs():
         folder = source.parent.name
         on_the_wire = [WIRE] if folder in FOLDERS_ON_THE_WIRE else []
         under_tsan = UNDER_TSAN if str(suite) in THREADED_SUITES else []
-        for configuration in configurations_for(folder) + on_the_wire + under_tsan:
+        usual = configurations_for(folder) + on_the_wire + under_tsan
+        for configuration in OWN_CONFIGURATIONS.get(str(suite), usual):
             yield pytest.param(suite, configuration, id=f"{suite}-{configuration}")
 
 

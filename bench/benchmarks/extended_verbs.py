@@ -1,11 +1,10 @@
 """Tag matching and import at two scales, and the two posting APIs. The programs are in bench/."""
 
-import os
 from statistics import median
 
 from bench.benchmark import Benchmark, Probe, at_least, at_most
-from bench.programs import under_verbena
-from tools.launch import BUILD, Process
+from bench.programs import on_one_cpu, output_of, under_verbena
+from tools.launch import BUILD
 
 MESSAGES = 500_000
 IMPORTERS = 21
@@ -16,9 +15,8 @@ def program(label: str, name: str, *arguments: object) -> Probe:
     """A run's value is the median of the numbers that the program prints, pinned to one CPU."""
 
     def measure() -> float:
-        pinned = ["taskset", "--cpu-list", max(os.sched_getaffinity(0))]
-        with Process([*pinned, *under_verbena(BUILD / "bench" / name, *arguments)]) as process:
-            return median(map(float, process.wait().check().stdout.split()))
+        command = on_one_cpu(under_verbena(BUILD / "bench" / name, *arguments))
+        return median(map(float, output_of(command).split()))
 
     return Probe(label, measure)
 

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/explain.h"
 #include "base/fork.h"
 #include "fabric/lock.h"
 
@@ -76,7 +77,7 @@ static uint32_t claim_slot(void)
 
 		if (!vb_fabric_extend(&vb_fabric->arena_count, slot + 1, vb_fabric->arenas,
 				      sizeof(*place)))
-			break;
+			return VB_MAX_ARENAS;
 		if (atomic_load(&place->in_use) || vb_lock_try(&place->keeper) == VB_LOCK_BUSY)
 			continue;
 		if (!atomic_exchange(&place->in_use, true)) {
@@ -85,14 +86,14 @@ static uint32_t claim_slot(void)
 		}
 		vb_lock_release(&place->keeper);
 	}
-	return VB_MAX_ARENAS;
+	return vb_refuse(VB_MAX_ARENAS, "a fabric holds at most %d contexts", VB_MAX_ARENAS);
 }
 
 static int fill_file(uint32_t slot, int fd, struct vb_arena **arena)
 {
 	if (!vb_file_hold(fd))
 		return errno;
-	if (posix_fallocate(fd, 0, VB_ARENA_FIRST_BYTES))
+	if (vb_file_reserve(fd, 0, VB_ARENA_FIRST_BYTES))
 		return ENOMEM;
 	*arena = vb_arena_map(slot);
 	if (!*arena)

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/explain.h"
 #include "base/random.h"
 #include "base/spin.h"
 #include "fabric/layout.h"
@@ -29,6 +30,20 @@ static bool lock_file(int fd, int command, short type)
 		result = fcntl(fd, command, &lock);
 	while (result && errno == EINTR);
 	return !result;
+}
+
+int vb_file_reserve(int fd, uint64_t offset, uint64_t size)
+{
+	int err;
+
+	do
+		err = posix_fallocate(fd, (off_t)offset, (off_t)size);
+	while (err == EINTR);
+	if (err)
+		vb_note_reason("the fabric's file system has no room for %" PRIu64
+			       " more bytes; enlarge it, or set VERBENA_DIR to another",
+			       size);
+	return err;
 }
 
 bool vb_file_hold(int fd)
@@ -130,7 +145,7 @@ static int format_fabric(int fd)
 	if (ftruncate(fd, 0) || ftruncate(fd, sizeof(struct vb_fabric)))
 		return errno;
 
-	int err = posix_fallocate(fd, 0, offsetof(struct vb_fabric, processes));
+	int err = vb_file_reserve(fd, 0, offsetof(struct vb_fabric, processes));
 
 	if (!err)
 		err = write_at(fd, &instance, sizeof(instance),
@@ -250,7 +265,7 @@ static int check_room(int directory_fd)
 	if (fd < 0)
 		return errno == ENOSPC ? ENOSPC : 0;
 
-	int err = posix_fallocate(fd, 0, LEAST_ROOM);
+	int err = vb_file_reserve(fd, 0, LEAST_ROOM);
 
 	close(fd);
 	return err;

@@ -13,7 +13,7 @@ enum {
 
 struct vb_directory {
 	int fd;
-	int lock_fd; /* its shared lock on the fabric file marks a user */
+	int lock_fd;	   /* its shared lock on the fabric file marks a user */
 	bool in_own_place; /* its parent is of our making, and holds only fabrics */
 	char path[PATH_MAX];
 };
@@ -32,6 +32,10 @@ bool vb_directory_probe(const struct vb_settings *settings, struct vb_error *err
  */
 bool vb_directory_find(int directory_fd, const char *prefix,
 		       bool (*visit)(int directory_fd, const char *name));
+
+/* Gives part of a file storage, so that using its mapping raises no SIGBUS. Returns an errno value.
+ */
+int vb_file_reserve(int fd, uint64_t offset, uint64_t size);
 
 /* A lock that follows the descriptor through dup, fork and SCM_RIGHTS, until its last holder ends.
  */

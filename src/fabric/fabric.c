@@ -74,7 +74,7 @@ bool vb_fabric_extend(_Atomic uint32_t *count, uint32_t wanted, const void *slot
 
 	size_t start = (size_t)((const char *)slots - (const char *)vb_fabric) + seen * slot_size;
 
-	if (posix_fallocate(directory.lock_fd, (off_t)start, (off_t)((wanted - seen) * slot_size)))
+	if (vb_file_reserve(directory.lock_fd, start, (wanted - seen) * slot_size))
 		return false;
 	while (seen < wanted && !atomic_compare_exchange_weak(count, &seen, wanted))
 		;

@@ -1,5 +1,7 @@
 #include "fabric/numbers.h"
 
+#include "base/explain.h"
+
 /* A table grows once a search has met this many taken slots, so searches stay short. */
 enum {
 	FIRST_SIZE = 64,
@@ -48,9 +50,13 @@ static bool grow(enum vb_table table, uint32_t size)
 	/* The last slot is left out, so that no number is all ones. */
 	uint32_t limit = (UINT32_C(1) << vb_table_slot_bits(table)) - 1;
 
-	if (size == limit || !vb_fabric_extend(&vb_fabric->tables[table].size,
-					       size ? VB_MIN(2 * size, limit) : FIRST_SIZE,
-					       vb_fabric->numbers[table], sizeof(uint64_t)))
+	if (size == limit)
+		return vb_refuse(false,
+				 "a fabric holds at most %u such objects, in all its contexts",
+				 limit - VB_FIRST_SLOT);
+	if (!vb_fabric_extend(&vb_fabric->tables[table].size,
+			      size ? VB_MIN(2 * size, limit) : FIRST_SIZE,
+			      vb_fabric->numbers[table], sizeof(uint64_t)))
 		return false;
 	atomic_store(&vb_fabric->tables[table].cursor, size);
 	return true;

@@ -16,7 +16,8 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the futex is the low half of `life`");
 
 enum {
-	BURIED_AT_ONCE = 64
+	BURIED_AT_ONCE = 64,
+	SPARE_GUARDS = 128
 };
 
 _Atomic vb_pid vb_self;
@@ -147,6 +148,15 @@ static void take_alerts(struct vb_watch *watch)
 		alert_handler();
 }
 
+/* Now, because threads first need their guards where they cannot well refuse, as in a poll. */
+static bool reserve_guards(vb_pid id)
+{
+	uint32_t count = (VB_PID_SLOT(id) + 1) * (VB_MAX_GUARDS / VB_MAX_PROCESSES) + SPARE_GUARDS;
+
+	return !vb_file_reserve(vb_fabric_file(), offsetof(struct vb_fabric, guards),
+				VB_MIN(count, VB_MAX_GUARDS) * sizeof(struct vb_guard));
+}
+
 /* On the service thread, whose end is the process's death as peers see it. */
 static int enrol(void)
 {
@@ -154,6 +164,8 @@ static int enrol(void)
 	vb_pid id = 0;
 	int err = claim_slot(&id);
 
+	if (!err && !reserve_guards(id))
+		err = ENOMEM;
 	if (!err)
 		err = vb_mailbox_open_at(&alerts, vb_mailbox_address(id, VB_MAILBOX_ALERTS));
 	if (err)

@@ -71,7 +71,8 @@ static void fire_timers(struct vb_watch *watch VB_UNUSED)
 
 int vb_service_watch(struct vb_watch *watch)
 {
-	struct epoll_event event = { .events = EPOLLIN, .data.ptr = watch };
+	/* A packet wakes one of the processes that share a socket, not hundreds. */
+	struct epoll_event event = { .events = EPOLLIN | EPOLLEXCLUSIVE, .data.ptr = watch };
 
 	return epoll_ctl(epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) ? errno : 0;
 }

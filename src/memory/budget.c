@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "memory/mappings.h"
 
-#define ALLOWANCE (50 * VB_MILLISECOND)
+#define ALLOWANCE (30 * VB_MILLISECOND)
 
 enum {
 	SHARE_OF_TIME = 20,	/* one part in this many goes to moves that did not pay */

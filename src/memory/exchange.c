@@ -113,7 +113,7 @@ static bool take_descriptors(vb_pid subject, struct vb_descriptors *enclosed)
 
 	keep_if_missing(&peer->descriptors.memory, &enclosed->memory);
 	keep_if_missing(&peer->descriptors.pool, &enclosed->pool);
-	peer->known = true;
+	vb_peer_know(peer);
 	return awaited;
 }
 

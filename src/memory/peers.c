@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "fabric/numbers.h"
@@ -14,6 +15,7 @@ static pthread_mutex_t peers_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct vb_peer *by_slot[VB_MAX_PROCESSES];
 static struct vb_list peers = VB_LIST_INIT(peers);
 static struct vb_list leaving = VB_LIST_INIT(leaving); /* unlisted, but perhaps still in use */
+static size_t known_count;
 static struct vb_timer sweeper = { .fire = sweep };
 
 void vb_peers_lock(void)
@@ -111,6 +113,26 @@ struct vb_peer *vb_peer_get(vb_pid id)
 	return peer;
 }
 
+/* Each takes two descriptors, and half of them are left to the program. */
+static size_t most_known(void)
+{
+	struct rlimit descriptors;
+
+	return getrlimit(RLIMIT_NOFILE, &descriptors) ? SIZE_MAX
+						      : VB_MAX(descriptors.rlim_cur / 4, 2);
+}
+
+void vb_peer_know(struct vb_peer *peer)
+{
+	if (peer->known)
+		return;
+	peer->known = true;
+	vb_list_remove(&peer->node);
+	vb_list_append(&peers, &peer->node);
+	if (++known_count > most_known())
+		vb_timer_arm(&sweeper, 0);
+}
+
 static void unlist(struct vb_peer *peer)
 {
 	struct vb_peer **link = &by_slot[VB_PID_SLOT(peer->id)];
@@ -118,6 +140,7 @@ static void unlist(struct vb_peer *peer)
 	while (*link != peer)
 		link = &(*link)->same_slot;
 	*link = peer->same_slot;
+	known_count -= peer->known;
 	vb_views_withdraw(peer->views);
 	vb_list_remove(&peer->node);
 	vb_list_append(&leaving, &peer->node);
@@ -136,6 +159,23 @@ static void free_leaving(bool forked)
 	}
 }
 
+/* They are asked again when they are next needed. */
+static void unlist_oldest(void)
+{
+	size_t most = most_known();
+
+	vb_list_for_each(node, &peers) {
+		struct vb_peer *peer = peer_of(node);
+
+		/* The newest has yet to be used. */
+		if (known_count <= most || node == peers.previous)
+			break;
+		prune_adoptions(peer);
+		if (peer->known && !peer->adoption_count)
+			unlist(peer);
+	}
+}
+
 static void sweep(struct vb_timer *timer)
 {
 	vb_peers_lock();
@@ -143,6 +183,7 @@ static void sweep(struct vb_timer *timer)
 		if (is_finished(peer_of(node)))
 			unlist(peer_of(node));
 	}
+	unlist_oldest();
 	vb_peers_unlock();
 	if (!vb_threads_leave_guards()) {
 		vb_timer_arm(timer, vb_now() + 100 * VB_MILLISECOND);

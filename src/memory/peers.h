@@ -39,6 +39,9 @@ void vb_peers_unlock(void);
  */
 struct vb_peer *vb_peer_get(vb_pid id);
 
+/* Under the lock, once its descriptors have come. If there are many, older ones are let go. */
+void vb_peer_know(struct vb_peer *peer);
+
 /* Under the lock. Keeps the peer's pool for as long as the key lasts. */
 bool vb_peer_adopt(struct vb_peer *peer, uint32_t key_number);
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "base/explain.h"
 #include "fabric/lock.h"
 
 enum {
@@ -36,7 +37,7 @@ static vb_ref reuse(const struct vb_allocator *allocator, vb_ref *list, uint64_t
 	vb_ref block = *list;
 	vb_ref *link = vb_arena_at(allocator->arena, block);
 
-	if (size >= LARGE && posix_fallocate(allocator->fd, block, (off_t)size))
+	if (size >= LARGE && vb_file_reserve(allocator->fd, block, size))
 		return 0;
 	*list = *link;
 	atomic_signal_fence(memory_order_seq_cst);
@@ -51,10 +52,9 @@ static vb_ref carve(const struct vb_allocator *allocator, uint64_t size)
 	uint64_t needed = vb_round_up(start + size, GROWTH);
 
 	if (needed > VB_ARENA_SIZE)
-		return 0;
+		return vb_refuse(0, "the queues of a context may take at most 4 GiB");
 	if (needed > heap->backed) {
-		if (posix_fallocate(allocator->fd, (off_t)heap->backed,
-				    (off_t)(needed - heap->backed)))
+		if (vb_file_reserve(allocator->fd, heap->backed, needed - heap->backed))
 			return 0;
 		heap->backed = needed;
 	}

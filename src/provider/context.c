@@ -70,7 +70,11 @@ bool vb_attach_process(void)
 
 void *vb_proxy_alloc(struct ibv_context *context, size_t size)
 {
-	struct vb_proxy *proxy = vb_attach_process() ? calloc(1, size) : NULL;
+	if (!vb_attach_process())
+		return NULL;
+
+	/* Without a guard, the objects that it depends on would seem to be gone. */
+	struct vb_proxy *proxy = vb_guard_get() ? calloc(1, size) : vb_null(ENOMEM);
 
 	if (!proxy)
 		return NULL;
@@ -129,10 +133,6 @@ void *vb_proxy_import(struct ibv_context *context, size_t size, enum vb_kind kin
 		return NULL;
 
 	struct vb_guard *guard = vb_guard_get();
-
-	if (!guard)
-		return vb_proxy_fail(proxy, ENOMEM);
-
 	const struct vb_object *record = vb_object_find(
 		guard, vb_arena_of(context), (struct vb_handle){ .kind = kind, .number = number });
 

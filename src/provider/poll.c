@@ -51,8 +51,8 @@ static void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, str
 	};
 	if (vb_unlikely(entry->status) && entry->status != IBV_WC_WR_FLUSH_ERR)
 		vb_verdict_announce_number(entry->qp_num);
-	if (entry->carried)
-		vb_receive_unload(cq->arena, entry);
+	if (entry->carried && !vb_receive_unload(cq->arena, entry))
+		wc->status = IBV_WC_GENERAL_ERR;
 	if (details) {
 		*details = (struct vb_wc_details){ .timestamp = cq->record->wants_timestamps
 									? entry->timestamp

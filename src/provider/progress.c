@@ -17,7 +17,9 @@
 #define LONGEST_LET_OUT (500 * VB_MILLISECOND)
 
 enum {
-	QPS_PER_POLL = 2
+	QPS_PER_POLL = 2,
+	/* Between turns the service thread reads packets, which thousands of QPs would overrun. */
+	QPS_PER_TURN = 16
 };
 
 static void retry_on_timer(struct vb_timer *timer);
@@ -30,6 +32,8 @@ static pthread_mutex_t progress_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct vb_list all_qps = VB_LIST_INIT(all_qps);
 static struct vb_list stalled_qps = VB_LIST_INIT(stalled_qps);
 static uint64_t pause_length = SHORTEST_PAUSE;
+static unsigned left_in_round;
+static uint64_t next_round_due;
 static struct vb_timer retry_timer = { .fire = retry_on_timer };
 
 _Atomic unsigned vb_stalled_count;
@@ -164,21 +168,34 @@ static void take_attention(void)
 		find_work();
 }
 
-static void retry_all(bool wake_me)
+/* The QP goes to the back of the list. */
+static uint64_t retry_next(bool wake_me)
 {
-	uint64_t due = VB_NEVER;
+	struct vb_list *node = vb_list_take(&stalled_qps);
 
-	vb_list_for_each(node, &stalled_qps) {
-		uint64_t deadline =
-			retry(vb_container_of(node, struct vb_soft_qp, stalled_node), wake_me);
+	vb_list_append(&stalled_qps, node);
+	return retry(vb_container_of(node, struct vb_soft_qp, stalled_node), wake_me);
+}
 
-		due = VB_MIN(due, deadline);
+static void begin_round(void)
+{
+	left_in_round = vb_stalled_count;
+	next_round_due = VB_NEVER;
+}
+
+static void take_turn(void)
+{
+	left_in_round = VB_MIN(left_in_round, vb_stalled_count);
+	for (unsigned turns = VB_MIN(left_in_round, QPS_PER_TURN); turns--; left_in_round--) {
+		uint64_t deadline = retry_next(true);
+
+		next_round_due = VB_MIN(next_round_due, deadline);
 	}
 	if (vb_stalled_count) {
 		uint64_t now = vb_now();
+		uint64_t due = VB_MAX(next_round_due, now + SHORTEST_PAUSE / 8);
 
-		due = VB_MAX(due, now + SHORTEST_PAUSE / 8);
-		vb_timer_arm(&retry_timer, VB_MIN(due, now + pause_length));
+		vb_timer_arm(&retry_timer, left_in_round ? now : VB_MIN(due, now + pause_length));
 	}
 }
 
@@ -187,27 +204,27 @@ static void retry_on_alert(void)
 	vb_notices_attend(vb_fault_catch_up);
 	lock_progress();
 	take_attention();
-	retry_all(true);
+	begin_round();
+	take_turn();
 	unlock_progress();
 }
 
 static void retry_on_timer(struct vb_timer *timer VB_UNUSED)
 {
 	lock_progress();
-	pause_length = VB_MIN(2 * pause_length, LONGEST_PAUSE);
-	retry_all(true);
+	if (!left_in_round) {
+		pause_length = VB_MIN(2 * pause_length, LONGEST_PAUSE);
+		begin_round();
+	}
+	take_turn();
 	unlock_progress();
 }
 
 static void help_and_unlock(void)
 {
 	take_attention();
-	for (unsigned turns = VB_MIN(vb_stalled_count, QPS_PER_POLL); turns--;) {
-		struct vb_list *node = vb_list_take(&stalled_qps);
-
-		vb_list_append(&stalled_qps, node);
-		retry(vb_container_of(node, struct vb_soft_qp, stalled_node), false);
-	}
+	for (unsigned turns = VB_MIN(vb_stalled_count, QPS_PER_POLL); turns--;)
+		retry_next(false);
 	unlock_progress();
 }
 

@@ -149,12 +149,12 @@ void vb_receive_abandon(struct vb_arena *arena, struct vb_qp_record *qp)
 		vb_guard_drop_all(to.who.guard);
 }
 
-void vb_receive_unload(struct vb_arena *arena, const struct vb_cqe *entry)
+bool vb_receive_unload(struct vb_arena *arena, const struct vb_cqe *entry)
 {
 	struct vb_guard *guard = vb_guard_get();
 
 	if (!guard)
-		return;
+		return false;
 
 	/* The buffer may have been deregistered, and even freed, since the message arrived. */
 	const struct vb_key_record *key = vb_key_find(guard, arena, entry->buffer_key);
@@ -168,4 +168,5 @@ void vb_receive_unload(struct vb_arena *arena, const struct vb_cqe *entry)
 		vb_span_copy(&buffer, &payload);
 	}
 	vb_guard_drop_all(guard);
+	return true;
 }

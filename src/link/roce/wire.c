@@ -29,6 +29,7 @@
 #define LONGEST_HOLD (100 * VB_MILLISECOND)
 /* The receiver may be stopped. */
 #define LONGEST_BATCH (50 * VB_MILLISECOND)
+#define LONGEST_DEFERENCE (64 * VB_MILLISECOND)
 /* A signal handler may call exit() in the very thread that is receiving. */
 #define LONGEST_EXIT VB_SECOND
 
@@ -71,7 +72,7 @@ static struct {
 static struct {
 	struct vb_spinlock lock;
 	atomic_bool stands_back;
-	uint64_t stay_until;
+	uint64_t stay_until, deference;
 	_Atomic uint64_t polled_at;
 	struct vb_watch watch;
 	struct vb_timer timer;
@@ -315,6 +316,12 @@ static void serve(bool looking_in)
 	bool hindered =
 		(!polled || !looking_in || receiving.held_since) && !receive(BATCHES_PER_TURN, 0);
 
+	/* Whoever has the lock reads on, so hundreds of others need not keep waking up. */
+	service.deference =
+		hindered && !receiving.held_since
+			? VB_MIN(2 * service.deference + RECENTLY / 8, LONGEST_DEFERENCE)
+			: 0;
+	now += service.deference; /* for the timers below */
 	vb_spin_lock(&service.lock);
 	if (neglected)
 		service.stay_until = now + STAY_FOR;

@@ -1,0 +1,40 @@
+"""What sharing pages costs a short registration, and gains a program with several threads."""
+
+from bench.benchmark import Benchmark, Probe, at_least, at_most
+from bench.programs import named_figure, on_one_cpu, under_verbena
+from tools.launch import BUILD, Command
+
+MIB = 2**20
+REGISTRATIONS = 10_000
+WRITES = 100_000
+
+
+def in_mode(mode: str, name: str, *arguments: int) -> Command:
+    return ["env", f"VERBENA_MEMORY={mode}", *under_verbena(BUILD / "bench" / name, *arguments)]
+
+
+def register_once(mode: str, written: int) -> Probe:
+    command = on_one_cpu(in_mode(mode, "register_once", MIB, REGISTRATIONS, written))
+    return Probe(f"--memory {mode}", lambda: named_figure(command, "round"))
+
+
+def threaded(mode: str, figure: str) -> Probe:
+    command = in_mode(mode, "threaded_write", WRITES)
+    return Probe(f"--memory {mode}", lambda: named_figure(command, figure))
+
+
+BENCHMARKS = [
+    *(
+        Benchmark(name, "us", at_most(1.5), *(register_once(m, written) for m in ("auto", "copy")))
+        for name, written in [("register-write-all", MIB), ("register-write-8", 8)]
+    ),
+    *(
+        Benchmark(
+            f"threads-{figure}", unit, target, *(threaded(m, figure) for m in ("share", "auto"))
+        )
+        for figure, unit, target in [
+            ("latency", "us", at_most(1)),
+            ("bandwidth", "MiB/s", at_least(1)),
+        ]
+    ),
+]
