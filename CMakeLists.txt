@@ -55,16 +55,21 @@ find_library(SYSTEM_VERBS_LIBRARY ibverbs)
 find_library(DAT_LIBRARY dat2)
 find_library(SYSTEM_CM_LIBRARY rdmacm)
 
+# The target FOLDER-NAME, for FOLDER/NAME.c. It is built into FOLDER/, and linked with what follows.
+function(add_program folder source)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${folder}-${name} ${source})
+  set_target_properties(${folder}-${name} PROPERTIES
+    OUTPUT_NAME ${name}
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+  target_link_libraries(${folder}-${name} PRIVATE ${ARGN})
+endfunction()
+
 # Each C file of the folder is one program, linked with the system's library as a user's would be.
 function(add_verbs_programs folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
   foreach(source IN LISTS sources)
-    get_filename_component(name ${source} NAME_WE)
-    add_executable(${folder}-${name} ${source})
-    set_target_properties(${folder}-${name} PROPERTIES
-      OUTPUT_NAME ${name}
-      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
-    target_link_libraries(${folder}-${name} PRIVATE ${SYSTEM_VERBS_LIBRARY})
+    add_program(${folder} ${source} ${SYSTEM_VERBS_LIBRARY})
   endforeach()
 endfunction()
 

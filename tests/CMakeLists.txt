@@ -15,11 +15,7 @@ add_custom_target(tests)
 function(add_test_program source)
   get_filename_component(folder ${source} DIRECTORY)
   get_filename_component(name ${source} NAME_WE)
-  add_executable(${folder}-${name} ${source})
-  set_target_properties(${folder}-${name} PROPERTIES
-    OUTPUT_NAME ${name}
-    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
-  target_link_libraries(${folder}-${name} PRIVATE ${ARGN})
+  add_program(${folder} ${source} ${ARGN})
   add_dependencies(tests ${folder}-${name})
 endfunction()
 

@@ -9,6 +9,12 @@ enum {
 	VB_IPV4_IN_GID = 12
 };
 
+/* `family` is AF_INET or AF_INET6. */
+static inline socklen_t vb_sockaddr_size(int family)
+{
+	return family == AF_INET6 ? sizeof(struct sockaddr_in6) : sizeof(struct sockaddr_in);
+}
+
 static inline bool vb_gid_is_ipv4(const uint8_t gid[16])
 {
 	return !memcmp(gid, "\0\0\0\0\0\0\0\0\0\0\xff\xff", VB_IPV4_IN_GID);

@@ -9,12 +9,6 @@ enum {
 	PACKET_LIFETIME = 16, /* Linux's figure for RoCE; the ACK timeout is one more */
 };
 
-static size_t size_of(const struct sockaddr *address)
-{
-	return address->sa_family == AF_INET ? sizeof(struct sockaddr_in)
-					     : sizeof(struct sockaddr_in6);
-}
-
 /* Both families keep their port in the same place. */
 static bool read_name(struct vb_port_name *name, const struct sockaddr *address)
 {
@@ -61,7 +55,7 @@ static int bind_address(struct vb_id *id, const struct sockaddr *address)
 		return vb_cm_refuse(err, "port %u is not free in this fabric", name.port);
 	id->own = name;
 	id->state = VB_ID_BOUND;
-	memmove(shown, address, size_of(address));
+	memmove(shown, address, vb_sockaddr_size(address->sa_family));
 	show_name(shown, &name);
 	/* libfabric would tell other hosts the loopback address, if that had a device. */
 	if (!wildcard && !(vb_gid_is_loopback(name.address) && verbena_cm.serves_interface()))
@@ -71,7 +65,7 @@ static int bind_address(struct vb_id *id, const struct sockaddr *address)
 
 static int bind_any(struct vb_id *id, sa_family_t family)
 {
-	const struct sockaddr_storage any = { .ss_family = family };
+	const struct sockaddr_in6 any = { .sin6_family = family };
 
 	return bind_address(id, (const struct sockaddr *)&any);
 }
@@ -130,7 +124,7 @@ static int resolve_address(struct vb_id *id, const struct sockaddr *source,
 	if (err || shown->src_addr.sa_family != destination->sa_family)
 		return err ? err : vb_cm_refuse(EINVAL, "the source is of another family");
 	replace_wildcard(id);
-	memmove(&shown->dst_storage, destination, size_of(destination));
+	memmove(&shown->dst_storage, destination, vb_sockaddr_size(destination->sa_family));
 	show_name(&shown->dst_storage, &id->remote);
 	if (!verbena_cm.locate(id->remote.address, &id->peer, chosen))
 		return post_result(id, RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH, VB_ID_BOUND);

@@ -5,6 +5,7 @@
 #include "cm/protocol.h"
 #include "cm/qp.h"
 #include "cm/refusal.h"
+#include "object/qp.h"
 
 enum {
 	MOST_RETRIES = 7,
@@ -90,7 +91,7 @@ static void fill_request(struct vb_id *id, struct vb_mad *mad, const struct rdma
 {
 	struct vb_terms *terms = &id->terms;
 
-	terms->receive_psn = (uint32_t)verbena_cm.random() & VB_CM_PSN_MASK;
+	terms->receive_psn = (uint32_t)verbena_cm.random() & VB_PSN_MASK;
 	terms->retries = VB_MIN(param->retry_count, MOST_RETRIES);
 	terms->ack_timeout = id->path.packet_life_time + 1;
 	vb_mad_set(mad, VB_REQ_GUID, be64toh(vb_cm_device_attr()->node_guid));
@@ -129,7 +130,7 @@ static int connect_id(struct vb_id *id, const struct rdma_conn_param *param)
 		return EINVAL;
 	if (!datagram && id->public.qp_type != IBV_QPT_RC && id->public.qp_type != IBV_QPT_UC)
 		return vb_cm_refuse(EOPNOTSUPP, "it connects only RC, UC and UD");
-	vb_exchange_open(id);
+	vb_exchange_enrol(id);
 
 	struct vb_mad *mad = vb_exchange_begin(id, datagram ? VB_MAD_SIDR_REQ : VB_MAD_REQ);
 

@@ -65,7 +65,7 @@ struct vb_id *vb_exchange_find_passive(uint32_t peer_id, const struct vb_cm_peer
 	return id;
 }
 
-void vb_exchange_open(struct vb_id *id)
+void vb_exchange_enrol(struct vb_id *id)
 {
 	static uint32_t serial;
 	uint32_t prefix = VB_PID_SLOT(verbena_cm.self()) << VB_CM_ID_SERIAL_BITS;

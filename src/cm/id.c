@@ -10,32 +10,7 @@
 #include "cm/multicast.h"
 #include "cm/refusal.h"
 
-static pthread_mutex_t cm_mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t acknowledged = PTHREAD_COND_INITIALIZER;
-static _Thread_local int cancel_state;
 static struct vb_list ids = VB_LIST_INIT(ids);
-
-void vb_cm_lock(void)
-{
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	pthread_mutex_lock(&cm_mutex);
-}
-
-void vb_cm_unlock(void)
-{
-	pthread_mutex_unlock(&cm_mutex);
-	pthread_setcancelstate(cancel_state, NULL);
-}
-
-void vb_cm_await_acknowledgement(void)
-{
-	pthread_cond_wait(&acknowledged, &cm_mutex);
-}
-
-void vb_cm_announce_acknowledgement(void)
-{
-	pthread_cond_broadcast(&acknowledged);
-}
 
 struct vb_id *vb_id_create(struct rdma_event_channel *channel, void *context,
 			   enum rdma_port_space space)
@@ -125,10 +100,8 @@ static bool await_acknowledgements(struct vb_id *id)
 	const struct timespec deadline = { .tv_sec = time(NULL) + VB_ACKNOWLEDGEMENT_SECONDS + 1 };
 
 	while (id->unacknowledged && id->owner == verbena_cm.self()) {
-		if (!verbena_cm.is_checking()) {
-			vb_cm_await_acknowledgement();
-		} else if (pthread_cond_timedwait(&acknowledged, &cm_mutex, &deadline) &&
-			   id->unacknowledged) {
+		if (!vb_cm_await_acknowledgement(verbena_cm.is_checking() ? &deadline : NULL) &&
+		    id->unacknowledged) {
 			verbena_cm.unacknowledged(&id->public, id->unacknowledged);
 			return false;
 		}
@@ -216,72 +189,14 @@ VB_EXPORT int rdma_migrate_id(struct rdma_cm_id *public, struct rdma_event_chann
 		vb_channel_destroy(old);
 	id->synchronous = !channel;
 	while (id->unacknowledged)
-		vb_cm_await_acknowledgement();
+		vb_cm_await_acknowledgement(NULL);
 	return vb_cm_unlock_with(0);
-}
-
-static int set_port_flag(struct vb_id *id, uint32_t flag, const void *value, size_t size)
-{
-	int wanted;
-
-	if (size != sizeof(wanted))
-		return vb_cm_refuse(EINVAL, "the option is an int");
-	memcpy(&wanted, value, sizeof(wanted));
-	if (id->state != VB_ID_IDLE &&
-	    (id->state != VB_ID_BOUND || (flag == VB_PORT_REUSABLE && !wanted)))
-		return vb_id_refuse_state(id);
-	id->own.flags = wanted ? id->own.flags | flag : id->own.flags & ~flag;
-	if (id->port)
-		vb_port_set_flags(id->port, id->own.flags);
-	return 0;
-}
-
-static int set_option(struct vb_id *id, int name, const void *value, size_t size)
-{
-	const uint8_t longest_timeout = 31;
-
-	switch (name) {
-	case RDMA_OPTION_ID_TOS:
-		if (size != sizeof(uint8_t))
-			return vb_cm_refuse(EINVAL, "the option is a uint8_t");
-		id->traffic_class = *(const uint8_t *)value;
-		return 0;
-	case RDMA_OPTION_ID_REUSEADDR:
-		return set_port_flag(id, VB_PORT_REUSABLE, value, size);
-	case RDMA_OPTION_ID_AFONLY:
-		return set_port_flag(id, VB_PORT_IPV6_ONLY, value, size);
-	case RDMA_OPTION_ID_ACK_TIMEOUT:
-		if (size != sizeof(uint8_t) || vb_id_is_datagram(id) ||
-		    *(const uint8_t *)value > longest_timeout)
-			return vb_cm_refuse(EINVAL,
-					    "the option is a uint8_t up to 31, for connected ids");
-		id->chosen_ack_timeout = *(const uint8_t *)value + 1;
-		return 0;
-	default:
-		return vb_cm_refuse(ENOSYS, "there is no option %d", name);
-	}
-}
-
-VB_EXPORT int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval,
-			      size_t optlen)
-{
-	if (verbena_cm.fault(VB_CALL_rdma_set_option))
-		return -1;
-	/* The one option at the other level sets a subnet manager's path, and RoCE has none. */
-	if (level != RDMA_OPTION_ID)
-		return vb_cm_result(vb_cm_refuse(
-			level == RDMA_OPTION_IB && optname == RDMA_OPTION_IB_PATH ? EINVAL : ENOSYS,
-			"the only level is RDMA_OPTION_ID"));
-	if (!optval)
-		return vb_cm_result(vb_cm_refuse(EINVAL, "optval is NULL"));
-	vb_cm_lock();
-	return vb_cm_unlock_with(set_option(vb_id(id), optname, optval, optlen));
 }
 
 /* No kernel will tell a peer on another host that we have gone. */
 __attribute__((destructor)) static void hang_up_at_exit(void)
 {
-	if (pthread_mutex_trylock(&cm_mutex))
+	if (!vb_cm_try_lock())
 		return;
 	vb_list_for_each(node, &ids) {
 		struct vb_id *id = vb_container_of(node, struct vb_id, node);
@@ -289,15 +204,14 @@ __attribute__((destructor)) static void hang_up_at_exit(void)
 		if (id->owner == verbena_cm.self() && !id->peer.process)
 			vb_connection_abandon(id);
 	}
-	pthread_mutex_unlock(&cm_mutex);
+	vb_cm_unlock();
 }
 
 static void forget_parent(void)
 {
 	vb_exchange_forget_all();
 	vb_listener_forget_all();
-	pthread_cond_init(&acknowledged, NULL);
-	vb_cm_unlock();
+	vb_cm_unlock_in_child();
 }
 
 /* Installed after libibverbs' handlers, so this lock is taken before any of theirs. */

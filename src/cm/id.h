@@ -1,10 +1,11 @@
-/* An rdma_cm_id, and the one lock over all of them. */
+/* An rdma_cm_id. */
 #pragma once
 
 #include <errno.h>
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
 
+#include "cm/lock.h"
 #include "verbs/cm_services.h"
 
 enum vb_id_state {
@@ -80,14 +81,6 @@ static inline bool vb_id_is_datagram(const struct vb_id *id)
 {
 	return id->public.qp_type == IBV_QPT_UD;
 }
-
-/* Its holder may call verbs that do not wait for peers, and cannot be cancelled. */
-void vb_cm_lock(void);
-void vb_cm_unlock(void);
-
-/* With the lock: waits until the program acknowledges some event. */
-void vb_cm_await_acknowledgement(void);
-void vb_cm_announce_acknowledgement(void);
 
 /* With the lock. A NULL channel makes a synchronous id, with a channel of its own. */
 struct vb_id *vb_id_create(struct rdma_event_channel *channel, void *context,

@@ -6,6 +6,7 @@
 #include "cm/exchange.h"
 #include "cm/protocol.h"
 #include "cm/refusal.h"
+#include "object/qp.h"
 
 enum {
 	LONGEST_BACKLOG = 1 << 14
@@ -98,7 +99,7 @@ static void read_terms(struct vb_id *id, const struct vb_mad *request,
 	id->terms = (struct vb_terms){
 		.peer_qpn = (uint32_t)vb_mad_get(request, VB_REQ_QPN),
 		.send_psn = (uint32_t)vb_mad_get(request, VB_REQ_PSN),
-		.receive_psn = (uint32_t)verbena_cm.random() & VB_CM_PSN_MASK,
+		.receive_psn = (uint32_t)verbena_cm.random() & VB_PSN_MASK,
 		.responder_resources = (uint8_t)vb_mad_get(request, VB_REQ_INITIATOR_DEPTH),
 		.initiator_depth = (uint8_t)vb_mad_get(request, VB_REQ_RESPONDER_RESOURCES),
 		.retries = (uint8_t)vb_mad_get(request, VB_REQ_RETRIES),
@@ -147,7 +148,7 @@ static void announce(struct vb_id *id, struct vb_id *listener, const struct vb_m
 				   vb_mad_ip_header(request) + sizeof(struct vb_ip_header));
 	if (!vb_id_is_datagram(id))
 		read_terms(id, request, &event->public.param.conn);
-	vb_exchange_open(id);
+	vb_exchange_enrol(id);
 	vb_exchange_enter(id, VB_ID_REQ_RECEIVED);
 }
 

@@ -4,10 +4,7 @@
 
 #include "cm/address.h"
 #include "cm/refusal.h"
-
-enum {
-	MULTICAST_QPN = 0xffffff
-};
+#include "object/qp.h"
 
 struct vb_group {
 	struct vb_list node;
@@ -56,7 +53,7 @@ static int join(struct vb_id *id, const struct sockaddr *address, bool send_only
 	event->public.param.ud =
 		(struct rdma_ud_param){ .private_data = context,
 					.ah_attr = vb_id_address_vector(id, group->address),
-					.qp_num = MULTICAST_QPN,
+					.qp_num = VB_MULTICAST_QPN,
 					.qkey = RDMA_UDP_QKEY };
 	return 0;
 }

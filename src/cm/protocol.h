@@ -3,10 +3,6 @@
 
 #include "cm/id.h"
 
-enum {
-	VB_CM_PSN_MASK = 0xffffff
-};
-
 /* Takes the lock. The others need it. */
 void vb_protocol_receive(const struct vb_cm_peer *sender, const struct vb_mad *mad);
 

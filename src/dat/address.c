@@ -5,12 +5,14 @@
 #include <net/if.h>
 #include <string.h>
 
+#include "base/address.h"
+
 bool vb_address_copy(union vb_address *to, const struct sockaddr *from)
 {
 	if (!from || (from->sa_family != AF_INET && from->sa_family != AF_INET6))
 		return false;
 	memset(to, 0, sizeof(*to));
-	memcpy(to, from, from->sa_family == AF_INET ? sizeof(to->ipv4) : sizeof(to->ipv6));
+	memcpy(to, from, vb_sockaddr_size(from->sa_family));
 	return true;
 }
 

@@ -1,12 +1,12 @@
 #include "dat/worker.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "dat/cno.h"
 #include "dat/connection.h"
 
@@ -148,21 +148,6 @@ static void *work(void *argument)
 	return NULL;
 }
 
-static bool start_thread(struct vb_worker *worker)
-{
-	sigset_t all, before;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-
-	int err = pthread_create(&worker->thread, NULL, work, worker);
-
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (!err)
-		pthread_setname_np(worker->thread, "verbena-dat");
-	return !err;
-}
-
 bool vb_worker_start(struct vb_ia *ia)
 {
 	if (ia->worker)
@@ -174,10 +159,11 @@ bool vb_worker_start(struct vb_ia *ia)
 		return false;
 	*worker =
 		(struct vb_worker){ .ia = ia, .doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
-	if (worker->doorbell < 0 || !start_thread(worker)) {
+	if (worker->doorbell < 0 || vb_thread_start(&worker->thread, work, worker)) {
 		free_worker(worker);
 		return false;
 	}
+	pthread_setname_np(worker->thread, "verbena-dat");
 	ia->worker = worker;
 	return true;
 }

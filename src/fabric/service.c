@@ -3,13 +3,13 @@
 #include <errno.h>
 #include <pthread.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fork.h"
+#include "base/thread.h"
 
 static void fire_timers(struct vb_watch *watch);
 
@@ -128,16 +128,12 @@ static void *serve(void *argument)
 static int launch_thread(int (*setup)(void))
 {
 	struct launch launch = { .setup = setup };
-	sigset_t all, previous;
 	pthread_t thread;
 
 	sem_init(&launch.done, 0, 0);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &previous);
 
-	int err = pthread_create(&thread, NULL, serve, &launch);
+	int err = vb_thread_start(&thread, serve, &launch);
 
-	pthread_sigmask(SIG_SETMASK, &previous, NULL);
 	if (!err) {
 		pthread_detach(thread);
 		while (sem_wait(&launch.done))

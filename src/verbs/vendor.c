@@ -41,7 +41,6 @@ REGISTER_TEN_DRIVERS(9);
 VB_REFUSED_WITH_NULL(_verbs_init_and_alloc_context);
 VB_REFUSED_WITH_NULL(ibv_dmabuf_heap_alloc);
 VB_REFUSED_WITH_NULL(ibv_dmabuf_heap_cc_shared_init);
-VB_REFUSED_WITH_NULL(ibv_wr_opcode_str);
 VB_REFUSED_WITH_NULL(verbs_open_device);
 
 VB_REFUSED_WITH_MINUS_ONE(ibv_read_ibdev_sysfs_file);

@@ -55,21 +55,9 @@ TEST(changed_unsignaled_buffer)
 	reuse_buffer_and_poll();
 }
 
-static struct ibv_qp *create_extended(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
-{
-	struct ibv_qp_init_attr_ex extended = {
-		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-		.pd = pd,
-		.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE,
-	};
-
-	memcpy(&extended, init, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
-	return ibv_create_qp_ex(pd->context, &extended);
-}
-
 TEST(changed_buffer_of_a_batch)
 {
-	CONNECT(.create_qp = create_extended);
+	CONNECT(.create_qp = create_qp_for_batches);
 
 	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(a->qp);
 

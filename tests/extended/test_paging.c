@@ -1,6 +1,8 @@
 /* On-demand paging: the key follows whatever is mapped at the time of each access. */
 #include "extended/extended.h"
 
+#include <unistd.h>
+
 enum {
 	LENGTH = 3 * PAGE,
 	ON_DEMAND = FULL_ACCESS | IBV_ACCESS_ON_DEMAND,
@@ -114,11 +116,19 @@ TEST_EACH(remote_access_follows_the_mapping, pagings)
 	dismiss(s);
 }
 
+/* The machine's pages may be larger than PAGE. */
+static void unmap_the_middle(uint8_t *memory)
+{
+	size_t page = (size_t)getpagesize();
+
+	REQUIRE(munmap(memory + LENGTH / 2 / page * page, page) == 0);
+}
+
 TEST_EACH(remote_access_to_a_hole_fails, pagings)
 {
 	struct scene s = set_up(row);
 
-	REQUIRE(munmap(s.memory + PAGE, PAGE) == 0);
+	unmap_the_middle(s.memory);
 	assert_int_not_equal(command(s, IBV_WR_RDMA_READ, 1), IBV_WC_SUCCESS);
 	dismiss(s);
 }
@@ -255,6 +265,6 @@ TEST(bad_advice_is_refused)
 	assert_int_not_equal(advise(a->pd, fetch, sge_at(memory, LENGTH, ~lkey)), 0);
 	assert_int_not_equal(advise(a->pd, fetch, buffer_sge(a, 0, PAGE)), 0);
 	assert_int_not_equal(advise(make_pd(a->context), fetch, sge), 0);
-	REQUIRE(munmap(memory + PAGE, PAGE) == 0);
+	unmap_the_middle(memory);
 	assert_int_equal(advise(a->pd, fetch, sge), EFAULT);
 }

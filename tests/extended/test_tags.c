@@ -409,15 +409,20 @@ TEST(the_count_is_ignored_without_its_flag)
 	expect_operation(m, IBV_WC_TM_ADD, IBV_WC_TM_SYNC_REQ);
 }
 
-TEST(a_message_that_waits_for_a_receive_counts_once)
+static void send_with_nowhere_to_go(uint64_t tag)
 {
-	struct ibv_tmh header = tag_header(IBV_TMH_EAGER, 7);
+	struct ibv_tmh header = tag_header(IBV_TMH_EAGER, tag);
 
 	m = make_matcher(4, 4);
 	sender = partner_of(m->endpoint);
 	memcpy(sender->buffer, &header, HEADER);
 	post_op(sender, IBV_WR_SEND, HEADER);
 	expect_no_completion(sender->send_cq);
+}
+
+TEST(a_message_that_waits_for_a_receive_counts_once)
+{
+	send_with_nowhere_to_go(7);
 	post_slot(m->endpoint, SPARE);
 	expect_send(sender, IBV_WC_SUCCESS);
 	expect_unexpected(m, SPARE);
@@ -428,13 +433,7 @@ TEST(a_message_that_waits_for_a_receive_counts_once)
 
 TEST(a_message_that_waits_takes_a_tag_added_later)
 {
-	struct ibv_tmh header = tag_header(IBV_TMH_EAGER, 7);
-
-	m = make_matcher(4, 4);
-	sender = partner_of(m->endpoint);
-	memcpy(sender->buffer, &header, HEADER);
-	post_op(sender, IBV_WR_SEND, HEADER);
-	expect_no_completion(sender->send_cq);
+	send_with_nowhere_to_go(7);
 	add_tag(m, 1, 7, EXACT);
 	expect_send(sender, IBV_WC_SUCCESS);
 	expect_match(m, 1);

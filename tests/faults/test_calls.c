@@ -98,21 +98,9 @@ TEST(a_failed_poll_loses_no_completion)
 	expect_send(link.a, IBV_WC_SUCCESS);
 }
 
-static struct ibv_qp *create_extended(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
-{
-	struct ibv_qp_init_attr_ex extended = {
-		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-		.pd = pd,
-		.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE,
-	};
-
-	memcpy(&extended, init, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
-	return ibv_create_qp_ex(pd->context, &extended);
-}
-
 TEST(a_failed_batch_is_dropped)
 {
-	struct link link = LINK(.create_qp = create_extended);
+	struct link link = LINK(.create_qp = create_qp_for_batches);
 	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(link.a->qp);
 
 	inject("fail:verb=ibv_wr_complete,nth=1");

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #define DEFINE_OWNER(name, type, destroy_verb)      \
@@ -136,4 +137,16 @@ struct ibv_qp_attr query_qp(struct ibv_qp *qp)
 
 	assert_int_equal(ibv_query_qp(qp, &attr, mask, &init), 0);
 	return attr;
+}
+
+struct ibv_qp *create_qp_for_batches(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+{
+	struct ibv_qp_init_attr_ex extended = {
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = pd,
+		.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE,
+	};
+
+	memcpy(&extended, init, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
+	return ibv_create_qp_ex(pd->context, &extended);
 }

@@ -37,6 +37,9 @@ struct ibv_cq *make_cq(struct ibv_context *context, int depth);
 struct ibv_srq *make_srq(struct ibv_pd *pd, uint32_t depth, uint32_t sges);
 struct ibv_ah *make_ah(struct ibv_pd *pd, union ibv_gid destination);
 
+/* For an endpoint's `create_qp`: one that takes WRITEs through ibv_wr_start(). */
+struct ibv_qp *create_qp_for_batches(struct ibv_pd *pd, struct ibv_qp_init_attr *init);
+
 /* Both give zeroed memory. `sharing` is MAP_PRIVATE or MAP_SHARED. */
 void *heap_memory(size_t length);
 void *map_memory(size_t length, int sharing);

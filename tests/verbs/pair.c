@@ -49,3 +49,15 @@ void reconnect(struct pair pair)
 	move_to(pair.b, IBV_QPS_RESET);
 	connect_pair(pair.a, pair.b);
 }
+
+void expect_polling_to_free_a_receive(struct pair pair, uint32_t depth)
+{
+	for (uint32_t i = 0; i < depth; i++)
+		post_receive(pair.b, 8);
+	post_op(pair.a, IBV_WR_SEND, 8);
+	expect_send(pair.a, IBV_WC_SUCCESS);
+	assert_int_equal(try_post_receive(pair.b, 0, NULL, 0), ENOMEM);
+	expect_receive(pair.b, IBV_WC_SUCCESS);
+	post_receive(pair.b, 8);
+	assert_int_equal(try_post_receive(pair.b, 0, NULL, 0), ENOMEM);
+}

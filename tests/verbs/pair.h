@@ -24,3 +24,6 @@ void fail_a_send(struct endpoint *endpoint);
 
 /* Through RESET, with new PSNs as the endpoints' attributes give them. */
 void reconnect(struct pair pair);
+
+/* Fills `b`'s receive queue, in which only a polled completion then frees a slot. */
+void expect_polling_to_free_a_receive(struct pair pair, uint32_t depth);

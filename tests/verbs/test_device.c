@@ -2,6 +2,7 @@
 #include "verbs/pair.h"
 
 #include <arpa/inet.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <ifaddrs.h>
 
@@ -189,4 +190,13 @@ TEST(every_status_has_a_name_of_its_own)
 		for (enum ibv_wc_status other = 0; other < one; other++)
 			assert_string_not_equal(ibv_wc_status_str(one), ibv_wc_status_str(other));
 	}
+}
+
+TEST(an_opcode_has_a_name)
+{
+	const char *(*name_of)(enum ibv_wr_opcode) = dlsym(RTLD_DEFAULT, "ibv_wr_opcode_str");
+
+	REQUIRE(name_of);
+	assert_string_equal(name_of(IBV_WR_RDMA_READ), "rdma-read");
+	assert_string_equal(name_of((enum ibv_wr_opcode)1000), "unknown");
 }

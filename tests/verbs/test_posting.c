@@ -160,14 +160,7 @@ TEST_EACH(a_receive_slot_is_free_once_its_completion_is_polled, services)
 {
 	struct pair pair = PAIR(.type = row->type);
 
-	for (uint32_t i = 0; i < pair.b->cap.max_recv_wr; i++)
-		post_receive(pair.b, 8);
-	post_op(pair.a, IBV_WR_SEND, 8);
-	expect_send(pair.a, IBV_WC_SUCCESS);
-	assert_int_equal(try_post_receive(pair.b, 0, NULL, 0), ENOMEM);
-	expect_receive(pair.b, IBV_WC_SUCCESS);
-	post_receive(pair.b, 8);
-	assert_int_equal(try_post_receive(pair.b, 0, NULL, 0), ENOMEM);
+	expect_polling_to_free_a_receive(pair, pair.b->cap.max_recv_wr);
 }
 
 TEST(a_reset_frees_every_slot)
@@ -179,6 +172,8 @@ TEST(a_reset_frees_every_slot)
 			post_op(pair.a, IBV_WR_RDMA_WRITE, 8);
 		for (uint32_t i = 0; i < pair.a->cap.max_recv_wr; i++)
 			post_receive(pair.a, 8);
+		/* Packets of the last round may still arrive, and must not count in the next. */
+		pair.a->attr.sq_psn = (uint32_t)(round + 1) << 16;
 		reconnect(pair);
 	}
 	expect_delivery(pair.a, pair.b);

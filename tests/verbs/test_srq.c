@@ -86,13 +86,7 @@ TEST(posting_respects_the_srqs_limits)
 	struct ibv_sge *sges = heap_memory((attr.max_sge + 1) * sizeof(*sges));
 
 	assert_int_equal(try_post_receive(pair.b, 0, sges, (int)attr.max_sge + 1), EINVAL);
-	for (uint32_t i = 0; i < attr.max_wr; i++)
-		post_receive(pair.b, 8);
-	post_op(pair.a, IBV_WR_SEND, 8);
-	expect_send(pair.a, IBV_WC_SUCCESS);
-	assert_int_equal(try_post_receive(pair.b, 0, NULL, 0), ENOMEM);
-	expect_receive(pair.b, IBV_WC_SUCCESS);
-	post_receive(pair.b, 8);
+	expect_polling_to_free_a_receive(pair, attr.max_wr);
 }
 
 TEST(a_qp_with_an_srq_has_no_receive_queue_of_its_own)

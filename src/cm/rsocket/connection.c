@@ -1,17 +1,13 @@
 /* Making and ending a connection. */
 #include <string.h>
 
+#include "base/address.h"
 #include "cm/rsocket/socket.h"
 
 enum {
 	RESOLVE_TIMEOUT_MS = 2000,
 	MOST_RETRIES = 7,
 };
-
-static socklen_t address_length(int family)
-{
-	return family == AF_INET6 ? sizeof(struct sockaddr_in6) : sizeof(struct sockaddr_in);
-}
 
 static int check_address(const struct vb_rsocket *socket, const struct sockaddr *address,
 			 socklen_t length)
@@ -22,7 +18,7 @@ static int check_address(const struct vb_rsocket *socket, const struct sockaddr 
 		return EINVAL;
 	if (address->sa_family != socket->family)
 		return EAFNOSUPPORT;
-	return length < address_length(socket->family) ? EINVAL : 0;
+	return length < vb_sockaddr_size(socket->family) ? EINVAL : 0;
 }
 
 /* An address that is not set yet reads as the wildcard of `family`. */
@@ -34,9 +30,9 @@ int vb_rs_copy_address(const struct sockaddr *from, int family, struct sockaddr 
 	if (!to || !length)
 		return EFAULT;
 	if (from->sa_family)
-		memcpy(&address, from, address_length(from->sa_family));
+		memcpy(&address, from, vb_sockaddr_size(from->sa_family));
 
-	socklen_t whole = address_length(address.ss_family);
+	socklen_t whole = vb_sockaddr_size(address.ss_family);
 	memcpy(to, &address, VB_MIN(*length, whole));
 	*length = whole;
 	return 0;

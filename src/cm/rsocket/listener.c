@@ -1,9 +1,9 @@
 /* A listener has a thread that answers requests, so that rconnect() need not wait for raccept(). */
-#include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "cm/rsocket/socket.h"
 
 /* TCP makes a client beyond the backlog try again. We can only refuse it, so we do that late. */
@@ -90,17 +90,6 @@ static void *serve(void *argument)
 	return NULL;
 }
 
-static int start_thread(struct vb_rsocket *server)
-{
-	sigset_t all, before;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	int error = pthread_create(&server->listener.thread, NULL, serve, server);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return error;
-}
-
 static int start_listening(struct vb_rsocket *server)
 {
 	struct vb_rs_listener *listener = &server->listener;
@@ -109,7 +98,9 @@ static int start_listening(struct vb_rsocket *server)
 	if (listener->stop_fd < 0)
 		return errno;
 
-	int error = rdma_listen(server->id, listener->backlog) ? errno : start_thread(server);
+	int error = rdma_listen(server->id, listener->backlog)
+			    ? errno
+			    : vb_thread_start(&listener->thread, serve, server);
 	if (error)
 		close(listener->stop_fd);
 	else
