@@ -20,6 +20,8 @@ export PYTHONDONTWRITEBYTECODE := 1
 configure = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
 	-DCMAKE_TARGET_MESSAGES=OFF $(CMAKE_FLAGS) $(2) >/dev/null
 compile = echo "Building $(2) in $(1)/" && cmake --build $(1) -j $(JOBS) --target $(2)
+# After `sudo make install` this file is root's, and CMake could not rewrite it.
+forget_last_install = rm -f build/install_manifest.txt
 
 .PHONY: all product install deb cross demo test soak fuzz test-newer interop bench lint clean
 .NOTPARALLEL:
@@ -37,10 +39,12 @@ product:
 # Not every shell expands the ~ of PREFIX=~/.local.
 install: export VERBENA_PREFIX = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 install: product
+	@$(forget_last_install)
 	@cmake --install build --prefix "$$VERBENA_PREFIX" >/dev/null
 	@echo "Installed $$DESTDIR$$VERBENA_PREFIX/bin/verbena"
 
 deb: product
+	@$(forget_last_install)
 	@cd build && cpack
 
 cross:
