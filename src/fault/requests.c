@@ -229,17 +229,15 @@ static enum vb_outcome cross(struct vb_requester *requester, const struct vb_sen
 	return outcome;
 }
 
-static bool awaits_event(const struct vb_requester *requester, const struct vb_send_wqe *wqe,
-			 struct fate *fate)
+static bool awaits_event(const struct vb_occasion *occasion, struct fate *fate)
 {
-	const struct vb_occasion occasion = occasion_for(requester, wqe);
 	bool waits = false;
 
 	for (unsigned i = 0; i < fate->event_count; i++) {
 		struct vb_fault *event = fate->events[i];
 
 		if (!fate->has_set_off_events && !event->ended)
-			vb_fault_set_off(event, &occasion);
+			vb_fault_set_off(event, occasion);
 		waits |= event->due != 0;
 	}
 	fate->has_set_off_events = true;
@@ -250,6 +248,7 @@ static unsigned screen_request(const struct vb_requester *given, const struct vb
 {
 	struct vb_soft_qp *qp = vb_container_of(given, struct vb_soft_qp, requester);
 	struct vb_requester *requester = &qp->requester;
+	const struct vb_occasion occasion = occasion_for(requester, wqe);
 	struct fate *fate = fate_of(qp, wqe);
 
 	if (!fate)
@@ -259,7 +258,7 @@ static unsigned screen_request(const struct vb_requester *given, const struct vb
 	/* The requests before it are to succeed. */
 	if ((fate->failure || fate->event_count) && wqe != vb_requester_oldest(requester))
 		return VB_BUSY;
-	if (fate->event_count && awaits_event(requester, wqe, fate))
+	if (fate->event_count && awaits_event(&occasion, fate))
 		return VB_BUSY;
 	if (vb_context_record(requester->arena)->device_is_dead) {
 		vb_qp_fail(requester->qp);
@@ -269,7 +268,7 @@ static unsigned screen_request(const struct vb_requester *given, const struct vb
 		return fail_request(requester, fate->failure);
 	if (!requester->qp->on_wire)
 		return cross(requester, wqe, fate);
-	leaving.occasion = occasion_for(requester, wqe);
+	leaving.occasion = occasion;
 	leaving.is_blocked = obstacle(requester, wqe);
 	return VB_DONE;
 }

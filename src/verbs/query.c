@@ -38,12 +38,12 @@ VB_EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_at
 static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
 		      size_t size)
 {
-	if (vb_admit(VB_CALL_ibv_query_port, context, context))
-		return errno;
-
 	struct ibv_port_attr full;
-	int err = vb_ops(context)->query_port(context, port, &full);
+	int err = vb_admit(VB_CALL_ibv_query_port, context, context);
 
+	if (err)
+		return err;
+	err = vb_ops(context)->query_port(context, port, &full);
 	if (!err)
 		copy_out(attr, size, &full, sizeof(full));
 	return vb_report(vb_check_result("ibv_query_port", err));
