@@ -9,7 +9,9 @@ VB_COLD int vb_check_refused(const char *verb, int err);
 /* Passes on what the layer below returned. */
 static inline int vb_check_result(const char *verb, int err)
 {
-	return vb_unlikely(err) ? vb_check_refused(verb, err) : 0;
+	if (vb_unlikely(err))
+		vb_check_refused(verb, err);
+	return err;
 }
 
 /* For a verb that refuses before it reaches the layers. Silent unless checking. Sets errno. */

@@ -65,6 +65,17 @@ static int look_up(struct rdma_addrinfo *info, const char *node, const char *ser
 	return result;
 }
 
+static void free_entry(struct rdma_addrinfo *info)
+{
+	free(info->ai_src_addr);
+	free(info->ai_dst_addr);
+	free(info->ai_src_canonname);
+	free(info->ai_dst_canonname);
+	free(info->ai_route);
+	free(info->ai_connect);
+	free(info);
+}
+
 VB_EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 			       const struct rdma_addrinfo *hints, struct rdma_addrinfo **res)
 {
@@ -91,7 +102,7 @@ VB_EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 				      hints->ai_dst_len)))
 		result = vb_cm_result(ENOMEM);
 	if (result)
-		rdma_freeaddrinfo(info);
+		free_entry(info);
 	else
 		*res = info;
 	return result;
@@ -102,13 +113,7 @@ VB_EXPORT void rdma_freeaddrinfo(struct rdma_addrinfo *res)
 	while (res) {
 		struct rdma_addrinfo *next = res->ai_next;
 
-		free(res->ai_src_addr);
-		free(res->ai_dst_addr);
-		free(res->ai_src_canonname);
-		free(res->ai_dst_canonname);
-		free(res->ai_route);
-		free(res->ai_connect);
-		free(res);
+		free_entry(res);
 		res = next;
 	}
 }

@@ -22,14 +22,6 @@ int vb_id_refuse_state(const struct vb_id *id)
 	return vb_cm_refuse(EINVAL, "the id %s", words[id->state]);
 }
 
-int vb_cm_result_of(const char *call, int err)
-{
-	if (!err)
-		return 0;
-	errno = verbena_cm.refused(call, err);
-	return -1;
-}
-
 int vb_cm_unlock_in(const char *call, int err)
 {
 	vb_cm_unlock();

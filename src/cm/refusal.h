@@ -10,7 +10,13 @@
 int vb_id_refuse_state(const struct vb_id *id);
 
 /* Turns an errno value into what an rdma_cm call returns. */
-int vb_cm_result_of(const char *call, int err);
+static inline int vb_cm_result_of(const char *call, int err)
+{
+	if (!err)
+		return 0;
+	errno = verbena_cm.refused(call, err);
+	return -1;
+}
 
 /* The same, once it has released the lock. */
 int vb_cm_unlock_in(const char *call, int err);
