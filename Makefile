@@ -40,12 +40,12 @@ product:
 install: export VERBENA_PREFIX = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 install: product
 	@$(forget_last_install)
-	@cmake --install build --prefix "$$VERBENA_PREFIX" >/dev/null
+	@umask 022 && cmake --install build --prefix "$$VERBENA_PREFIX" >/dev/null
 	@echo "Installed $$DESTDIR$$VERBENA_PREFIX/bin/verbena"
 
 deb: product
 	@$(forget_last_install)
-	@cd build && cpack
+	@umask 022 && cd build && cpack
 
 cross:
 	@tools/setup build cross

@@ -1,7 +1,5 @@
 # What an installation holds, and the Debian package of it. The directories are fixed, not
 # GNUInstallDirs': the command finds the libraries by their place relative to itself.
-set(CMAKE_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
-    OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 set(documents share/doc/verbena)
 
 get_property(libraries GLOBAL PROPERTY VERBENA_LIBRARIES)
@@ -28,7 +26,6 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
     "Verbena runs unmodified libibverbs, librdmacm and uDAPL programs on a software
 device. Its libraries are private: only programs that 'verbena run' starts use
 them.")
-set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS ${CMAKE_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS})
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)

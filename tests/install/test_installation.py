@@ -99,7 +99,7 @@ def test_a_clone_and_its_package_run_perftest_with_the_checkout_deleted(sandbox)
         git -C origin init -q && git -C origin add . &&
         git -C origin -c user.name=test -c user.email= commit -q -m tree &&
         git clone -q "file://$HOME/origin" "my checkout" &&
-        make -C "my checkout" install deb PREFIX=~/.local JOBS={os.cpu_count()} \
+        umask 077 && make -C "my checkout" install deb PREFIX=~/.local JOBS={os.cpu_count()} \
             CMAKE_FLAGS=-DCMAKE_BUILD_TYPE=None &&
         mv "my checkout"/build/*.deb . && rm -rf origin "my checkout" &&
         dpkg --extract *.deb root
