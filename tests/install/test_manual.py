@@ -47,12 +47,12 @@ def test_the_manual_has_each_command_with_exactly_its_options(helps, manual):
         assert usage.replace(" [OPTION...]", "") in manual["SYNOPSIS"].replace(" [OPTION...]", "")
 
 
-def test_the_manual_has_each_variable_that_an_option_sets(manual):
-    sources = "".join(path.read_text() for path in (PACKAGING.parent / "src").rglob("*.[ch]"))
-    variables = set(re.findall(r'"(VERBENA_[A-Z_]+)"', sources))
-    # With these the command talks to its own children.
-    private = {name for name in variables if name.endswith("_TALLY")}
-    assert set(re.findall(r"VERBENA_[A-Z_]+", manual["ENVIRONMENT"])) == variables - private
+def test_the_manual_has_the_variables_that_the_reference_has(manual):
+    def variables_in(text):
+        return set(re.findall(r"VERBENA_[A-Z_]+", text))
+
+    reference = (PACKAGING.parent / "docs/command.md").read_text()
+    assert variables_in(manual["ENVIRONMENT"]) == variables_in(reference)
 
 
 @pytest.fixture
