@@ -301,8 +301,11 @@ static void export_and_die(struct peer *parent, const void *argument)
 {
 	const struct death *death = argument;
 
-	export_to(parent, register_pattern(map_memory(LENGTH, MAP_PRIVATE),
-					   death->whole_pages ? LENGTH : SMALL));
+	/* The machine's pages may be larger than PAGE. */
+	size_t page = (size_t)getpagesize(), whole = (LENGTH + page - 1) / page * page;
+
+	export_to(parent, register_pattern(map_memory(whole, MAP_PRIVATE),
+					   death->whole_pages ? whole : SMALL));
 	peer_linger(parent);
 	_exit(EXIT_SUCCESS);
 }
