@@ -14,8 +14,9 @@
 #include "provider/context.h"
 #include "transport/access.h"
 
-/* About as long as it takes to unmap a block. Asking each time would cost more than the request. */
-#define ANSWER_LASTS (4 * VB_MICROSECOND)
+/* Asking the kernel costs more than a small request, so for a busy region its answer is reused. */
+#define ANSWER_LASTS (16 * VB_MICROSECOND)
+#define BUSY_AFTER 1000
 
 static uintptr_t heap_start, page_size;
 
@@ -23,7 +24,7 @@ static uintptr_t heap_start, page_size;
 static struct answer {
 	uintptr_t address;
 	size_t length;
-	uint64_t until;
+	uint64_t count, until;
 } answers[64];
 
 static bool kernel_has(uintptr_t start, size_t length)
@@ -71,12 +72,14 @@ static bool is_mapped(const struct vb_region *region, uintptr_t start, size_t le
 	struct answer *answer = &answers[vb_mix(region->address) % VB_COUNT(answers)];
 	uint64_t now = vb_now();
 
-	if (answer->address == region->address && answer->length == region->length &&
-	    now < answer->until)
+	if (answer->address != region->address || answer->length != region->length)
+		*answer = (struct answer){ .address = region->address, .length = region->length };
+	if (now < answer->until)
 		return true;
 	if (!kernel_has(region->address, region->length))
 		return kernel_has(start, length);
-	*answer = (struct answer){ region->address, region->length, now + ANSWER_LASTS };
+	if (++answer->count >= BUSY_AFTER)
+		answer->until = now + ANSWER_LASTS;
 	return true;
 }
 
