@@ -83,10 +83,11 @@ interop: all
 soak: all
 	@tools/setup test
 	@$(call configure,build)
-	@$(call compile,build,soak-test_kills scale-test_processes)
+	@$(call compile,build,soak-test_kills cm-test_random_kills scale-test_processes)
 	@set -e; for flags in "--memory auto" "--memory copy" "--link wire"; do echo "With $$flags:"; \
-		TEST_LENGTH=$${TEST_LENGTH:-1000} build/bin/verbena run --fabric soak-$$$$ $$flags -- \
-		build/tests/soak/test_kills; done
+		run="build/bin/verbena run --fabric soak-$$$$ $$flags --"; \
+		TEST_LENGTH=$${TEST_LENGTH:-1000} $$run build/tests/soak/test_kills; \
+		TEST_LENGTH=30 $$run build/tests/cm/test_random_kills; done
 	@build/bin/verbena run --fabric soak-$$$$ --link wire -- build/tests/scale/test_processes
 
 fuzz:

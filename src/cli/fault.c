@@ -73,7 +73,7 @@ static size_t find_processes(vb_pid ids[VB_MAX_PROCESSES])
 	size_t count = 0;
 
 	for (uint32_t slot = 0; slot < vb_fabric->process_count; slot++) {
-		vb_pid id = (vb_pid)(vb_fabric->processes[slot].life >> 32);
+		vb_pid id = vb_process_id(&vb_fabric->processes[slot]);
 
 		if (id && vb_process_alive(id))
 			ids[count++] = id;

@@ -38,7 +38,7 @@ static void take_processes(struct vb_snapshot *snapshot, const struct vb_snapsho
 {
 	for (uint32_t slot = 0; slot < atomic_load(&vb_fabric->process_count); slot++) {
 		const struct vb_process *process = &vb_fabric->processes[slot];
-		struct vb_process_row row = { .id = (vb_pid)(atomic_load(&process->life) >> 32),
+		struct vb_process_row row = { .id = vb_process_id(process),
 					      .identity = process->identity };
 
 		for (enum vb_traffic_kind kind = 0; kind < VB_TRAFFIC_KINDS; kind++)

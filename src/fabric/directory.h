@@ -28,16 +28,13 @@ void vb_directory_leave(struct vb_directory *directory);
 /* Whether the fabric can be used. Also clears away the user's abandoned fabrics. */
 bool vb_directory_probe(const struct vb_settings *settings, struct vb_error *error);
 
-/* Visits the names that start with `prefix`, until a visit returns true. Returns whether one did.
- */
+/* Visits the names that start with `prefix` until a visit returns true, and says if one did. */
 bool vb_directory_find(int directory_fd, const char *prefix,
 		       bool (*visit)(int directory_fd, const char *name));
 
-/* Gives part of a file storage, so that using its mapping raises no SIGBUS. Returns an errno value.
- */
+/* Gives part of a file storage, so that its mapping raises no SIGBUS. Returns an errno value. */
 int vb_file_reserve(int fd, uint64_t offset, uint64_t size);
 
-/* A lock that follows the descriptor through dup, fork and SCM_RIGHTS, until its last holder ends.
- */
+/* A lock that follows the descriptor through dup, fork and SCM_RIGHTS, until the last close. */
 bool vb_file_hold(int fd);
 bool vb_file_is_held(int directory_fd, const char *name);

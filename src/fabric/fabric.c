@@ -65,16 +65,31 @@ int vb_fabric_file(void)
 	return directory.lock_fd;
 }
 
+/* Whatever is there may be changing. */
+__attribute__((no_sanitize("thread"))) static void touch(uintptr_t address)
+{
+	(void)*(const volatile char *)address;
+}
+
+bool vb_fabric_reserve(const void *start, size_t size)
+{
+	uintptr_t first = (uintptr_t)start, page_size = (uintptr_t)getpagesize();
+
+	if (vb_file_reserve(directory.lock_fd, first - (uintptr_t)vb_fabric, size))
+		return false;
+	/* On tmpfs, a later reservation that fails takes back the untouched pages in its range. */
+	for (uintptr_t page = first - first % page_size; page < first + size; page += page_size)
+		touch(page);
+	return true;
+}
+
 bool vb_fabric_extend(_Atomic uint32_t *count, uint32_t wanted, const void *slots, size_t slot_size)
 {
 	uint32_t seen = atomic_load(count);
 
 	if (seen >= wanted)
 		return true;
-
-	size_t start = (size_t)((const char *)slots - (const char *)vb_fabric) + seen * slot_size;
-
-	if (vb_file_reserve(directory.lock_fd, start, (wanted - seen) * slot_size))
+	if (!vb_fabric_reserve((const char *)slots + seen * slot_size, (wanted - seen) * slot_size))
 		return false;
 	while (seen < wanted && !atomic_compare_exchange_weak(count, &seen, wanted))
 		;

@@ -16,8 +16,10 @@ int vb_fabric_dir(void);
 /* A descriptor of its file. */
 int vb_fabric_file(void);
 
-/* Gives storage to the slots up to `wanted`, then raises `*count` to it. False if there is no room.
- */
+/* Gives storage to part of the fabric. False if there is no room. */
+bool vb_fabric_reserve(const void *start, size_t size);
+
+/* The same for the slots up to `wanted`, and then raises `*count` to it. */
 bool vb_fabric_extend(_Atomic uint32_t *count, uint32_t wanted, const void *slots,
 		      size_t slot_size);
 

@@ -66,7 +66,7 @@ vb_pid vb_host_find_neighbour(const uint8_t address[16])
 {
 	for (uint32_t slot = atomic_load(&vb_fabric->process_count); slot--;) {
 		const struct vb_process *process = &vb_fabric->processes[slot];
-		vb_pid id = (vb_pid)(atomic_load(&process->life) >> 32);
+		vb_pid id = vb_process_id(process);
 
 		if (atomic_load(&process->host) && is_announced(process, address) &&
 		    vb_process_alive(id))

@@ -82,8 +82,7 @@ struct vb_process {
 	_Atomic uint32_t attention; /* enum vb_attention */
 	int32_t linux_pid;
 	uint64_t pid_namespace; /* its inode; 0 if unknown */
-	/* Once it uses the connection manager: its network namespace, its GID and other addresses.
-	 */
+	/* Once it uses the connection manager: its network namespace, its GID and addresses. */
 	_Atomic uint32_t host;
 	uint8_t addresses[VB_HOST_ADDRESSES][16];
 	_Atomic uint32_t wire; /* one more than the index of its vb_wire_record; 0 for none */

@@ -16,6 +16,8 @@ enum {
 #define VB_ENTRY_TAKEN (UINT64_C(1) << 62)
 #define VB_ENTRY_LIVE (UINT64_C(1) << 63)
 
+#define VB_NUMBER_MASK ((UINT32_C(1) << VB_NUMBER_BITS) - 1)
+
 /* No number is 0 or 1, which are special QPs, or all ones, which is multicast. */
 enum {
 	VB_FIRST_SLOT = 2
@@ -40,7 +42,7 @@ static inline uint32_t vb_entry_number(enum vb_table table, uint32_t slot, uint6
 {
 	uint32_t lap = (uint32_t)(entry >> VB_ENTRY_LAP_SHIFT);
 
-	return (lap << vb_table_slot_bits(table) | slot) & ((UINT32_C(1) << VB_NUMBER_BITS) - 1);
+	return (lap << vb_table_slot_bits(table) | slot) & VB_NUMBER_MASK;
 }
 
 static inline uint32_t vb_entry_arena(uint64_t entry)

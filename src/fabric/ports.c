@@ -11,8 +11,7 @@ enum {
 	EPHEMERAL_PORTS = 28232
 };
 
-/* A port that the fabric chooses leaves this many places in its bucket for those that programs do.
- */
+/* Places in each bucket that only a port chosen by its program can take. */
 enum {
 	RESERVED_WAYS = 6
 };

@@ -153,8 +153,8 @@ static bool reserve_guards(vb_pid id)
 {
 	uint32_t count = (VB_PID_SLOT(id) + 1) * (VB_MAX_GUARDS / VB_MAX_PROCESSES) + SPARE_GUARDS;
 
-	return !vb_file_reserve(vb_fabric_file(), offsetof(struct vb_fabric, guards),
-				VB_MIN(count, VB_MAX_GUARDS) * sizeof(struct vb_guard));
+	return vb_fabric_reserve(vb_fabric->guards,
+				 VB_MIN(count, VB_MAX_GUARDS) * sizeof(struct vb_guard));
 }
 
 /* On the service thread, whose end is the process's death as peers see it. */

@@ -19,6 +19,12 @@ static inline struct vb_process *vb_process_get(vb_pid id)
 	return &vb_fabric->processes[VB_PID_SLOT(id)];
 }
 
+/* Of the process that has the slot, or had it last. */
+static inline vb_pid vb_process_id(const struct vb_process *process)
+{
+	return (vb_pid)(atomic_load(&process->life) >> 32);
+}
+
 static inline bool vb_process_alive(vb_pid id)
 {
 	uint64_t life = atomic_load_explicit(&vb_process_get(id)->life, memory_order_acquire);
@@ -27,8 +33,7 @@ static inline bool vb_process_alive(vb_pid id)
 	return life >> 32 == id && (life & FUTEX_TID_MASK);
 }
 
-/* The name of one of a process's files in the fabric directory. They are removed after its death.
- */
+/* The name of one of a process's files in the fabric, which are removed after its death. */
 void vb_process_file(vb_pid id, const char *suffix, char name[VB_FILE_NAME_MAX]);
 
 /* The address of such a file that is a Unix socket. */
@@ -38,9 +43,8 @@ struct sockaddr_un vb_process_socket(vb_pid id, const char *suffix);
 void vb_process_reap(void);
 
 enum vb_attention {
-	VB_ATTENTION_RETRY = 1, /* a queued request may now succeed */
-	VB_ATTENTION_QUEUES =
-		2, /* a peer has failed one of its QPs or CQs, or queued work on a QP */
+	VB_ATTENTION_RETRY = 1,	 /* a queued request may now succeed */
+	VB_ATTENTION_QUEUES = 2, /* a peer has failed a QP or CQ, or queued work on a QP */
 };
 
 /* Sets bits in the process's `attention` and wakes its service thread. */

@@ -118,8 +118,7 @@ static void *serve(void *argument)
 			watch->ready(watch);
 			pthread_mutex_unlock(&callback_mutex);
 		} else if (errno != EINTR) {
-			/* The program closed our descriptor. Ending tells peers that we are gone.
-			 */
+			/* The program closed our descriptor. Peers will take us for dead. */
 			return NULL;
 		}
 	}

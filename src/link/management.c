@@ -217,7 +217,7 @@ static vb_pid chooser_of(uint64_t id)
 	if (slot >= atomic_load(&vb_fabric->process_count) ||
 	    !atomic_load(&vb_fabric->processes[slot].host))
 		return 0;
-	return (vb_pid)(atomic_load(&vb_fabric->processes[slot].life) >> 32);
+	return vb_process_id(&vb_fabric->processes[slot]);
 }
 
 static bool shares_our_socket(vb_pid id)

@@ -123,8 +123,7 @@ static void read_letters(struct vb_watch *watch)
 	struct vb_letter letter;
 	bool awaited = false;
 
-	/* Within the lock, so that a forked child inherits no descriptor that it does not know of.
-	 */
+	/* Within the lock, so that a forked child knows of every descriptor that it inherits. */
 	vb_peers_lock();
 
 	bool received = vb_letter_receive(watch->fd, &letter, &enclosed);
@@ -248,55 +247,6 @@ int vb_exchange_reach(const struct vb_region *region, struct vb_peer **owner,
 		err = ask(*owner, region);
 	vb_peers_unlock();
 	return err;
-}
-
-static bool is_keeper(const struct vb_region *region)
-{
-	for (size_t i = 0; i < VB_REGION_KEEPERS; i++) {
-		if (region->keepers[i] == vb_self)
-			return true;
-	}
-	return false;
-}
-
-/* If every place is taken, others keep the pool on offer. */
-static void become_keeper(struct vb_region *region)
-{
-	for (size_t i = 0; i < VB_REGION_KEEPERS; i++) {
-		vb_pid keeper = region->keepers[i];
-
-		if ((!keeper || !vb_process_alive(keeper)) &&
-		    atomic_compare_exchange_strong(&region->keepers[i], &keeper, vb_self))
-			return;
-	}
-}
-
-static bool keep_pool(struct vb_region *region, uint32_t key_number)
-{
-	if (!region->window.length || is_keeper(region))
-		return true;
-	vb_peers_lock();
-
-	struct vb_peer *owner = vb_peer_get(region->owner);
-	bool adopted = owner && vb_peer_adopt(owner, key_number);
-
-	vb_peers_unlock();
-	if (adopted)
-		become_keeper(region);
-	return adopted;
-}
-
-int vb_region_adopt(struct vb_region *region, uint32_t key_number)
-{
-	struct vb_descriptors descriptors;
-	struct vb_peer *owner;
-
-	if (region->owner == vb_self)
-		return 0;
-	if (!keep_pool(region, key_number))
-		return ENOMEM;
-	/* A dead owner is no error yet: it fails the requests. */
-	return vb_exchange_reach(region, &owner, &descriptors) == EAGAIN ? EAGAIN : 0;
 }
 
 static void forget_parent(void)

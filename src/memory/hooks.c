@@ -103,8 +103,7 @@ static unsigned kinds_in(void *address, size_t length)
 	return kinds;
 }
 
-/* The kernel refuses it on a file. It may leave the bytes as they are, so doing nothing is right.
- */
+/* The kernel refuses it on a file. As it may leave the bytes alone, doing nothing is right. */
 static int free_lazily(vb_madvise_call *next, void *address, size_t length)
 {
 	int result = next(address, length, MADV_FREE);

@@ -45,8 +45,7 @@ static inline char *vb_view_find(vb_pid owner, uint32_t extent_slot, uint64_t po
 
 struct vb_window;
 
-/* Maps the extent behind a window, and returns the window's first byte. NULL if there is no room.
- */
+/* Maps the extent behind a window, and returns the window's first byte. NULL without room. */
 char *vb_view_open(struct vb_views **views, vb_pid owner, int pool, const struct vb_window *window);
 
 /* Both accept NULL. A forked child has inherited none of the mappings. */

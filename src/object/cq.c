@@ -97,8 +97,7 @@ void vb_cq_arm(struct vb_cq_record *cq, bool solicited_only)
 	       !atomic_compare_exchange_weak(&cq->arming, &seen,
 					     solicited_only ? VB_ARMED_SOLICITED : VB_ARMED_ALWAYS))
 		;
-	/* Pairs with the fence in vb_cq_fire(): the next poll sees the entry, or its maker sees us.
-	 */
+	/* Pairs with vb_cq_fire(): the next poll sees the entry, or its maker sees us. */
 	atomic_thread_fence(memory_order_seq_cst);
 }
 

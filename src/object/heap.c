@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/explain.h"
 #include "fabric/lock.h"
@@ -49,7 +50,8 @@ static vb_ref carve(const struct vb_allocator *allocator, uint64_t size)
 {
 	struct vb_heap *heap = allocator->heap;
 	uint64_t start = heap->used;
-	uint64_t needed = vb_round_up(start + size, GROWTH);
+	/* In whole pages: a reservation that fails takes back every page that it overlaps. */
+	uint64_t needed = vb_round_up(start + size, VB_MAX(GROWTH, getpagesize()));
 
 	if (needed > VB_ARENA_SIZE)
 		return vb_refuse(0, "the queues of a context may take at most 4 GiB");

@@ -66,7 +66,6 @@ enum {
 	VB_KEY_SCRAMBLE = 0x9e3779,
 	VB_KEY_UNSCRAMBLE = 0xb382c9
 };
-#define VB_NUMBER_MASK ((UINT32_C(1) << VB_NUMBER_BITS) - 1)
 
 _Static_assert(((uint32_t)VB_KEY_SCRAMBLE * VB_KEY_UNSCRAMBLE & VB_NUMBER_MASK) == 1,
 	       "the two factors undo each other");

@@ -144,12 +144,14 @@ int vb_object_retire(const struct vb_arena *arena, struct vb_handle handle,
 	if (!ours && count && count != RETIRED)
 		return vb_refuse(EBUSY, "other objects still hold %u reference%s to it", count,
 				 count == 1 ? "" : "s");
-	if (!ours)
-		return vb_refuse(ENOENT, "it has been destroyed already");
-	note_departure(*object, table);
-	vb_number_revoke(table, handle.number);
-	vb_guard_wait(vb_number_name(table, handle.number));
-	return 0;
+	if (ours)
+		note_departure(*object, table);
+	/* Even if another began it, who may have been killed before getting this far. */
+	if (*object) {
+		vb_number_revoke(table, handle.number);
+		vb_guard_wait(vb_number_name(table, handle.number));
+	}
+	return ours ? 0 : vb_refuse(ENOENT, "it has been destroyed already");
 }
 
 void vb_object_free(const struct vb_allocator *allocator, struct vb_object *object)

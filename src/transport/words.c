@@ -98,7 +98,7 @@ void vb_say_process(struct vb_phrase *phrase, vb_pid id)
 {
 	const struct vb_process *process = vb_process_get(id);
 
-	if (atomic_load(&process->life) >> 32 == id)
+	if (vb_process_id(process) == id)
 		vb_say_identity(phrase, &process->identity);
 	else
 		vb_say(phrase, "an earlier process");

@@ -70,6 +70,15 @@ struct event expect_cm_event_at(const char *file, int line, struct rdma_event_ch
 	return event;
 }
 
+struct event next_cm_event(struct rdma_event_channel *channel)
+{
+	struct event event;
+
+	if (!take_event(channel, PATIENCE_MS, &event))
+		FAIL("no event came");
+	return event;
+}
+
 void expect_no_cm_event_at(const char *file, int line, struct rdma_event_channel *channel)
 {
 	struct event event;

@@ -48,6 +48,9 @@ struct event expect_cm_event_at(const char *file, int line, struct rdma_event_ch
 				enum rdma_cm_event_type type);
 void expect_no_cm_event_at(const char *file, int line, struct rdma_event_channel *channel);
 
+/* The same, of any type. */
+struct event next_cm_event(struct rdma_event_channel *channel);
+
 /* For calls that return -1 and set errno. */
 #define expect_errno(call, error) (errno = 0, expect_errno_at(HERE, call, error))
 #define expect_ok(call) expect_errno(call, 0)

@@ -1,9 +1,6 @@
 /* When a worker is killed, and which errors that explains. */
 #include "soak/worker.h"
 
-#include <signal.h>
-#include <time.h>
-
 enum {
 	MOST_TURNS = 24,
 	LONGEST_DELAY_NS = 400000,
@@ -13,33 +10,28 @@ enum {
 static struct {
 	enum activity activity;
 	size_t turns_left;
-	long delay_ns;
-	timer_t timer;
+	uint64_t delay_ns;
 } fate;
 
 void choose_fate(void)
 {
-	struct sigevent kill = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL };
-
 	if (self % SEATS < SURVIVORS)
 		return;
 	fate.activity = random_below(ACTIVITIES);
 	fate.turns_left = fate.activity == JOINING ? 1 : random_between(1, MOST_TURNS);
-	fate.delay_ns = 2000 + (long)random_size(LONGEST_DELAY_NS);
+	fate.delay_ns = 2000 + random_size(LONGEST_DELAY_NS);
 	if (fate.activity == JOINING)
 		fate.delay_ns *= 8;
-	REQUIRE(!timer_create(CLOCK_MONOTONIC, &kill, &fate.timer));
 }
 
 void begin(enum activity activity)
 {
 	struct seat *seat = &board->seats[self % SEATS];
-	struct itimerspec moment = { .it_value.tv_nsec = fate.delay_ns };
 
 	seat->doing = activity;
 	if (activity == fate.activity && fate.turns_left && !--fate.turns_left) {
 		seat->doomed = self;
-		REQUIRE(!timer_settime(fate.timer, 0, &moment, NULL));
+		die_after(fate.delay_ns);
 	}
 }
 

@@ -1,5 +1,8 @@
 #include "soak/worker.h"
 
+#include <pthread.h>
+#include <unistd.h>
+
 struct board *board;
 worker_id self;
 
@@ -39,10 +42,25 @@ static bool step(const struct home *home)
 	return is_busy;
 }
 
+static void *sleep_for_ever(void *unused)
+{
+	pause();
+	return unused;
+}
+
+/* With a second thread, pages are shared in another way, or not at all. */
+static void start_a_thread_if_odd(void)
+{
+	pthread_t thread;
+
+	REQUIRE(self % 2 == 0 || !pthread_create(&thread, NULL, sleep_for_ever, NULL));
+}
+
 void work(struct peer *supervisor, const void *id)
 {
 	self = *(const worker_id *)id;
 	random_restart(self);
+	start_a_thread_if_odd();
 	choose_fate();
 	begin(JOINING);
 

@@ -13,6 +13,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -187,6 +188,17 @@ void peer_stop(struct peer *peer)
 void peer_continue(struct peer *peer)
 {
 	send_signal(peer, SIGCONT);
+}
+
+void die_after(uint64_t nanoseconds)
+{
+	struct sigevent death = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL };
+	/* Never 0, which would disarm the timer. */
+	struct itimerspec moment = { .it_value.tv_nsec = (long)(nanoseconds | 1) };
+	timer_t timer;
+
+	REQUIRE(!timer_create(CLOCK_MONOTONIC, &death, &timer));
+	REQUIRE(!timer_settime(timer, 0, &moment, NULL));
 }
 
 void *shared_memory(size_t length)

@@ -36,6 +36,9 @@ void peer_kill(struct peer *peer);
 void peer_stop(struct peer *peer);
 void peer_continue(struct peer *peer);
 
+/* In a peer: has the kernel kill it that much later, whatever it is doing then. */
+void die_after(uint64_t nanoseconds);
+
 /* Zeroed memory that stays shared with the peers started afterwards. */
 void *shared_memory(size_t length);
 

@@ -79,7 +79,7 @@ static struct vb_wire_record *record_in(uint32_t slot, vb_pid *id)
 	const struct vb_process *process = &vb_fabric->processes[slot];
 	uint32_t wire = atomic_load(&process->wire);
 
-	*id = (vb_pid)(atomic_load(&process->life) >> 32);
+	*id = vb_process_id(process);
 	return wire && vb_process_alive(*id) ? &vb_fabric->wires[wire - 1] : NULL;
 }
 
