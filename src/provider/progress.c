@@ -88,6 +88,14 @@ static bool run(struct vb_soft_qp *qp, bool wake_me)
 	return (vb_unlikely(state != IBV_QPS_RTS) && !settle(qp, state)) || waiting;
 }
 
+/* Pollers do the same work, and each wake-up takes the CPU from one for a while. */
+static void retry_within(uint64_t delay, uint64_t now)
+{
+	uint64_t trusted = vb_wire_pollers_trusted_for(now);
+
+	vb_timer_arm(&retry_timer, now + VB_MAX(delay, trusted));
+}
+
 static void mark_stalled(struct vb_soft_qp *qp)
 {
 	if (!qp->stalled) {
@@ -96,7 +104,7 @@ static void mark_stalled(struct vb_soft_qp *qp)
 		vb_stalled_count++;
 	}
 	pause_length = SHORTEST_PAUSE;
-	vb_timer_arm(&retry_timer, vb_now() + pause_length);
+	retry_within(pause_length, vb_now());
 }
 
 static void unmark_stalled(struct vb_soft_qp *qp)
@@ -195,7 +203,10 @@ static void take_turn(void)
 		uint64_t now = vb_now();
 		uint64_t due = VB_MAX(next_round_due, now + SHORTEST_PAUSE / 8);
 
-		vb_timer_arm(&retry_timer, left_in_round ? now : VB_MIN(due, now + pause_length));
+		if (left_in_round)
+			vb_timer_arm(&retry_timer, now);
+		else
+			retry_within(VB_MIN(due - now, pause_length), now);
 	}
 }
 

@@ -8,7 +8,7 @@ enum {
 	SMALLEST_WINDOW = 8,
 	/* A long READ is asked for in pieces, as nothing else would slow its responses. */
 	READ_PIECE = 16,
-	ACK_EVERY = 16,
+	ACKS_PER_WINDOW = 4,
 };
 
 /*
@@ -221,6 +221,31 @@ static void note_sent(const struct run *run, uint32_t count)
 		atomic_store_explicit(&sending->highest, sending->psn, memory_order_release);
 }
 
+/* Whether another request will go out behind this one without waiting for it. */
+static bool is_followed(const struct run *run)
+{
+	uint32_t position = run->sending->position + 1;
+
+	if (position == vb_sq_posted(&run->qp->sq) || vb_qp_state(run->qp) != IBV_QPS_RTS)
+		return false;
+
+	const struct vb_send_wqe *next = request_at(run, position);
+
+	return !vb_operations[next->opcode].is_local && !(next->flags & IBV_SEND_FENCE);
+}
+
+/* An ACK costs both ends as much as several packets do, so a stream asks for few. */
+static bool asks_for_ack(const struct run *run, bool ends_request)
+{
+	struct vb_roce_sending *sending = run->sending;
+	bool asks = allowance(sending) == 1 || (ends_request && !is_followed(run)) ||
+		    ++sending->unasked >= sending->window / ACKS_PER_WINDOW;
+
+	if (asks)
+		sending->unasked = 0;
+	return asks;
+}
+
 /* Sends as much of a request as the window allows. */
 static enum vb_outcome send_packets(const struct run *run, struct vb_emission *emission,
 				    const struct vb_send_wqe *wqe)
@@ -239,8 +264,7 @@ static enum vb_outcome send_packets(const struct run *run, struct vb_emission *e
 			break;
 
 		enum vb_outcome outcome = vb_emit(emission, index, count, sending->psn,
-						  index + count == wqe->packets || allowed == 1 ||
-							  index % ACK_EVERY == ACK_EVERY - 1);
+				fetch || asks_for_ack(run, index + 1 == wqe->packets));
 
 		if (outcome)
 			return outcome;

@@ -18,7 +18,9 @@
  */
 #define RECENTLY (100 * VB_MICROSECOND)
 #define LOOK_IN_AFTER VB_MILLISECOND
-#define LOOK_IN_ON_OTHERS_AFTER (8 * VB_MILLISECOND)
+#define LOOK_IN_AT_LEAST_EVERY (8 * VB_MILLISECOND)
+/* In a stream it waits awake for this long, as waking it would cost the sender more. */
+#define LINGER (60 * VB_MICROSECOND)
 /* After packets were left waiting, it stays for this long. */
 #define STAY_FOR (20 * VB_MILLISECOND)
 
@@ -36,6 +38,9 @@
 enum {
 	QUICK_REPLIES = 16,
 	BATCHES_PER_TURN = 64,
+	SMALLEST_STREAM_BATCH = 16 << 10,
+	/* Threads are trusted to go on polling for this fraction of the time that they have. */
+	POLLING_PER_TRUST = 8,
 	LARGEST_DATAGRAM = 1 << 16,
 	ACK_SIZE = VB_BTH_SIZE + 4 + VB_ICRC_SIZE
 };
@@ -66,6 +71,7 @@ static struct {
 	struct vb_batch_of_packets batch;
 	size_t done;		     /* bytes of the batch */
 	_Atomic uint64_t held_since; /* if a packet is waiting, and we have kept the host's lock */
+	atomic_bool is_streaming;
 	uint8_t bytes[LARGEST_DATAGRAM];
 } receiving;
 
@@ -73,7 +79,7 @@ static struct {
 	struct vb_spinlock lock;
 	atomic_bool stands_back;
 	uint64_t stay_until, deference;
-	_Atomic uint64_t polled_at;
+	_Atomic uint64_t polled_at, polling_since;
 	struct vb_watch watch;
 	struct vb_timer timer;
 } service;
@@ -191,6 +197,8 @@ static bool read_batch(void)
 			       &arrival->source_port))
 		return false;
 	atomic_store_explicit(&shared->batches, shared->batches | 1, memory_order_relaxed);
+	if (batch->size >= SMALLEST_STREAM_BATCH)
+		atomic_store_explicit(&receiving.is_streaming, true, memory_order_relaxed);
 	receiving.done = 0;
 	arrival->route = batch->route;
 	if (!batch->size)
@@ -287,6 +295,33 @@ static bool is_recent(uint64_t then, uint64_t now)
 	return then + RECENTLY > now;
 }
 
+uint64_t vb_wire_pollers_trusted_for(uint64_t now)
+{
+	uint64_t since = service.polling_since;
+
+	if (!is_recent(service.polled_at, now) || since > now)
+		return 0;
+	return VB_MIN((now - since) / POLLING_PER_TRUST, LOOK_IN_AT_LEAST_EVERY);
+}
+
+static uint64_t time_to_look_in(uint64_t now)
+{
+	uint64_t trusted = vb_wire_pollers_trusted_for(now);
+
+	if (!is_recent(service.polled_at, now) && is_recent(shared->polled_at, now))
+		return now + LOOK_IN_AT_LEAST_EVERY;
+	return now + VB_MAX(trusted, LOOK_IN_AFTER);
+}
+
+static void linger(void)
+{
+	uint64_t start = vb_now();
+
+	if (atomic_exchange(&receiving.is_streaming, false))
+		while (!vb_socket_has_input(&vb_wire_socket) && vb_now() - start < LINGER)
+			sched_yield();
+}
+
 /* With the service's lock. */
 static void stand_back(bool wanted, uint64_t now)
 {
@@ -296,11 +331,7 @@ static void stand_back(bool wanted, uint64_t now)
 		vb_service_watch(&service.watch);
 	service.stands_back = wanted;
 	if (wanted)
-		vb_timer_arm(&service.timer,
-			     now + (is_recent(service.polled_at, now) ||
-						    !is_recent(shared->polled_at, now)
-					    ? LOOK_IN_AFTER
-					    : LOOK_IN_ON_OTHERS_AFTER));
+		vb_timer_arm(&service.timer, time_to_look_in(now));
 }
 
 static void serve(bool looking_in)
@@ -316,6 +347,8 @@ static void serve(bool looking_in)
 	bool hindered =
 		(!polled || !looking_in || receiving.held_since) && !receive(BATCHES_PER_TURN, 0);
 
+	if (!hindered && !polled)
+		linger();
 	/* Whoever has the lock reads on, so hundreds of others need not keep waking up. */
 	service.deference =
 		hindered && !receiving.held_since
@@ -349,6 +382,8 @@ void vb_wire_poll(void)
 	uint64_t waiting_since =
 		atomic_load_explicit(&sending.ack_waiting_since, memory_order_relaxed);
 
+	if (!is_recent(atomic_load_explicit(&service.polled_at, memory_order_relaxed), now))
+		atomic_store_explicit(&service.polling_since, now, memory_order_relaxed);
 	atomic_store_explicit(&service.polled_at, now, memory_order_relaxed);
 	if (now > atomic_load_explicit(&shared->polled_at, memory_order_relaxed) + RECENTLY / 8)
 		atomic_store_explicit(&shared->polled_at, now, memory_order_relaxed);
@@ -380,6 +415,7 @@ void vb_wire_stop_polling(void)
 
 	/* Programs that wait for events count on a send's completion coming before the reply's. */
 	sending.quick_replies = 0;
+	service.polling_since = now;
 	vb_spin_lock(&service.lock);
 	service.stay_until = now + STAY_FOR;
 	stand_back(false, now);

@@ -30,6 +30,9 @@ void vb_wire_close_outbox(uint32_t qpn, uint64_t now);
 /* Receives for the whole host, from a thread that is polling a CQ. */
 void vb_wire_poll(void);
 
+/* How long this process's threads may be expected to go on polling. 0 if they are not. */
+uint64_t vb_wire_pollers_trusted_for(uint64_t now);
+
 /* Receives what is waiting, from a thread that may not come back. */
 void vb_wire_drain(void);
 
