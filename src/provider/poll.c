@@ -115,18 +115,31 @@ static int found_nothing(const struct vb_cq_view *cq)
 	return -EOVERFLOW;
 }
 
-int vb_cq_take(struct vb_soft_cq *soft, int count, struct ibv_wc *wc, struct vb_wc_details *details)
+static inline int take(struct vb_cq_view *cq, int count, struct ibv_wc *wc,
+		       struct vb_wc_details *details)
 {
-	struct vb_cq_view *cq = &soft->rings;
 	int taken = 0;
 
-	yield_if_idle();
 	vb_progress_poll();
 	vb_spin_lock(&cq->lock);
 	check_overrun(cq);
 	while (taken < count && take_oldest(cq, &wc[taken], details))
 		taken++;
 	vb_spin_unlock(&cq->lock);
+	return taken;
+}
+
+int vb_cq_take(struct vb_soft_cq *soft, int count, struct ibv_wc *wc, struct vb_wc_details *details)
+{
+	struct vb_cq_view *cq = &soft->rings;
+
+	yield_if_idle();
+
+	int taken = take(cq, count, wc, details);
+
+	/* Only now, as it takes a system call. */
+	if (!taken && vb_unlikely(vb_wire_is_open()) && vb_wire_poll())
+		taken = take(cq, count, wc, details);
 	if (!taken)
 		return found_nothing(cq);
 	empty_polls = 0;

@@ -37,8 +37,6 @@ void vb_progress_help(void);
 /* Lends a polling thread to the work, which is far quicker than waking the service thread. */
 static inline void vb_progress_poll(void)
 {
-	if (vb_unlikely(vb_wire_is_open()))
-		vb_wire_poll();
 	if (vb_unlikely(atomic_load_explicit(&vb_stalled_count, memory_order_relaxed) |
 			atomic_load_explicit(&vb_process_get(vb_self)->attention,
 					     memory_order_relaxed)))

@@ -376,8 +376,9 @@ static void look_in(struct vb_timer *timer VB_UNUSED)
 	serve(true);
 }
 
-void vb_wire_poll(void)
+bool vb_wire_poll(void)
 {
+	uint32_t batches = shared->batches;
 	uint64_t now = vb_now();
 	uint64_t waiting_since =
 		atomic_load_explicit(&sending.ack_waiting_since, memory_order_relaxed);
@@ -392,6 +393,7 @@ void vb_wire_poll(void)
 	/* Among several processes, one that loses the CPU with the lock holds up the rest. */
 	if (!shared->is_shared || vb_socket_has_input(&vb_wire_socket))
 		receive(1, now);
+	return shared->batches != batches;
 }
 
 void vb_wire_drain(void)

@@ -27,8 +27,8 @@ struct vb_outbox *vb_wire_open_outbox(void);
 /* `qpn` is the QP that was sending, or 0. */
 void vb_wire_close_outbox(uint32_t qpn, uint64_t now);
 
-/* Receives for the whole host, from a thread that is polling a CQ. */
-void vb_wire_poll(void);
+/* Receives for the whole host, from a thread that is polling a CQ. False if nothing came. */
+bool vb_wire_poll(void);
 
 /* How long this process's threads may be expected to go on polling. 0 if they are not. */
 uint64_t vb_wire_pollers_trusted_for(uint64_t now);
