@@ -6,6 +6,9 @@
 
 #define VB_EXPORT __attribute__((visibility("default")))
 #define VB_COLD __attribute__((cold, noinline))
+/* Inlines all that the function calls, but for VB_COLD and VB_APART functions. */
+#define VB_FLAT __attribute__((flatten))
+#define VB_APART __attribute__((noinline))
 #define VB_PRINTF(format_at, first) __attribute__((format(printf, format_at, first)))
 #define VB_UNUSED __attribute__((unused))
 #define VB_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))

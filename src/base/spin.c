@@ -29,7 +29,7 @@ void vb_back_off(unsigned *rounds)
 		++*rounds;
 }
 
-void vb_spin_lock_contended(struct vb_spinlock *lock)
+VB_APART void vb_spin_lock_contended(struct vb_spinlock *lock)
 {
 	unsigned rounds = 0;
 

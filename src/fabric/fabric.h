@@ -23,6 +23,20 @@ bool vb_fabric_reserve(const void *start, size_t size);
 bool vb_fabric_extend(_Atomic uint32_t *count, uint32_t wanted, const void *slots,
 		      size_t slot_size);
 
+/*
+ * Grows when an object is revoked, a QP is modified or a pointer to a region is withdrawn, and
+ * before anybody waits for guards. While it stays the same, so does what a look-up would find.
+ */
+static inline uint64_t vb_fabric_changes(void)
+{
+	return atomic_load(&vb_fabric->changes);
+}
+
+static inline void vb_fabric_note_change(void)
+{
+	atomic_fetch_add(&vb_fabric->changes, 1);
+}
+
 /* Serialises atomics on memory that the CPU cannot reach directly. */
 static inline struct vb_lock *vb_fabric_atomic_lock(uint64_t hash)
 {

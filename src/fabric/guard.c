@@ -80,6 +80,8 @@ static bool is_same_name(uint32_t name, uint32_t other)
 
 void vb_guard_wait(uint32_t name)
 {
+	vb_fabric_note_change();
+
 	uint32_t count = atomic_load(&vb_fabric->guard_count);
 
 	for (struct vb_guard *guard = vb_fabric->guards; count--; guard++) {
@@ -96,6 +98,8 @@ void vb_guard_wait(uint32_t name)
 
 bool vb_guard_any(bool (*matches)(uint32_t name, uint32_t argument), uint32_t argument)
 {
+	vb_fabric_note_change();
+
 	uint32_t count = atomic_load(&vb_fabric->guard_count);
 
 	for (struct vb_guard *guard = vb_fabric->guards; count--; guard++) {

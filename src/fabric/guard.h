@@ -41,6 +41,16 @@ static inline void vb_guard_hold(struct vb_guard *guard, uint32_t name)
 	atomic_store(&guard->state, state + 1);
 }
 
+/* For a guard that holds nothing, at the cost of one. */
+static inline void vb_guard_hold_three(struct vb_guard *guard, uint32_t one, uint32_t two,
+				       uint32_t three)
+{
+	atomic_store_explicit(&guard->names[0], one, memory_order_release);
+	atomic_store_explicit(&guard->names[1], two, memory_order_release);
+	atomic_store_explicit(&guard->names[2], three, memory_order_release);
+	atomic_store(&guard->state, atomic_load_explicit(&guard->state, memory_order_relaxed) + 3);
+}
+
 /* How many names are held, for vb_guard_drop_to(). */
 static inline unsigned vb_guard_depth(const struct vb_guard *guard)
 {

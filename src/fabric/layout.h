@@ -169,6 +169,7 @@ struct vb_fabric {
 	uint32_t port_cursor;
 	struct vb_lock wire_lock; /* for getting a UDP socket */
 	struct vb_wire_record wires[VB_MAX_WIRES];
+	VB_OWN_LINE _Atomic uint64_t changes; /* see vb_fabric_changes() */
 	struct vb_table_header tables[VB_TABLES];
 	struct {
 		VB_OWN_LINE struct vb_lock lock;

@@ -6,7 +6,7 @@ enum {
 	TRY_SPINS = 64
 };
 
-enum vb_lock_result vb_lock_try_contended(struct vb_lock *lock)
+VB_APART enum vb_lock_result vb_lock_try_contended(struct vb_lock *lock)
 {
 	for (int spin = 0; spin < TRY_SPINS; spin++) {
 		vb_pid holder = atomic_load_explicit(&lock->holder, memory_order_relaxed);

@@ -75,6 +75,19 @@ static inline char *vb_region_direct(const struct vb_region *region, uint64_t of
 	return start ? start + offset : NULL;
 }
 
+/* The same for as much of the region as has a pointer, which is `length` bytes from `offset`. */
+static inline char *vb_region_direct_part(const struct vb_region *region, uint64_t *offset,
+					  uint64_t *length)
+{
+	bool whole = region->direct_for == vb_self;
+
+	*offset = whole ? 0 : region->window.offset;
+	*length = whole ? region->length : region->window.length;
+	if (whole)
+		return (char *)(uintptr_t)region->address;
+	return *length ? vb_region_direct(region, *offset, 1) : NULL;
+}
+
 struct vb_span {
 	char *bytes; /* NULL if not addressable here: then `region` and `offset` say where */
 	const struct vb_region *region;

@@ -66,8 +66,10 @@ char *vb_view_open(struct vb_views **views, vb_pid owner, int pool, const struct
 
 void vb_views_withdraw(struct vb_views *views)
 {
-	if (views)
-		atomic_compare_exchange_strong(&vb_views[VB_PID_SLOT(views->owner)], &views, NULL);
+	if (!views)
+		return;
+	atomic_compare_exchange_strong(&vb_views[VB_PID_SLOT(views->owner)], &views, NULL);
+	vb_fabric_note_change();
 }
 
 void vb_views_free(struct vb_views *views, bool forked)

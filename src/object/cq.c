@@ -109,7 +109,7 @@ static bool should_fire(uint64_t arming, bool solicited)
 	return arming == VB_ARMED_ALWAYS || (arming == VB_ARMED_SOLICITED && solicited);
 }
 
-void vb_cq_fire(struct vb_cq_record *cq, bool solicited)
+VB_APART void vb_cq_fire(struct vb_cq_record *cq, bool solicited)
 {
 	atomic_thread_fence(memory_order_seq_cst);
 

@@ -4,9 +4,12 @@
 
 #include "base/explain.h"
 
-/* Two requests with one SGE each share a cache line, and none straddles two. */
 enum {
-	STRIDE_UNIT = 32
+	/* Two requests with one SGE each share a cache line, and none straddles two. */
+	STRIDE_UNIT = 32,
+	PREFETCH_AHEAD = 8,
+	/* A deep queue has spare slots, so that it can prefetch even while it is kept full. */
+	DEEP = 64,
 };
 
 static uint64_t ring_size(const struct vb_rq_record *rq)
@@ -19,7 +22,7 @@ bool vb_rq_alloc_ring(struct vb_rq_record *rq, const struct vb_allocator *alloca
 {
 	rq->depth = depth;
 	rq->max_sge = max_sge;
-	rq->mask = vb_power_of_two(depth) - 1;
+	rq->mask = vb_power_of_two(depth >= DEEP ? depth + PREFETCH_AHEAD : depth) - 1;
 	rq->stride = (uint32_t)vb_round_up(
 		sizeof(struct vb_recv_wqe) + max_sge * sizeof(struct ibv_sge), STRIDE_UNIT);
 
@@ -65,6 +68,9 @@ int vb_rq_post(struct vb_arena *arena, struct vb_rq_record *rq, struct ibv_recv_
 
 		struct vb_recv_wqe *wqe = vb_rq_slot(arena, rq, rq->posted);
 
+		/* A sender read it last, and the next lock would wait for the line. */
+		if (held + PREFETCH_AHEAD <= rq->mask)
+			vb_prefetch_for_write(vb_rq_slot(arena, rq, rq->posted + PREFETCH_AHEAD));
 		wqe->wr_id = wr->wr_id;
 		wqe->num_sge = (uint32_t)wr->num_sge;
 		for (int i = 0; i < wr->num_sge; i++)

@@ -137,6 +137,7 @@ static void rdma_read(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
 
 static void rdma_write(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
 {
+	vb_shortcut_foresee_write(&qp_of(qp)->requester.shortcut, rkey, address);
 	begin_remote(qp, IBV_WR_RDMA_WRITE, 0, rkey, address, 0, 0);
 }
 

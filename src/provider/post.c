@@ -78,6 +78,9 @@ int vb_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_w
 	int err = 0;
 
 	vb_spin_lock(&qp->requester.lock);
+	if (wr && wr->opcode == IBV_WR_RDMA_WRITE)
+		vb_shortcut_foresee_write(&qp->requester.shortcut, wr->wr.rdma.rkey,
+					  wr->wr.rdma.remote_addr);
 	while (wr && !(err = queue(qp, wr)))
 		wr = wr->next;
 	vb_progress_run_and_unlock(qp);

@@ -91,6 +91,7 @@ static int modify(struct vb_soft_qp *qp, const struct ibv_qp_attr *attr, int mas
 		qp->owes_drained_event =
 			(mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) && attr->en_sqd_async_notify;
 	enter(qp, from, to);
+	vb_fabric_note_change();
 	return 0;
 }
 

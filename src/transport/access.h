@@ -5,6 +5,7 @@
 
 #include "object/key.h"
 #include "object/qp.h"
+#include "transport/operation.h"
 #include "transport/outcome.h"
 
 /* Who is asking. The guard keeps each key that it opens from being revoked. */
@@ -66,6 +67,12 @@ static inline void vb_key_span(struct vb_span *span, const struct vb_arena *aren
 		span->region = NULL;
 		span->bytes = record->backing == VB_BACKING_DEVICE ? (char *)memory + offset : NULL;
 	}
+}
+
+/* What a request needs of its own keys. */
+static inline unsigned vb_operation_local_access(const struct vb_operation *operation)
+{
+	return VB_ACCESS_LOCAL | (operation->fetches ? IBV_ACCESS_LOCAL_WRITE : 0);
 }
 
 /* A message's bytes, in order. No span is empty. */

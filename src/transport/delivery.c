@@ -88,7 +88,15 @@ static bool can_carry(const struct vb_delivery *delivery, const struct vb_spans 
 		delivery->entry.opcode == IBV_WC_TM_RECV ? VB_CQE_TAGGED_PAYLOAD : VB_CQE_PAYLOAD;
 
 	return length <= room && buffers->count == 1 && buffers->items[0].region &&
-	       buffers->items[0].region->direct_for == delivery->to->cq->object.owner;
+	       vb_poller_reaches(delivery->to->cq, buffers->items[0].region);
+}
+
+char *vb_delivery_carry(struct vb_delivery *delivery, const struct ibv_sge *buffer, uint32_t length)
+{
+	delivery->entry.carried = (uint8_t)length;
+	delivery->entry.buffer_address = buffer->addr;
+	delivery->entry.buffer_key = buffer->lkey;
+	return (char *)delivery->entry.payload;
 }
 
 enum vb_outcome vb_delivery_scatter(struct vb_delivery *delivery, const struct ibv_sge *sges,
@@ -110,13 +118,10 @@ enum vb_outcome vb_delivery_scatter(struct vb_delivery *delivery, const struct i
 		return VB_DONE;
 	if (!vb_spans_add_sges(&buffers, &who, sges, end, IBV_ACCESS_LOCAL_WRITE))
 		return VB_BAD_RECEIVE_LKEY;
-	if (can_carry(delivery, &buffers, end) && sges[0].length) {
+	if (can_carry(delivery, &buffers, end) && sges[0].length)
 		buffers.items[0] =
-			(struct vb_span){ .bytes = (char *)entry->payload, .length = length };
-		entry->carried = (uint8_t)length;
-		entry->buffer_address = sges[0].addr;
-		entry->buffer_key = sges[0].lkey;
-	}
+			(struct vb_span){ .bytes = vb_delivery_carry(delivery, sges, length),
+					  .length = length };
 	return vb_copy_outcome(
 		vb_unlikely(delivery->filled)
 			? vb_spans_copy_part(buffers.items, delivery->filled, data, 0, length)

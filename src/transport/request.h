@@ -29,6 +29,20 @@ struct vb_request {
 	bool wake_sender;  /* if no receive is posted, the next post wakes this process */
 };
 
+/* What every kind of request has, but for its data. */
+static inline struct vb_request vb_request_of(const struct vb_qp_record *qp,
+					      const struct vb_send_wqe *wqe)
+{
+	return (struct vb_request){
+		.operation = &vb_operations[wqe->opcode],
+		.length = wqe->length,
+		.source_qpn = qp->object.number,
+		.immediate = wqe->immediate,
+		.srqn = wqe->srqn,
+		.solicited = wqe->flags & IBV_SEND_SOLICITED,
+	};
+}
+
 /* A QP that a request has reached. The guard names it. */
 struct vb_responder {
 	struct vb_guard *guard;

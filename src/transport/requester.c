@@ -33,8 +33,7 @@ inline __attribute__((always_inline)) bool vb_request_add_own_bytes(struct vb_ar
 		who.pd = ((const struct vb_rq_record *)vb_arena_at(arena, qp->rq))->pd;
 	if (!(wqe->flags & IBV_SEND_INLINE))
 		return vb_spans_add_sges(data, &who, wqe->sges, wqe->length,
-					 vb_operations[wqe->opcode].fetches ? IBV_ACCESS_LOCAL_WRITE
-									    : 0);
+					 vb_operation_local_access(&vb_operations[wqe->opcode]));
 	vb_spans_add_bytes(data, wqe->sges, wqe->length);
 	return true;
 }
@@ -53,15 +52,8 @@ enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struc
 		return outcome;
 	if (!vb_request_add_own_bytes(requester->arena, qp, guard, wqe, data))
 		return VB_BAD_LKEY;
-	*request = (struct vb_request){
-		.operation = operation,
-		.data = data->items,
-		.length = wqe->length,
-		.source_qpn = qp->object.number,
-		.immediate = wqe->immediate,
-		.srqn = wqe->srqn,
-		.solicited = wqe->flags & IBV_SEND_SOLICITED,
-	};
+	*request = vb_request_of(qp, wqe);
+	request->data = data->items;
 	if (qp->type == IBV_QPT_UD) {
 		request->qkey =
 			wqe->datagram.qkey & CONTROLLED_QKEY ? qp->attr.qkey : wqe->datagram.qkey;
@@ -159,8 +151,9 @@ static enum ibv_wc_status status_for(const struct vb_requester *requester, enum 
 }
 
 /* The READ completes the tag. The FIN completes nothing. */
-static void complete_rendezvous(struct vb_requester *requester, const struct vb_send_wqe *wqe,
-				enum ibv_wc_status status, enum vb_outcome outcome)
+VB_APART static void complete_rendezvous(struct vb_requester *requester,
+					 const struct vb_send_wqe *wqe, enum ibv_wc_status status,
+					 enum vb_outcome outcome)
 {
 	struct vb_qp_record *qp = requester->qp;
 

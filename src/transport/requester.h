@@ -2,7 +2,7 @@
 #pragma once
 
 #include "object/cq_view.h"
-#include "transport/request.h"
+#include "transport/shortcut.h"
 
 /* Private to the QP's owner, and protected by `lock`. */
 struct vb_requester {
@@ -25,6 +25,8 @@ struct vb_requester {
 
 	uint8_t injected_status; /* what VB_INJECTED completes with */
 	bool has_explained;	 /* since the last reset */
+
+	struct vb_shortcut shortcut;
 };
 
 #define VB_MAX_MESSAGE (UINT32_C(1) << 30)
@@ -68,6 +70,16 @@ bool vb_request_add_own_bytes(struct vb_arena *arena, const struct vb_qp_record 
 enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struct vb_guard *guard,
 				     const struct vb_send_wqe *wqe, struct vb_spans *data,
 				     struct vb_request *request);
+
+/*
+ * The `after` of a request that succeeds. Take it before executing: as on a wire, the completion
+ * precedes any reply to the message.
+ */
+static inline uint32_t vb_requester_place(const struct vb_requester *requester,
+					  const struct vb_send_wqe *wqe)
+{
+	return wqe->flags & IBV_SEND_SIGNALED ? vb_cq_view_position(requester->cq) : 0;
+}
 
 /* The QP's local ACK timeout, or VB_NEVER. */
 uint64_t vb_ack_timeout(const struct ibv_qp_attr *attr);

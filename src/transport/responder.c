@@ -68,8 +68,7 @@ static enum vb_outcome open_target(const struct vb_destination *destination,
 	const struct ibv_sge range = { request->address, request->length + request->to_come,
 				       request->rkey };
 
-	if (vb_unlikely(!(qp->attr.qp_access_flags & operation->remote_access) ||
-			(operation->fetches && !qp->attr.max_dest_rd_atomic)))
+	if (vb_unlikely(!vb_responder_allows(qp, operation)))
 		return VB_OPERATION_NOT_ENABLED;
 	if (is_atomic(operation) && request->address % sizeof(uint64_t))
 		return VB_MISALIGNED_ATOMIC;
@@ -134,9 +133,7 @@ enum vb_outcome vb_respond(const struct vb_responder *responder, struct vb_reque
 {
 	struct vb_qp_record *qp = responder->qp;
 
-	if (vb_unlikely(vb_qp_state(qp) == IBV_QPS_RTR) && vb_is_connected(qp->type) &&
-	    !atomic_load_explicit(&qp->established, memory_order_relaxed) &&
-	    !atomic_exchange(&qp->established, true))
+	if (vb_unlikely(vb_responder_awaits_first(qp)) && !atomic_exchange(&qp->established, true))
 		vb_object_raise(&qp->object, IBV_EVENT_COMM_EST);
 
 	struct vb_destination destination = vb_destination_at(responder);

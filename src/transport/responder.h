@@ -10,6 +10,21 @@
 enum vb_outcome vb_responder_find(struct vb_responder *responder, uint32_t qpn, const uint8_t *dgid,
 				  enum ibv_qp_type sender_type, const struct vb_request *request);
 
+/* Whether the next request raises IBV_EVENT_COMM_EST. */
+static inline bool vb_responder_awaits_first(const struct vb_qp_record *qp)
+{
+	return vb_qp_state(qp) == IBV_QPS_RTR && vb_is_connected(qp->type) &&
+	       !atomic_load_explicit(&qp->established, memory_order_relaxed);
+}
+
+/* For an operation on the QP's memory. */
+static inline bool vb_responder_allows(const struct vb_qp_record *qp,
+				       const struct vb_operation *operation)
+{
+	return (qp->attr.qp_access_flags & operation->remote_access) &&
+	       (!operation->fetches || qp->attr.max_dest_rd_atomic);
+}
+
 /* Executes an admitted request. After VB_BUSY or VB_NO_RECEIVE it may be executed again. */
 enum vb_outcome vb_respond(const struct vb_responder *responder, struct vb_request *request);
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "link/local/ethernet.h"
+#include "transport/connection.h"
 #include "transport/grh.h"
 #include "transport/multicast.h"
 #include "transport/responder.h"
@@ -40,27 +41,16 @@ static enum vb_outcome check_connection(const struct attempt *attempt)
 {
 	const struct vb_qp_record *own = attempt->requester->qp;
 	struct vb_qp_record *peer = attempt->responder.qp;
+	enum vb_outcome outcome =
+		vb_is_reliable(own->type) ? vb_connection_check(own, peer) : VB_DONE;
 
-	if (vb_is_reliable(own->type)) {
-		/* Its acknowledgements would go astray. */
-		if (vb_unlikely(peer->attr.dest_qp_num != own->object.number))
-			return VB_PEER_CONNECTED_ELSEWHERE;
-		if (vb_unlikely(atomic_load_explicit(&peer->expected_psn, memory_order_relaxed) !=
-				own->sq.next_psn))
-			return VB_WRONG_PSN;
-	}
+	if (vb_unlikely(outcome))
+		return outcome;
 	/* Each end would take the other's packets to be of the wrong size. */
 	if (vb_unlikely(peer->attr.path_mtu != own->attr.path_mtu) &&
 	    attempt->request.length > vb_mtu_bytes(VB_MIN(peer->attr.path_mtu, own->attr.path_mtu)))
 		return vb_responder_suffer(peer, VB_MTU_MISMATCH);
 	return VB_DONE;
-}
-
-/* Both ends count the packets that a wire would have carried. */
-static uint32_t advance_psn(struct vb_qp_record *qp, uint32_t length)
-{
-	return qp->sq.next_psn =
-		       (qp->sq.next_psn + vb_packets_in(length, qp->attr.path_mtu)) & VB_PSN_MASK;
 }
 
 static enum vb_outcome carry_connected(struct attempt *attempt)
@@ -79,9 +69,7 @@ static enum vb_outcome carry_connected(struct attempt *attempt)
 	attempt->min_rnr_timer = peer->attr.min_rnr_timer;
 	outcome = vb_respond(&attempt->responder, &attempt->request);
 	if (vb_likely(!outcome))
-		atomic_store_explicit(&peer->expected_psn,
-				      advance_psn(own, attempt->request.length),
-				      memory_order_relaxed);
+		vb_connection_advance(own, peer, attempt->request.length);
 	return outcome;
 }
 
@@ -173,8 +161,7 @@ bool vb_local_execute(struct vb_requester *requester, struct vb_guard *guard,
 {
 	struct attempt attempt;
 	bool signaled = wqe->flags & IBV_SEND_SIGNALED;
-	/* Taken first: as on a wire, the completion precedes any reply to the message. */
-	uint32_t after = signaled ? vb_cq_view_position(requester->cq) : 0;
+	uint32_t after = vb_requester_place(requester, wqe);
 
 	attempt.requester = requester;
 	attempt.wqe = wqe;
@@ -200,7 +187,8 @@ bool vb_local_run(struct vb_requester *requester, bool wake_me)
 	const struct vb_send_wqe *wqe;
 
 	while ((wqe = vb_requester_oldest(requester)) && vb_requester_may_send(requester)) {
-		if (vb_unlikely(!guard) || !vb_local_execute(requester, guard, wqe, wake_me))
+		if (vb_unlikely(!guard) || (!vb_shortcut_take(requester, guard, wqe) &&
+					    !vb_local_execute(requester, guard, wqe, wake_me)))
 			return true;
 	}
 	return false;

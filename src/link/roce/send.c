@@ -263,7 +263,8 @@ static enum vb_outcome send_packets(const struct run *run, struct vb_emission *e
 			      (count > allowed && sending->psn != sending->acked)))
 			break;
 
-		enum vb_outcome outcome = vb_emit(emission, index, count, sending->psn,
+		enum vb_outcome outcome =
+			vb_emit(emission, index, count, sending->psn,
 				fetch || asks_for_ack(run, index + 1 == wqe->packets));
 
 		if (outcome)
