@@ -1,5 +1,6 @@
 #include "transport/delivery.h"
 
+#include "transport/responder.h"
 #include "transport/verdict.h"
 #include "transport/window.h"
 
@@ -114,7 +115,7 @@ enum vb_outcome vb_delivery_scatter(struct vb_delivery *delivery, const struct i
 	entry->byte_len = end;
 	if (vb_unlikely(vb_sges_length(sges, count) < end))
 		return VB_RECEIVE_TOO_SHORT;
-	if (!length)
+	if (!end)
 		return VB_DONE;
 	if (!vb_spans_add_sges(&buffers, &who, sges, end, IBV_ACCESS_LOCAL_WRITE))
 		return VB_BAD_RECEIVE_LKEY;
@@ -162,6 +163,9 @@ enum vb_outcome vb_delivery_complete(struct vb_delivery *delivery, enum vb_outco
 	delivery->to->rq->completing_on = cq->object.number;
 	if (!vb_cq_try_lock(arena, cq))
 		return VB_BUSY;
+	/* First, so that whoever polls the error finds the QP failed. */
+	if (vb_unlikely(outcome) && outcome != VB_FLUSHED)
+		vb_responder_suffer(delivery->to->qp, outcome);
 	if (vb_unlikely(delivery->invalidating) && !outcome)
 		vb_window_invalidate_remotely(arena, delivery->invalidating);
 
