@@ -8,7 +8,8 @@
 
 bool vb_link_attach(void (*answered)(uint32_t qpn), struct vb_error *error)
 {
-	return vb_wire_open(&(struct vb_wire_handlers){ answered, vb_management_arrive }, error);
+	return vb_wire_open(&(struct vb_receiver_handlers){ answered, vb_management_arrive },
+			    error);
 }
 
 static bool is_connected(enum ibv_qp_type type)
@@ -81,9 +82,9 @@ static bool run_connected(struct vb_requester *requester, struct vb_guard *guard
 			&vb_roce_connection(requester->arena, requester->qp)->sending.wake_owner,
 			true);
 
-	bool waiting = vb_roce_run(requester, guard, vb_wire_open_outbox(), now);
+	bool waiting = vb_roce_run(requester, guard, vb_sender_open_outbox(), now);
 
-	vb_wire_close_outbox(requester->qp->object.number, now);
+	vb_sender_close_outbox(requester->qp->object.number, now);
 	return waiting;
 }
 
@@ -109,7 +110,7 @@ static bool send_datagram(struct vb_requester *requester, struct vb_guard *guard
 
 static bool run_datagrams(struct vb_requester *requester, struct vb_guard *guard)
 {
-	struct vb_outbox *outbox = vb_wire_open_outbox();
+	struct vb_outbox *outbox = vb_sender_open_outbox();
 	const struct vb_send_wqe *wqe;
 	/* Nothing else slows the sender, so it stops after each burst to let the receiver read. */
 	unsigned budget = outbox->window / 2;
@@ -117,7 +118,7 @@ static bool run_datagrams(struct vb_requester *requester, struct vb_guard *guard
 	while ((wqe = vb_requester_oldest(requester)) && vb_requester_may_send(requester) &&
 	       budget-- && send_datagram(requester, guard, wqe, outbox))
 		;
-	vb_wire_close_outbox(0, VB_NEVER);
+	vb_sender_close_outbox(0, VB_NEVER);
 	requester->retry_at = 0;
 	return wqe && vb_requester_may_send(requester);
 }

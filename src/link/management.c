@@ -188,7 +188,7 @@ static void deliver(vb_pid receiver, const struct vb_cm_letter *letter)
 static void send_as_packet(const struct vb_cm_peer *peer, const struct vb_mad *mad)
 {
 	static uint32_t next_psn; /* under the outbox's lock */
-	struct vb_outbox *outbox = vb_wire_open_outbox();
+	struct vb_outbox *outbox = vb_sender_open_outbox();
 	const struct vb_packet packet = {
 		.service = IBV_QPT_UD,
 		.kind = IBV_WR_SEND,
@@ -206,7 +206,7 @@ static void send_as_packet(const struct vb_cm_peer *peer, const struct vb_mad *m
 	memcpy(route.source, vb_interface()->addresses[peer->sgid_index], sizeof(route.source));
 	memcpy(route.destination, peer->gid, sizeof(route.destination));
 	vb_outbox_add(outbox, &route, &packet);
-	vb_wire_close_outbox(0, VB_NEVER);
+	vb_sender_close_outbox(0, VB_NEVER);
 }
 
 /* The process that chose a communication id, if it uses the connection manager; or 0. */

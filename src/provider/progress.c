@@ -253,7 +253,7 @@ void vb_progress_catch_up(void)
 {
 	if (!vb_wire_is_open())
 		return;
-	vb_wire_await_responses();
+	vb_receiver_await_responses();
 	lock_progress();
 	help_and_unlock();
 }

@@ -1,0 +1,231 @@
+#include "link/roce/receiver.h"
+
+#include <sched.h>
+
+#include "base/clock.h"
+#include "link/roce/capture.h"
+#include "link/roce/sender.h"
+#include "transport/responder.h"
+
+/* A packet whose receiver stays busy for this long is dropped. */
+#define LONGEST_HOLD (100 * VB_MILLISECOND)
+/* The receiver may be stopped. */
+#define LONGEST_BATCH (50 * VB_MILLISECOND)
+/* A signal handler may call exit() in the very thread that is receiving. */
+#define LONGEST_EXIT VB_SECOND
+
+enum {
+	SMALLEST_STREAM_BATCH = 16 << 10,
+	LARGEST_DATAGRAM = 1 << 16,
+	ACK_SIZE = VB_BTH_SIZE + 4 + VB_ICRC_SIZE
+};
+
+static void (*answered)(uint32_t qpn);
+static struct vb_wire_record *shared;
+static int capture_fd = -1;
+
+static struct {
+	struct vb_spinlock lock;
+	struct vb_outbox outbox;
+	struct vb_arrival arrival;
+	struct vb_batch_of_packets batch;
+	size_t done;		     /* bytes of the batch */
+	_Atomic uint64_t held_since; /* if a packet is waiting, and we have kept the host's lock */
+	atomic_bool is_streaming;
+	uint8_t bytes[LARGEST_DATAGRAM];
+} receiving;
+
+void vb_receiver_start(struct vb_wire_record *record, const struct vb_receiver_handlers *handlers,
+		       int capture)
+{
+	shared = record;
+	answered = handlers->answered;
+	capture_fd = capture;
+	vb_sender_connect(&receiving.outbox);
+	receiving.arrival = (struct vb_arrival){ .outbox = &receiving.outbox,
+						 .serving = &shared->serving,
+						 .manage = handlers->manage };
+	receiving.batch.bytes = receiving.bytes;
+}
+
+static void tell_requester(struct vb_arrival *arrival, uint32_t qpn, vb_pid owner)
+{
+	if (qpn && owner == vb_self)
+		answered(qpn);
+	else if (qpn && arrival->wake_owner)
+		vb_process_wake(owner);
+}
+
+static bool take_packet(size_t at, size_t size)
+{
+	struct vb_arrival *arrival = &receiving.arrival;
+	uint32_t earlier = arrival->answered;
+	vb_pid earlier_owner = arrival->answered_owner;
+
+	arrival->likely_ip_id = (uint16_t)(at / receiving.batch.segment);
+
+	bool done = vb_roce_receive(arrival, receiving.bytes + at, size);
+
+	if (earlier != arrival->answered)
+		tell_requester(arrival, earlier, earlier_owner);
+	return done;
+}
+
+static void report_answers(void)
+{
+	struct vb_arrival *arrival = &receiving.arrival;
+
+	tell_requester(arrival, arrival->answered, arrival->answered_owner);
+	arrival->answered = 0;
+	arrival->wake_owner = false;
+}
+
+static bool ends_in_ack(const struct vb_batch_of_packets *batch)
+{
+	struct vb_packet last;
+
+	return batch->size == batch->segment + ACK_SIZE &&
+	       vb_packet_parse(&last, batch->bytes + batch->segment, ACK_SIZE) &&
+	       last.kind == VB_PACKET_ACK;
+}
+
+static bool read_batch(void)
+{
+	struct vb_batch_of_packets *batch = &receiving.batch;
+	struct vb_arrival *arrival = &receiving.arrival;
+
+	if (!vb_socket_receive(&vb_wire_socket, batch, sizeof(receiving.bytes),
+			       &arrival->source_port))
+		return false;
+	atomic_store_explicit(&shared->batches, shared->batches | 1, memory_order_relaxed);
+	if (batch->size >= SMALLEST_STREAM_BATCH)
+		atomic_store_explicit(&receiving.is_streaming, true, memory_order_relaxed);
+	receiving.done = 0;
+	arrival->route = batch->route;
+	if (!batch->size)
+		vb_roce_drop(VB_DROP_MALFORMED);
+	/* Our own were captured as they were sent. */
+	if (capture_fd >= 0 && vb_interface_index_of(batch->route.source) < 0)
+		vb_capture_write(capture_fd, batch, arrival->source_port, true);
+	/* An ACK that waited for a reply goes first, so that completions keep their order. */
+	if (ends_in_ack(batch) && take_packet(batch->segment, ACK_SIZE)) {
+		batch->size = batch->segment;
+		report_answers();
+	}
+	return true;
+}
+
+/* False if a packet has to wait. */
+static bool work_through_batch(void)
+{
+	const struct vb_batch_of_packets *batch = &receiving.batch;
+
+	while (receiving.done < batch->size) {
+		size_t size = VB_MIN(batch->segment, batch->size - receiving.done);
+
+		if (!take_packet(receiving.done, size)) {
+			if (!receiving.held_since)
+				receiving.held_since = vb_now();
+			if (vb_now() - receiving.held_since < LONGEST_HOLD)
+				return false;
+			vb_roce_drop(VB_DROP_REFUSED);
+		}
+		atomic_store_explicit(&receiving.held_since, 0, memory_order_relaxed);
+		receiving.arrival.last_listener = 0;
+		receiving.done += size;
+	}
+	return true;
+}
+
+/* A receiver died with a packet half executed. Better an error than doing it twice. */
+static void fail_interrupted_qp(struct vb_guard *guard)
+{
+	struct vb_arena *arena;
+	struct vb_qp_record *qp =
+		vb_number_find(guard, VB_TABLE_QP, atomic_exchange(&shared->serving, 0), &arena);
+
+	if (qp && vb_is_reliable(qp->type) && vb_qp_fail(qp)) {
+		vb_object_raise(&qp->object, IBV_EVENT_QP_FATAL);
+		vb_process_alert(qp->object.owner, VB_ATTENTION_QUEUES);
+	}
+	vb_guard_drop_all(guard);
+}
+
+static bool take_host_lock(void)
+{
+	if (receiving.held_since)
+		return true;
+
+	enum vb_lock_result result = vb_lock_try(&shared->receiver);
+
+	if (result == VB_LOCK_INHERITED)
+		fail_interrupted_qp(receiving.arrival.guard);
+	return result != VB_LOCK_BUSY;
+}
+
+static void finish_batch(uint64_t polling_at, const atomic_bool *acks_may_wait)
+{
+	struct vb_outbox *responses = &receiving.outbox;
+
+	if (polling_at && responses->has_ack && !responses->batch.size)
+		vb_sender_offer_ack(responses, receiving.arrival.asked, *acks_may_wait, polling_at);
+	vb_outbox_flush(responses);
+	report_answers();
+	atomic_store_explicit(&shared->batches, (shared->batches | 1) + 1, memory_order_release);
+}
+
+bool vb_receiver_run(unsigned batches, uint64_t polling_at, const atomic_bool *acks_may_wait)
+{
+	struct vb_guard *guard = vb_guard_get();
+
+	if (!guard || !vb_spin_try_lock(&receiving.lock))
+		return false;
+	receiving.arrival.guard = guard;
+
+	bool unhindered = take_host_lock();
+
+	while (unhindered && batches-- && (receiving.held_since || read_batch())) {
+		unhindered = work_through_batch();
+		finish_batch(polling_at, acks_may_wait);
+	}
+	if (unhindered)
+		vb_lock_release(&shared->receiver);
+	vb_spin_unlock(&receiving.lock);
+	return unhindered;
+}
+
+bool vb_receiver_holds_packet(void)
+{
+	return receiving.held_since;
+}
+
+bool vb_receiver_saw_stream(void)
+{
+	return atomic_exchange(&receiving.is_streaming, false);
+}
+
+void vb_receiver_await_responses(void)
+{
+	uint32_t batch = shared->batches;
+	uint64_t start = batch % 2 ? vb_now() : 0;
+	unsigned rounds = 0;
+
+	while (start && shared->batches == batch && vb_now() - start < LONGEST_BATCH)
+		vb_back_off(&rounds);
+}
+
+void vb_receiver_forget(void)
+{
+	vb_spin_unlock(&receiving.lock);
+	receiving.held_since = 0;
+}
+
+__attribute__((destructor(103))) static void finish_at_exit(void)
+{
+	uint64_t start = vb_now();
+
+	/* Ending in the middle of a packet would fail its QP, which may be another process's. */
+	while (!vb_spin_try_lock(&receiving.lock) && vb_now() - start < LONGEST_EXIT)
+		sched_yield();
+	vb_sender_release_ack(VB_NEVER);
+}
