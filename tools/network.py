@@ -123,8 +123,12 @@ class Network(ExitStack):
         return one, other
 
 
-def has_udp_port(pid: int, port: int) -> bool:
-    """Whether any socket in the process's network namespace has the port."""
+def udp_ports(pid: int) -> set[int]:
+    """Those of every socket in the process's network namespace."""
     tables = (Path(f"/proc/{pid}/net/{name}").read_text() for name in ("udp", "udp6"))
     rows = (row.split() for table in tables for row in table.splitlines()[1:])
-    return any(row[1].endswith(f":{port:04X}") for row in rows)
+    return {int(row[1].rpartition(":")[2], 16) for row in rows}
+
+
+def has_udp_port(pid: int, port: int) -> bool:
+    return port in udp_ports(pid)

@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 
 from harness.cm import wait_for_cm_listener
-from tests.middleware.mpi import mca, mpirun
 from tests.wire.cable import Cable
 from tests.wire.hosts import run_between
 from tests.wire.packets import DETH, MANAGEMENT_QPN
 from tools.launch import finish_pair
+from tools.mpi import mca, mpirun
 from tools.network import INTERFACE
 
 ITERATIONS = 50

@@ -8,7 +8,8 @@ import pytest
 from harness.refusal import SETUP, assert_refused
 from tests.wire.puppet import RETRIES_EXCEEDED, Puppet, Work, connect, pair
 from tests.wire.workload import Stream, expect_transfer
-from tools.network import INTERFACE, ROCE_PORT, has_udp_port
+from tools.launch import LOOPBACK, TIMEOUT_SECONDS
+from tools.network import INTERFACE, ROCE_PORT, has_udp_port, udp_ports
 
 ENDINGS = {"exits": Puppet.exit, "is-killed": lambda puppet: puppet.process.kill()}
 
@@ -100,3 +101,17 @@ def test_no_ip_socket_opens_without_the_flag(hosts):
 
     assert families(INTERFACE) != set()
     assert families(None) == set()
+
+
+def test_the_loopback_port_takes_nobody_elses_packets(hosts):
+    host = hosts[0]
+    program = host.build / "tests/tools/hold_objects"
+    holder = host.start(host.verbena_run(program, netdev=None), VERBENA_LINK="wire")
+    holder.wait_for_output("}\n")
+    (port,) = udp_ports(holder.pid)
+    stranger = host.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    stranger.connect((LOOPBACK, port))
+    stranger.send(bytes(32))
+    stranger.settimeout(TIMEOUT_SECONDS)
+    with pytest.raises(ConnectionRefusedError):
+        stranger.recv(1)

@@ -73,6 +73,16 @@ static void configure(int fd)
 	set_option(fd, IPPROTO_IPV6, IPV6_RECVHOPLIMIT, 1);
 }
 
+/* Any user of the machine could otherwise send to a loopback port. */
+static bool hear_only_itself(int fd)
+{
+	struct sockaddr_storage own;
+	socklen_t size = sizeof(own);
+
+	return !getsockname(fd, (struct sockaddr *)&own, &size) &&
+	       !connect(fd, (struct sockaddr *)&own, size);
+}
+
 int vb_socket_bind(const struct vb_interface *interface, struct vb_error *error)
 {
 	struct sockaddr_storage address;
@@ -88,7 +98,8 @@ int vb_socket_bind(const struct vb_interface *interface, struct vb_error *error)
 	if (family == AF_INET)
 		vb_gid_from_ipv4(gid, htonl(interface ? INADDR_ANY : INADDR_LOOPBACK));
 	if (!bind(fd, (struct sockaddr *)&address,
-		  name_address(family, gid, interface ? VB_ROCE_PORT : 0, 0, &address)))
+		  name_address(family, gid, interface ? VB_ROCE_PORT : 0, 0, &address)) &&
+	    (interface || hear_only_itself(fd)))
 		return fd;
 	if (!interface)
 		vb_fail(error, errno, "cannot bind a UDP port on loopback, which may be down: %m");
