@@ -98,8 +98,10 @@ fuzz:
 	@cd build/fuzz && VERBENA_FABRIC=fuzz bin/fuzz -max_total_time=600 -len_control=0 \
 		-max_len=512 $(ARGS) corpus
 
-bench: all
-	@tools/setup bench
+bench:
+	@tools/setup build bench
+	@$(call configure,build)
+	@$(call compile,build,all)
 	@$(PYTHON) -m bench $(ARGS)
 
 lint:

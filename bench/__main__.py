@@ -2,8 +2,9 @@
 
 import argparse
 import sys
+from pathlib import Path
 
-from bench import table
+from bench import chart, table
 from bench.benchmarks import all_benchmarks
 from tools.launch import ProgramError
 
@@ -14,6 +15,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{known} (default: all)")
     parser.add_argument("--rounds", type=int, default=9, help="runs of each side (default: 9)")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw them, as SVG")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -21,13 +23,20 @@ def main() -> int:
         parser.error(f"no benchmark is named {unknown[0]}; choose from {known}")
 
     status = 0
+    results = []
     print(table.heading(options.rounds), flush=True)
     for name in options.names or benchmarks:
         try:
-            print(table.row(benchmarks[name], benchmarks[name].run(options.rounds)), flush=True)
+            results.append((benchmarks[name], benchmarks[name].run(options.rounds)))
+            print(table.row(*results[-1]), flush=True)
         except ProgramError as error:
             print(f"{name} failed:\n{error}", file=sys.stderr)
             status = 1
+    if options.chart:
+        try:
+            options.chart.write_text(chart.draw(results), encoding="utf-8")
+        except OSError as error:
+            parser.error(f"cannot write {options.chart}: {error.strerror}")
     return status
 
 

@@ -19,6 +19,9 @@ class Target:
     is_met_by: Callable[[float], bool]
 
 
+REPORTED = Target("", lambda _: True)
+
+
 def at_most(limit: float) -> Target:
     return Target(f"at most {limit:g}", lambda figure: figure <= limit)
 

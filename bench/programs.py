@@ -28,6 +28,10 @@ def under_verbena(*program: object) -> Command:
     return [BUILD / "bin/verbena", "run", "--fabric", f"bench-{os.getpid()}", "--", *program]
 
 
+def in_mode(memory: str, *program: object) -> Command:
+    return ["env", f"VERBENA_MEMORY={memory}", *under_verbena(*program)]
+
+
 def on_one_cpu(command: Command) -> Command:
     return ["taskset", "--cpu-list", max(os.sched_getaffinity(0)), *command]
 

@@ -5,10 +5,10 @@ import platform
 import re
 from pathlib import Path
 
-from bench.benchmark import Benchmark, Outcome
+from bench.benchmark import REPORTED, Benchmark, Outcome
 
 WIDTHS = {
-    "Benchmark": 15,
+    "Benchmark": 21,
     "Ours": 33,
     "Against": 28,
     "Median (range)": 22,
@@ -45,13 +45,14 @@ def row(benchmark: Benchmark, outcome: Outcome) -> str:
         against = f"{benchmark.against.label}: {_number(outcome.against)} {benchmark.unit}"
         suffix = "x"
     spread = f"{_number(min(outcome.figures))}-{_number(max(outcome.figures))}"
+    is_met = benchmark.target.is_met_by(outcome.figure)
+    verdict = [f"{benchmark.target.words}{suffix}", "yes" if is_met else "NO"]
     return _row(
         [
             benchmark.name,
             f"{benchmark.ours.label}: {_number(outcome.ours)} {benchmark.unit}",
             against,
             f"{_number(outcome.figure)}{suffix} ({spread})",
-            f"{benchmark.target.words}{suffix}",
-            "yes" if benchmark.target.is_met_by(outcome.figure) else "NO",
+            *(["", ""] if benchmark.target is REPORTED else verdict),
         ]
     )

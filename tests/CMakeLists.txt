@@ -56,7 +56,6 @@ add_custom_target(threaded-tests)
 add_dependencies(threaded-tests product ${threaded_suites})
 
 # MPI leaks by design, so it has no sanitized build.
-find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND AND NOT VERBENA_SANITIZE)
   add_test_program(middleware/mpi_check.c MPI::MPI_C)
 endif()

@@ -1,7 +1,10 @@
 """The parts of the tooling whose mistakes would pass unseen."""
 
+from xml.etree import ElementTree
+
 import pytest
 
+from bench import chart
 from bench.benchmark import Benchmark, Probe, at_most
 from harness.cmocka import cases_in
 from harness.sandbox import Configuration
@@ -19,6 +22,17 @@ def test_a_comparison_is_the_median_of_interleaved_ratios():
     outcome = Benchmark("", "", at_most(1), probe("a", 1, 20, 30), probe("b", 2, 5, 100)).run(3)
     assert order == list("abbaab")
     assert (outcome.ours, outcome.against, outcome.figure) == (20, 5, 0.5)
+
+
+def test_the_chart_puts_less_time_and_more_bandwidth_on_the_same_side():
+    def result(unit, ours):
+        benchmark = Benchmark("", unit, at_most(1), Probe("a", lambda: ours), Probe("b", lambda: 4))
+        return benchmark, benchmark.run(1)
+
+    picture = chart.draw([result("us", 2), result("MiB/s", 8), result("us", 8)])
+    dots = ElementTree.fromstring(picture).findall("{*}circle")
+    quick, wide, slow = (int(dot.get("cx")) for dot in dots)
+    assert slow < quick == wide
 
 
 def test_a_case_that_crashed_or_was_skipped_is_no_pass():

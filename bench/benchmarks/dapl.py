@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from bench.benchmark import Benchmark, Probe, Target, at_least, at_most
+from bench.benchmark import REPORTED, Benchmark, Probe, Target, at_least, at_most
 from bench.programs import size_text, under_verbena
 from tools.dapl import run_dapltest, run_dtest
 from tools.launch import BUILD, LOOPBACK, Command, Process
@@ -15,7 +15,6 @@ from tools.launch import BUILD, LOOPBACK, Command, Process
 PEERS = 10_000
 ROUND_TRIPS = 50_000
 STOCK_ENTRY = f'cma u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "{LOOPBACK} 0" ""\n'
-REPORTED = Target("any", lambda _: True)
 
 
 @cache

@@ -1,25 +1,21 @@
 """What sharing pages costs a short registration, and gains a program with several threads."""
 
 from bench.benchmark import Benchmark, Probe, at_least, at_most
-from bench.programs import named_figure, on_one_cpu, under_verbena
-from tools.launch import BUILD, Command
+from bench.programs import in_mode, named_figure, on_one_cpu
+from tools.launch import BUILD
 
 MIB = 2**20
 REGISTRATIONS = 10_000
 WRITES = 100_000
 
 
-def in_mode(mode: str, name: str, *arguments: int) -> Command:
-    return ["env", f"VERBENA_MEMORY={mode}", *under_verbena(BUILD / "bench" / name, *arguments)]
-
-
 def register_once(mode: str, written: int) -> Probe:
-    command = on_one_cpu(in_mode(mode, "register_once", MIB, REGISTRATIONS, written))
+    command = on_one_cpu(in_mode(mode, BUILD / "bench/register_once", MIB, REGISTRATIONS, written))
     return Probe(f"--memory {mode}", lambda: named_figure(command, "round"))
 
 
 def threaded(mode: str, figure: str) -> Probe:
-    command = in_mode(mode, "threaded_write", WRITES)
+    command = in_mode(mode, BUILD / "bench/threaded_write", WRITES)
     return Probe(f"--memory {mode}", lambda: named_figure(command, figure))
 
 

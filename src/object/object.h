@@ -32,8 +32,8 @@ struct vb_context_record {
 	struct vb_arena arena;
 	uint32_t device;
 	atomic_bool port_is_down, device_is_dead; /* by an injected fault */
-	uint16_t lid;			       /* 0 on Ethernet */
-	union ibv_gid gids[VB_GID_TABLE_SIZE]; /* as its creator sees the port; zero if unused */
+	uint16_t lid;				  /* 0 on Ethernet */
+	union ibv_gid gids[VB_GID_TABLE_SIZE];	  /* as its creator sees the port; zero if unused */
 	VB_OWN_LINE _Atomic uint32_t next_serial;
 	_Atomic uint32_t counts[VB_KINDS];
 	_Atomic uint64_t device_memory; /* bytes allocated */

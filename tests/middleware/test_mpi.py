@@ -6,8 +6,8 @@ import pytest
 
 from harness.sandbox import Configuration
 from tests.middleware.hosts import NETWORKS, move_to_new_host
-from tests.middleware.mpi import TRANSPORTS, mpirun
 from tests.middleware.traffic import KINDS, Traffic
+from tools.mpi import TRANSPORTS, mpirun
 
 RANKS = 4
 MEMORY_MODES = [Configuration(mode) for mode in ("auto", "copy", "share")]
@@ -41,3 +41,9 @@ def test_every_memory_mode(sandbox, transport):
 def test_mpirun_under_verbena_with_only_loopback(sandbox, transport):
     move_to_new_host(sandbox, NETWORKS["loopback"])
     check_job(sandbox, lambda program: sandbox.verbena_run(*mpirun(transport, RANKS, [program])))
+
+
+def test_eight_busy_polling_ranks_finish_an_all_to_all(sandbox):
+    move_to_new_host(sandbox, NETWORKS["loopback"])
+    rank = sandbox.verbena_run(sandbox.build / "bench/all_to_all", 1024, 100)
+    assert sandbox.run(mpirun("ucx", 8, rank, yielding=False)).check().stdout.startswith("time ")
