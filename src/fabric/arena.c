@@ -11,6 +11,9 @@
 #include "base/fork.h"
 #include "fabric/lock.h"
 
+/* A few pages more, or the starts of all arenas would compete for one set of the TLB. */
+#define MAPPED_SIZE (VB_ARENA_SIZE + 9 * (size_t)getpagesize())
+
 struct vb_arena_mapping vb_arena_mappings[VB_MAX_ARENAS];
 
 static pthread_mutex_t mapping_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -35,7 +38,7 @@ static struct vb_arena *map_file(uint32_t slot, struct vb_arena *replacing)
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 
 	int fd = openat(vb_fabric_dir(), name, O_RDWR | O_CLOEXEC);
-	struct vb_arena *base = fd < 0 ? NULL : vb_fabric_map(fd, VB_ARENA_SIZE, replacing);
+	struct vb_arena *base = fd < 0 ? NULL : vb_fabric_map(fd, MAPPED_SIZE, replacing);
 
 	if (fd >= 0)
 		close(fd);
