@@ -94,8 +94,8 @@ const char *vb_outcome_meaning(enum vb_outcome outcome)
 		[VB_BAD_RKEY] = "the rkey was not valid",
 		[VB_RECEIVE_TOO_SHORT] = "the receive was too short",
 		[VB_BAD_RECEIVE_LKEY] = "an lkey of the receive was not valid",
-		[VB_RECEIVE_MEMORY_GONE] = "the receive's buffer has been unmapped or protected "
-					   "since it was registered",
+		[VB_RECEIVE_MEMORY_GONE] =
+			"the receive's buffer was unmapped or protected after it was registered",
 		[VB_BAD_BIND] = "the window cannot be bound to that range of the MR",
 		[VB_BAD_FRAME_LENGTH] = "the frame is shorter than an Ethernet header, or longer "
 					"than the MTU allows",
