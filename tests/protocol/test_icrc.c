@@ -31,7 +31,7 @@ static struct sample load(const struct vector *vector)
 	struct sample sample = { .size = strlen(vector->packet) / 2 };
 	struct vb_error error;
 
-	REQUIRE(vb_icrc_init(&error));
+	REQUIRE(vb_crc_init(&error));
 	REQUIRE(inet_pton(AF_INET6, vector->source, sample.route.source));
 	REQUIRE(inet_pton(AF_INET6, vector->destination, sample.route.destination));
 	for (size_t i = 0; i < sample.size; i++) {
@@ -97,5 +97,22 @@ TEST(the_ip_id_is_found_at_every_size)
 		vb_icrc_seal(&sent, sample.bytes, size);
 		REQUIRE(vb_icrc_check(&guess, sample.bytes, size));
 		assert_int_equal(guess.ip_id, sent.ip_id);
+	}
+}
+
+TEST(the_crc_of_any_length_and_alignment_is_that_of_its_definition)
+{
+	struct sample sample = load(&vectors[0]);
+
+	fill_pattern(sample.bytes, sizeof(sample.bytes), 2);
+	for (size_t start = 0; start < 3; start++) {
+		uint32_t before = (uint32_t)random_next(), state = ~before;
+
+		for (size_t size = 0; start + size < VB_LARGEST_PACKET; size++) {
+			assert_int_equal(vb_crc_add(before, sample.bytes + start, size), ~state);
+			state ^= sample.bytes[start + size];
+			for (int bit = 0; bit < 8; bit++)
+				state = state & 1 ? state >> 1 ^ 0xedb88320 : state >> 1;
+		}
 	}
 }

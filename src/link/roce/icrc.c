@@ -1,31 +1,13 @@
 #include "link/roce/icrc.h"
 
-#include <dlfcn.h>
-#include <errno.h>
 #include <netinet/udp.h>
 
 #include "transport/grh.h"
-
-/* CRC-32's polynomial and the number one, with the lowest power in the highest bit. */
-#define POLYNOMIAL UINT32_C(0xedb88320)
-#define ONE UINT32_C(0x80000000)
 
 enum {
 	ABSENT_LRH = 8,
 	BTH_VARIANT_BYTE = 4
 };
-
-static uint32_t (*add_to_crc)(uint32_t crc, const void *bytes, size_t size);
-
-bool vb_icrc_init(struct vb_error *error)
-{
-	void *library = add_to_crc ? NULL : dlopen("libdeflate.so.0", RTLD_NOW | RTLD_LOCAL);
-
-	if (library)
-		*(void **)&add_to_crc = dlsym(library, "libdeflate_crc32");
-	return add_to_crc ||
-	       vb_fail(error, ELIBACC, "packets need libdeflate.so.0: install libdeflate0");
-}
 
 enum vb_network vb_route_to_grh(const struct vb_route *route, uint32_t udp_length,
 				union vb_grh *grh)
@@ -75,7 +57,7 @@ static uint32_t compute(const struct vb_envelope *envelope, const uint8_t *packe
 	memset(bth - 2, 0xff, 2);
 	memcpy(bth, packet, VB_BTH_SIZE);
 	bth[BTH_VARIANT_BYTE] = 0xff;
-	return add_to_crc(add_to_crc(0, start, (size_t)(bth - start) + VB_BTH_SIZE),
+	return vb_crc_add(vb_crc_add(0, start, (size_t)(bth - start) + VB_BTH_SIZE),
 			  packet + VB_BTH_SIZE, size - VB_BTH_SIZE - VB_ICRC_SIZE);
 }
 
@@ -90,7 +72,7 @@ static uint32_t multiply(uint32_t a, uint32_t b)
 {
 	uint32_t product = 0;
 
-	for (; a; a <<= 1, b = b >> 1 ^ (-(b & 1) & POLYNOMIAL))
+	for (; a; a <<= 1, b = vb_crc_times_x(b))
 		product ^= -(a >> 31) & b;
 	return product;
 }
@@ -99,14 +81,15 @@ static uint32_t multiply(uint32_t a, uint32_t b)
  */
 static uint32_t rewinder(size_t words)
 {
-	static uint32_t powers[(VB_LARGEST_IP_HEADERS + VB_LARGEST_PACKET) / 4] = { ONE };
+	static uint32_t powers[(VB_LARGEST_IP_HEADERS + VB_LARGEST_PACKET) / 4] = { VB_CRC_ONE };
 	static size_t known = 1;
 
 	for (; known <= words; known++) {
 		uint32_t power = powers[known - 1];
 
 		for (int bit = 0; bit < 32; bit++)
-			power = power & ONE ? (power ^ POLYNOMIAL) << 1 | 1 : power << 1;
+			power = power & VB_CRC_ONE ? (power ^ VB_CRC_POLYNOMIAL) << 1 | 1
+						   : power << 1;
 		powers[known] = power;
 	}
 	return powers[words];

@@ -1,16 +1,13 @@
 /* The invariant CRC that ends each packet. It covers the IP and UDP headers too. */
 #pragma once
 
-#include "base/error.h"
+#include "link/roce/crc.h"
 #include "link/roce/packet.h"
 #include "transport/grh.h"
 
 enum {
 	VB_LARGEST_IP_HEADERS = 40 + 8
 };
-
-/* Loads libdeflate for its CRC, which programs that stay on one host then never pay for. */
-bool vb_icrc_init(struct vb_error *error);
 
 enum vb_network vb_route_to_grh(const struct vb_route *route, uint32_t udp_length,
 				union vb_grh *grh);

@@ -179,7 +179,7 @@ bool vb_wire_open(const struct vb_receiver_handlers *handlers, struct vb_error *
 
 	if (vb_wire_is_open() || (is_loopback && !vb_settings_force_wire(settings)))
 		return true;
-	if (!vb_icrc_init(error))
+	if (!vb_crc_init(error))
 		return false;
 	if (settings->capture[0] && capture_fd < 0 &&
 	    (capture_fd = vb_capture_open(settings->capture, error)) < 0)

@@ -1,0 +1,21 @@
+/* CRC-32, as zlib has it. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* Its polynomial and the number one, with the lowest power in the highest bit. */
+#define VB_CRC_POLYNOMIAL UINT32_C(0xedb88320)
+#define VB_CRC_ONE UINT32_C(0x80000000)
+
+/* Loads libdeflate, which programs that stay on one host then never pay for. */
+bool vb_crc_init(struct vb_error *error);
+
+uint32_t vb_crc_add(uint32_t crc, const uint8_t *bytes, size_t size);
+
+static inline uint32_t vb_crc_times_x(uint32_t value)
+{
+	return value >> 1 ^ (-(value & 1) & VB_CRC_POLYNOMIAL);
+}
