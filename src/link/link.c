@@ -55,6 +55,9 @@ static bool takes_wire(uint32_t qpn, const uint8_t gid[16])
 
 void vb_link_configure(struct vb_arena *arena, struct vb_qp_record *qp, int mask)
 {
+	/* A datagram's receiver is shown its IP header. */
+	if ((mask & IBV_QP_PORT) && qp->type == IBV_QPT_UD && vb_wire_is_open())
+		vb_socket_report_whole_routes(&vb_wire_socket);
 	if ((mask & IBV_QP_DEST_QPN) && qp->link_state)
 		qp->on_wire = takes_wire(qp->attr.dest_qp_num, qp->attr.ah_attr.grh.dgid.raw);
 	if (qp->on_wire && (mask & IBV_QP_SQ_PSN))

@@ -97,8 +97,8 @@ const char *vb_outcome_meaning(enum vb_outcome outcome)
 		[VB_RECEIVE_MEMORY_GONE] =
 			"the receive's buffer was unmapped or protected after it was registered",
 		[VB_BAD_BIND] = "the window cannot be bound to that range of the MR",
-		[VB_BAD_FRAME_LENGTH] = "the frame is shorter than an Ethernet header, or longer "
-					"than the MTU allows",
+		[VB_BAD_FRAME_LENGTH] =
+			"the frame is shorter than an Ethernet header, or too long for the MTU",
 		[VB_BAD_TSO_HEADER] = "the TSO header is not Ethernet, IP and TCP",
 		[VB_NO_ANSWER] = "the peer QP is ready, but no answer came: packets are being "
 				 "lost, or its process is stopped",

@@ -75,7 +75,8 @@ void deliver_bytes(const struct vb_route *route, uint8_t *bytes, size_t size)
 	uint8_t *copy = malloc(size);
 
 	if (size >= VB_BTH_SIZE + VB_ICRC_SIZE)
-		vb_icrc_seal(&(struct vb_envelope){ route, VB_ROCE_PORT, size % 8 }, bytes, size);
+		vb_icrc_seal(&(struct vb_envelope){ route, VB_ROCE_PORT, size % 8, NULL }, bytes,
+			     size);
 	REQUIRE(copy);
 	receive_packet(&checking_outbox, route, memcpy(copy, bytes, size), size);
 	vb_outbox_flush(&checking_outbox);

@@ -44,14 +44,14 @@ static struct sample load(const struct vector *vector)
 
 static bool passes(const struct sample *sample, uint16_t source_port)
 {
-	return vb_icrc_check(&(struct vb_envelope){ &sample->route, source_port, 0 }, sample->bytes,
-			     sample->size);
+	return vb_icrc_check(&(struct vb_envelope){ &sample->route, source_port, 0, NULL },
+			     sample->bytes, sample->size);
 }
 
 TEST_EACH(a_packet_is_accepted_and_its_ip_id_found, vectors)
 {
 	struct sample sample = load(row);
-	struct vb_envelope envelope = { &sample.route, row->source_port, 0 };
+	struct vb_envelope envelope = { &sample.route, row->source_port, 0, NULL };
 
 	REQUIRE(vb_icrc_check(&envelope, sample.bytes, sample.size));
 	assert_int_equal(envelope.ip_id, row->ip_id);
@@ -63,7 +63,7 @@ TEST_EACH(sealing_gives_the_same_icrc_under_the_same_headers, vectors)
 	struct sample sample = expected;
 
 	memset(sample.bytes + sample.size - VB_ICRC_SIZE, 0, VB_ICRC_SIZE);
-	vb_icrc_seal(&(struct vb_envelope){ &sample.route, row->source_port, row->ip_id },
+	vb_icrc_seal(&(struct vb_envelope){ &sample.route, row->source_port, row->ip_id, NULL },
 		     sample.bytes, sample.size);
 	assert_int_equal(!memcmp(sample.bytes, expected.bytes, sample.size), row->dont_fragment);
 }
@@ -91,8 +91,8 @@ TEST(the_ip_id_is_found_at_every_size)
 
 	fill_pattern(sample.bytes, sizeof(sample.bytes), 1);
 	for (size_t size = VB_BTH_SIZE + VB_ICRC_SIZE; size <= VB_LARGEST_PACKET; size += 4) {
-		const struct vb_envelope sent = { &sample.route, 1, (uint16_t)random_next() };
-		struct vb_envelope guess = { &sample.route, 1, (uint16_t)random_next() };
+		const struct vb_envelope sent = { &sample.route, 1, (uint16_t)random_next(), NULL };
+		struct vb_envelope guess = { &sample.route, 1, (uint16_t)random_next(), NULL };
 
 		vb_icrc_seal(&sent, sample.bytes, size);
 		REQUIRE(vb_icrc_check(&guess, sample.bytes, size));
@@ -109,10 +109,35 @@ TEST(the_crc_of_any_length_and_alignment_is_that_of_its_definition)
 		uint32_t before = (uint32_t)random_next(), state = ~before;
 
 		for (size_t size = 0; start + size < VB_LARGEST_PACKET; size++) {
+			uint8_t copy[VB_LARGEST_PACKET] = { 0 };
+
 			assert_int_equal(vb_crc_add(before, sample.bytes + start, size), ~state);
+			assert_int_equal(
+				vb_crc_add_and_copy(before, copy, sample.bytes + start, size),
+				~state);
+			REQUIRE(!memcmp(copy, sample.bytes + start, size) && !copy[size]);
 			state ^= sample.bytes[start + size];
 			for (int bit = 0; bit < 8; bit++)
 				state = state & 1 ? state >> 1 ^ 0xedb88320 : state >> 1;
 		}
+	}
+}
+
+TEST(remembering_headers_changes_no_icrc)
+{
+	static struct vb_icrc_memo memo;
+	struct sample samples[] = { load(&vectors[0]), load(&vectors[3]) };
+
+	for (int round = 0; round < 20000; round++) {
+		struct sample *sample = &samples[round / 500 % 2];
+		struct vb_envelope envelope = { &sample->route, (uint16_t)random_below(2),
+						(uint16_t)random_below(16), NULL };
+		size_t size = VB_BTH_SIZE + VB_ICRC_SIZE + 4 * random_below(20);
+		uint8_t plain[VB_LARGEST_PACKET];
+
+		vb_icrc_seal(&envelope, memcpy(plain, sample->bytes, size), size);
+		envelope.memo = &memo;
+		vb_icrc_seal(&envelope, sample->bytes, size);
+		assert_memory_equal(plain, sample->bytes, size);
 	}
 }

@@ -67,7 +67,7 @@ static bool take_connected(struct vb_arrival *arrival, const struct vb_packet *p
 bool vb_roce_receive(struct vb_arrival *arrival, const uint8_t *bytes, size_t size)
 {
 	struct vb_envelope envelope = { &arrival->route, arrival->source_port,
-					arrival->likely_ip_id };
+					arrival->likely_ip_id, &arrival->memo };
 	struct vb_packet packet;
 
 	if (!vb_packet_parse(&packet, bytes, size))

@@ -69,7 +69,7 @@ void vb_capture_write(int fd, const struct vb_batch_of_packets *batch, uint16_t 
 		      bool received)
 {
 	struct vb_route route = batch->route;
-	struct vb_envelope envelope = { &route, source_port, 0 };
+	struct vb_envelope envelope = { &route, source_port, 0, NULL };
 	struct timespec now = vb_timespec(vb_clock_read(CLOCK_REALTIME));
 	uint8_t headers[VB_LARGEST_IP_HEADERS];
 

@@ -60,6 +60,12 @@ enum vb_outcome vb_emit(struct vb_emission *emission, uint32_t index, uint32_t c
 		packet.length = length;
 	}
 
+	if (packet.length && offset + length <= request->data->length && request->data->bytes) {
+		packet.payload = (const uint8_t *)request->data->bytes + offset;
+		vb_outbox_add(emission->outbox, &emission->route, &packet);
+		return VB_DONE;
+	}
+
 	struct vb_span payload = { .bytes = (char *)vb_outbox_begin(emission->outbox,
 								    &emission->route, &packet),
 				   .length = packet.length };

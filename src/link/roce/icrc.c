@@ -39,11 +39,11 @@ size_t vb_envelope_build(const struct vb_envelope *envelope, size_t packet_size,
 }
 
 /* Fields that routers change count as all ones. */
-static uint32_t compute(const struct vb_envelope *envelope, const uint8_t *packet, size_t size)
+static uint32_t crc_of_envelope(const struct vb_envelope *envelope, size_t size)
 {
-	uint8_t start[ABSENT_LRH + VB_LARGEST_IP_HEADERS + VB_BTH_SIZE];
+	uint8_t start[ABSENT_LRH + VB_LARGEST_IP_HEADERS];
 	uint8_t *ip = start + ABSENT_LRH;
-	uint8_t *bth = ip + vb_envelope_build(envelope, size, ip);
+	uint8_t *end = ip + vb_envelope_build(envelope, size, ip);
 
 	memset(start, 0xff, ABSENT_LRH);
 	if (vb_gid_is_ipv4(envelope->route->source)) {
@@ -54,18 +54,66 @@ static uint32_t compute(const struct vb_envelope *envelope, const uint8_t *packe
 		memset(ip + 1, 0xff, 3);
 		ip[offsetof(struct ibv_grh, hop_limit)] = 0xff;
 	}
-	memset(bth - 2, 0xff, 2);
-	memcpy(bth, packet, VB_BTH_SIZE);
+	memset(end - 2, 0xff, 2);
+	return vb_crc_add(0, start, (size_t)(end - start));
+}
+
+static uint32_t recall_crc_of_envelope(const struct vb_envelope *envelope, size_t size)
+{
+	struct vb_icrc_memo *memo = envelope->memo;
+	uint64_t fields =
+		(uint64_t)size << 32 | (uint32_t)envelope->source_port << 16 | envelope->ip_id;
+	size_t index = (size + 5 * (size_t)envelope->ip_id) % VB_COUNT(memo->headers);
+
+	if (!memo)
+		return crc_of_envelope(envelope, size);
+	if (memcmp(&memo->route, envelope->route, sizeof(memo->route)) != 0)
+		*memo = (struct vb_icrc_memo){ .route = *envelope->route };
+	if (memo->headers[index].fields != fields) {
+		memo->headers[index].fields = fields;
+		memo->headers[index].crc = crc_of_envelope(envelope, size);
+	}
+	return memo->headers[index].crc;
+}
+
+/* Up to the end of the BTH. */
+static uint32_t begin(const struct vb_envelope *envelope, const uint8_t *packet, size_t size)
+{
+	uint8_t bth[VB_BTH_SIZE];
+
+	memcpy(bth, packet, sizeof(bth));
 	bth[BTH_VARIANT_BYTE] = 0xff;
-	return vb_crc_add(vb_crc_add(0, start, (size_t)(bth - start) + VB_BTH_SIZE),
-			  packet + VB_BTH_SIZE, size - VB_BTH_SIZE - VB_ICRC_SIZE);
+	return vb_crc_add(recall_crc_of_envelope(envelope, size), bth, sizeof(bth));
+}
+
+static uint32_t compute(const struct vb_envelope *envelope, const uint8_t *packet, size_t size)
+{
+	return vb_crc_add(begin(envelope, packet, size), packet + VB_BTH_SIZE,
+			  size - VB_BTH_SIZE - VB_ICRC_SIZE);
+}
+
+static void put(uint32_t crc, uint8_t *packet, size_t size)
+{
+	crc = htole32(crc);
+	memcpy(packet + size - sizeof(crc), &crc, sizeof(crc));
 }
 
 void vb_icrc_seal(const struct vb_envelope *envelope, uint8_t *packet, size_t size)
 {
-	uint32_t crc = htole32(compute(envelope, packet, size));
+	put(compute(envelope, packet, size), packet, size);
+}
 
-	memcpy(packet + size - sizeof(crc), &crc, sizeof(crc));
+void vb_icrc_fill_and_seal(const struct vb_envelope *envelope, uint8_t *packet, size_t size,
+			   const uint8_t *payload, size_t length)
+{
+	size_t padding = -length % 4;
+	uint8_t *headers = packet + VB_BTH_SIZE;
+	uint8_t *place = packet + size - VB_ICRC_SIZE - padding - length;
+	uint32_t crc =
+		vb_crc_add(begin(envelope, packet, size), headers, (size_t)(place - headers));
+
+	crc = vb_crc_add_and_copy(crc, place, payload, length);
+	put(vb_crc_add(crc, place + length, padding), packet, size);
 }
 
 static uint32_t multiply(uint32_t a, uint32_t b)

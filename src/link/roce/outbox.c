@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/faults.h"
-#include "link/roce/icrc.h"
 
 static void send_batch(struct vb_outbox *outbox)
 {
@@ -41,28 +40,35 @@ uint8_t *vb_outbox_begin(struct vb_outbox *outbox, const struct vb_route *route,
 	return vb_packet_build(packet, outbox->buffer + batch->size);
 }
 
-void vb_outbox_commit(struct vb_outbox *outbox)
+/* `payload` is copied in, unless `length` is 0. */
+static void commit(struct vb_outbox *outbox, const uint8_t *payload, size_t length)
 {
 	struct vb_batch_of_packets *batch = &outbox->batch;
-	/* An unconnected socket that sets DF sends IPv4 id 0, and segmentation counts up from it.
-	 */
+	uint8_t *packet = outbox->buffer + batch->size;
+	/* An unconnected socket that sets DF sends IPv4 id 0, and segments count up from it. */
 	const struct vb_envelope envelope = { &batch->route, VB_ROCE_PORT,
-					      (uint16_t)(batch->size / batch->segment) };
+					      (uint16_t)(batch->size / batch->segment),
+					      &outbox->memo };
 
 	if (vb_unlikely(outbox->begun_is_lost))
 		return;
-	vb_icrc_seal(&envelope, outbox->buffer + batch->size, outbox->begun);
+	if (length)
+		vb_icrc_fill_and_seal(&envelope, packet, outbox->begun, payload, length);
+	else
+		vb_icrc_seal(&envelope, packet, outbox->begun);
 	batch->size += outbox->begun;
+}
+
+void vb_outbox_commit(struct vb_outbox *outbox)
+{
+	commit(outbox, NULL, 0);
 }
 
 void vb_outbox_add(struct vb_outbox *outbox, const struct vb_route *route,
 		   const struct vb_packet *packet)
 {
-	uint8_t *payload = vb_outbox_begin(outbox, route, packet);
-
-	if (packet->length)
-		memcpy(payload, packet->payload, packet->length);
-	vb_outbox_commit(outbox);
+	vb_outbox_begin(outbox, route, packet);
+	commit(outbox, packet->payload, packet->length);
 }
 
 void vb_outbox_release_ack(struct vb_outbox *outbox)

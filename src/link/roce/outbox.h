@@ -1,7 +1,7 @@
 /* Packets on their way out. Those of one size and route leave together, in one system call. */
 #pragma once
 
-#include "link/roce/packet.h"
+#include "link/roce/icrc.h"
 
 /* What UDP segmentation takes at once. */
 enum {
@@ -29,6 +29,7 @@ struct vb_outbox {
 	bool has_ack;
 	struct vb_route ack_route;
 	struct vb_packet ack;
+	struct vb_icrc_memo memo;
 	uint8_t buffer[VB_BATCH_BYTES];
 };
 

@@ -29,6 +29,7 @@ struct vb_arrival {
 	struct vb_outbox *outbox;
 	struct vb_route route;
 	uint16_t source_port, likely_ip_id;
+	struct vb_icrc_memo memo;
 	/* Names the QP while a packet that must not be executed twice is half done. */
 	_Atomic uint32_t *serving;
 	/* Takes a datagram for QP 1. False if it is no CM message. */

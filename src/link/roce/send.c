@@ -238,7 +238,7 @@ static bool is_followed(const struct run *run)
 static bool asks_for_ack(const struct run *run, bool ends_request)
 {
 	struct vb_roce_sending *sending = run->sending;
-	bool asks = allowance(sending) == 1 || (ends_request && !is_followed(run)) ||
+	bool asks = sending->timeouts || (ends_request && !is_followed(run)) ||
 		    ++sending->unasked >= sending->window / ACKS_PER_WINDOW;
 
 	if (asks)

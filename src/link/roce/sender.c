@@ -7,7 +7,9 @@
 #define QUICK_REPLY (30 * VB_MICROSECOND)
 
 enum {
-	QUICK_REPLIES = 16
+	QUICK_REPLIES = 16,
+	/* A late reply halves the count, so a long run survives two interruptions. */
+	MOST_COUNTED = 4 * QUICK_REPLIES
 };
 
 struct vb_socket vb_wire_socket = { .fd = -1 };
@@ -62,7 +64,7 @@ void vb_sender_close_outbox(uint32_t qpn, uint64_t now)
 {
 	if (sending.outbox.batch.size) {
 		if (qpn == sending.asked_qpn && now < sending.asked_at + QUICK_REPLY) {
-			sending.quick_replies = VB_MIN(sending.quick_replies + 1, QUICK_REPLIES);
+			sending.quick_replies = VB_MIN(sending.quick_replies + 1, MOST_COUNTED);
 			sending.asked_qpn = 0;
 		}
 		flush_sending();
@@ -76,10 +78,10 @@ void vb_sender_offer_ack(struct vb_outbox *responses, uint32_t qpn, bool may_wai
 		return;
 	/* The last request had no quick reply. */
 	if (sending.asked_qpn)
-		sending.quick_replies = 0;
+		sending.quick_replies = sending.quick_replies / 2;
 	sending.asked_qpn = qpn;
 	sending.asked_at = now;
-	if (sending.quick_replies == QUICK_REPLIES && may_wait && !sending.outbox.has_ack) {
+	if (sending.quick_replies >= QUICK_REPLIES && may_wait && !sending.outbox.has_ack) {
 		vb_outbox_acknowledge(&sending.outbox, &responses->ack_route, &responses->ack);
 		responses->has_ack = false;
 		sending.ack_waiting_since = now;

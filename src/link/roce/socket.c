@@ -58,19 +58,24 @@ static int open_on(const struct vb_interface *interface, int *family)
 	return fd;
 }
 
-static void configure(int fd)
+static void configure(int fd, int family)
 {
 	set_option(fd, SOL_SOCKET, SO_RCVBUF, BUFFER_BYTES);
 	set_option(fd, SOL_SOCKET, SO_SNDBUF, BUFFER_BYTES);
 	set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
 	set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
-	set_option(fd, IPPROTO_IP, IP_PKTINFO, 1);
-	set_option(fd, IPPROTO_IP, IP_RECVTOS, 1);
-	set_option(fd, IPPROTO_IP, IP_RECVTTL, 1);
+	/* IPv6's option covers both kinds of packet. */
+	set_option(fd, IPPROTO_IP, IP_PKTINFO, family == AF_INET);
 	set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
 	set_option(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
-	set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
-	set_option(fd, IPPROTO_IPV6, IPV6_RECVHOPLIMIT, 1);
+}
+
+void vb_socket_report_whole_routes(const struct vb_socket *socket)
+{
+	set_option(socket->fd, IPPROTO_IP, IP_RECVTOS, 1);
+	set_option(socket->fd, IPPROTO_IP, IP_RECVTTL, 1);
+	set_option(socket->fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
+	set_option(socket->fd, IPPROTO_IPV6, IPV6_RECVHOPLIMIT, 1);
 }
 
 /* Any user of the machine could otherwise send to a loopback port. */
@@ -94,7 +99,7 @@ int vb_socket_bind(const struct vb_interface *interface, struct vb_error *error)
 		vb_fail(error, errno, "cannot open a UDP socket: %m");
 		return -1;
 	}
-	configure(fd);
+	configure(fd, family);
 	if (family == AF_INET)
 		vb_gid_from_ipv4(gid, htonl(interface ? INADDR_ANY : INADDR_LOOPBACK));
 	if (!bind(fd, (struct sockaddr *)&address,

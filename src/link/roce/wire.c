@@ -37,7 +37,7 @@ static int capture_fd = -1;
 
 static struct {
 	struct vb_spinlock lock;
-	atomic_bool stands_back;
+	atomic_bool stands_back, is_mid_poll;
 	uint64_t stay_until, deference;
 	_Atomic uint64_t polled_at, polling_since;
 	struct vb_watch watch;
@@ -62,7 +62,7 @@ uint64_t vb_wire_pollers_trusted_for(uint64_t now)
 {
 	uint64_t since = service.polling_since;
 
-	if (!is_recent(service.polled_at, now) || since > now)
+	if (!(service.is_mid_poll || is_recent(service.polled_at, now)) || since > now)
 		return 0;
 	return VB_MIN((now - since) / POLLING_PER_TRUST, LOOK_IN_AT_LEAST_EVERY);
 }
@@ -100,7 +100,7 @@ static void stand_back(bool wanted, uint64_t now)
 static void serve(bool looking_in)
 {
 	uint64_t now = vb_now();
-	bool polled = is_recent(shared->polled_at, now);
+	bool polled = service.is_mid_poll || is_recent(shared->polled_at, now);
 	bool neglected = looking_in && !polled && vb_socket_has_input(&vb_wire_socket);
 
 	vb_sender_release_ack(VB_NEVER);
@@ -138,6 +138,13 @@ static void look_in(struct vb_timer *timer VB_UNUSED)
 	serve(true);
 }
 
+static void note_poll(uint64_t now)
+{
+	atomic_store_explicit(&service.polled_at, now, memory_order_relaxed);
+	if (now > atomic_load_explicit(&shared->polled_at, memory_order_relaxed) + RECENTLY / 8)
+		atomic_store_explicit(&shared->polled_at, now, memory_order_relaxed);
+}
+
 bool vb_wire_poll(void)
 {
 	uint32_t batches = shared->batches;
@@ -145,14 +152,19 @@ bool vb_wire_poll(void)
 
 	if (!is_recent(atomic_load_explicit(&service.polled_at, memory_order_relaxed), now))
 		atomic_store_explicit(&service.polling_since, now, memory_order_relaxed);
-	atomic_store_explicit(&service.polled_at, now, memory_order_relaxed);
-	if (now > atomic_load_explicit(&shared->polled_at, memory_order_relaxed) + RECENTLY / 8)
-		atomic_store_explicit(&shared->polled_at, now, memory_order_relaxed);
+	note_poll(now);
 	vb_sender_release_ack(now);
 	/* Among several processes, one that loses the CPU with the lock holds up the rest. */
-	if (!shared->is_shared || vb_socket_has_input(&vb_wire_socket))
-		receive(1, now);
-	return shared->batches != batches;
+	if (shared->is_shared && !vb_socket_has_input(&vb_wire_socket))
+		return false;
+	atomic_store_explicit(&service.is_mid_poll, true, memory_order_relaxed);
+	receive(1, now);
+	atomic_store_explicit(&service.is_mid_poll, false, memory_order_relaxed);
+	if (shared->batches == batches)
+		return false;
+	/* An ACK can set off so much sending that it would look like a pause. */
+	note_poll(vb_now());
+	return true;
 }
 
 void vb_wire_drain(void)
@@ -192,6 +204,8 @@ bool vb_wire_open(const struct vb_receiver_handlers *handlers, struct vb_error *
 		return false;
 	vb_socket_adopt(&opened, fd, vb_interface(), is_loopback);
 	vb_socket_loop_multicast(&opened, vb_settings_force_wire(settings));
+	if (capture_fd >= 0)
+		vb_socket_report_whole_routes(&opened);
 	vb_sender_start(&opened, capture_fd);
 	vb_receiver_start(shared, handlers, capture_fd);
 	service.watch = (struct vb_watch){ fd, on_readable };
@@ -211,6 +225,7 @@ static void forget_parent(void)
 	vb_receiver_forget();
 	vb_spin_unlock(&service.lock);
 	service.stands_back = false;
+	service.is_mid_poll = false;
 }
 
 __attribute__((constructor)) static void handle_forks(void)
