@@ -8,7 +8,7 @@ from tools.launch import BUILD
 
 MESSAGES = 500_000
 IMPORTERS = 21
-WRITES = 8_000_000
+WRITES = 2_000_000
 
 
 def program(label: str, name: str, *arguments: object) -> Probe:

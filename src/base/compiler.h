@@ -9,6 +9,7 @@
 /* Inlines all that the function calls, but for VB_COLD and VB_APART functions. */
 #define VB_FLAT __attribute__((flatten))
 #define VB_APART __attribute__((noinline))
+#define VB_INLINE static inline __attribute__((always_inline))
 #define VB_PRINTF(format_at, first) __attribute__((format(printf, format_at, first)))
 #define VB_UNUSED __attribute__((unused))
 #define VB_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))

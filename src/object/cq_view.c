@@ -6,31 +6,41 @@
 
 #include "base/clock.h"
 
-static uint32_t received_tail(struct vb_cq_view *cq)
+uint32_t vb_cq_view_tail(struct vb_cq_view *cq)
 {
 	if ((int32_t)(cq->received_seen - cq->received_head) < 0)
 		cq->received_seen = cq->received_head;
 	while (vb_cq_view_received(cq, cq->received_seen))
 		cq->received_seen++;
+
+	uint64_t entry = vb_arena_ref(cq->arena, &cq->received[cq->received_seen & cq->capacity]);
+
+	atomic_store_explicit(&cq->horizon, entry << 32 | cq->received_seen, memory_order_release);
 	return cq->received_seen;
 }
 
 static uint32_t waiting(struct vb_cq_view *cq)
 {
-	return received_tail(cq) - cq->received_head + cq->sent_tail - cq->sent_head;
+	return vb_cq_view_tail(cq) - cq->received_head + cq->sent_tail - cq->sent_head;
 }
 
 uint32_t vb_cq_view_position(struct vb_cq_view *cq)
 {
+	uint64_t horizon = atomic_load_explicit(&cq->horizon, memory_order_acquire);
+	const struct vb_cqe *next = vb_arena_at(cq->arena, (vb_ref)(horizon >> 32));
+
+	/* No lock is needed to see that nothing more has come. */
+	if ((int32_t)(atomic_load_explicit(&next->sequence, memory_order_relaxed) - horizon) <= 0)
+		return (uint32_t)horizon;
 	vb_spin_lock(&cq->lock);
 
-	uint32_t position = received_tail(cq);
+	uint32_t position = vb_cq_view_tail(cq);
 
 	vb_spin_unlock(&cq->lock);
 	return position;
 }
 
-void vb_cq_view_push(struct vb_cq_view *cq, const struct vb_send_cqe *completion)
+void vb_cq_view_push(struct vb_cq_view *cq, struct vb_send_cqe completion)
 {
 	struct vb_cq_record *record = cq->record;
 
@@ -42,13 +52,23 @@ void vb_cq_view_push(struct vb_cq_view *cq, const struct vb_send_cqe *completion
 	if (vb_likely(fits)) {
 		struct vb_send_cqe *entry = &cq->sent[cq->sent_tail++ & cq->capacity];
 
-		*entry = *completion;
-		if (vb_unlikely(record->wants_timestamps))
-			entry->timestamp = vb_now();
+		/* Field by field: a wide copy of what was just written would stall the CPU. */
+		entry->wr_id = completion.wr_id;
+		entry->retired = completion.retired;
+		entry->retire_to = completion.retire_to;
+		entry->after = completion.after;
+		entry->byte_len = completion.byte_len;
+		entry->qp_num = completion.qp_num;
+		entry->finished_tag = completion.finished_tag;
+		entry->status = completion.status;
+		entry->opcode = completion.opcode;
+		entry->wc_flags = completion.wc_flags;
+		entry->vendor_err = completion.vendor_err;
+		entry->timestamp = vb_unlikely(record->wants_timestamps) ? vb_now() : 0;
 	}
 	vb_spin_unlock(&cq->lock);
 	if (vb_likely(fits))
-		vb_cq_notify(record, completion->status != IBV_WC_SUCCESS);
+		vb_cq_notify(record, completion.status != IBV_WC_SUCCESS);
 	else
 		vb_cq_overrun(record);
 }
@@ -62,7 +82,7 @@ static void move_received(struct vb_cqe *to, uint32_t position, const struct vb_
 /* Survivors move towards the tail, which belongs to the producers; the head follows them. */
 static void purge_received(struct vb_cq_view *cq, struct vb_cq_filter filter)
 {
-	uint32_t kept = received_tail(cq);
+	uint32_t kept = vb_cq_view_tail(cq);
 
 	for (uint32_t position = kept; position-- != cq->received_head;) {
 		struct vb_cqe *entry = &cq->received[position & cq->capacity];
@@ -126,6 +146,7 @@ static void swap_rings(struct vb_cq_view *cq, struct vb_cq_view *spare)
 	cq->sent = spare->sent;
 	cq->capacity = cq->record->capacity = spare->capacity;
 	cq->record->ring = vb_arena_ref(cq->arena, cq->received);
+	vb_cq_view_tail(cq);
 	*spare = old;
 }
 

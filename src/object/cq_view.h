@@ -29,7 +29,8 @@ struct vb_cq_view {
 	struct vb_arena *arena;
 	struct vb_cqe *received;
 	uint32_t received_head;
-	uint32_t received_seen; /* entries before it are known to be published */
+	uint32_t received_seen;	  /* entries before it are known to be published */
+	_Atomic uint64_t horizon; /* the vb_ref of that entry, above its position */
 	struct vb_send_cqe *sent;
 	uint32_t sent_head, sent_tail;
 };
@@ -66,10 +67,13 @@ static inline void vb_send_cqe_retire(struct vb_arena *arena, const struct vb_se
 		atomic_store_explicit(entry->retired, entry->retire_to, memory_order_release);
 }
 
+/* With the lock: the position after the last entry that has been published. */
+uint32_t vb_cq_view_tail(struct vb_cq_view *cq);
+
 /* The position in the shared ring that a completion made now would come after. */
 uint32_t vb_cq_view_position(struct vb_cq_view *cq);
 
-void vb_cq_view_push(struct vb_cq_view *cq, const struct vb_send_cqe *completion);
+void vb_cq_view_push(struct vb_cq_view *cq, struct vb_send_cqe completion);
 
 /* Picks a QP's completions; or, if `qp_num` is 0, those that would free slots in these counters. */
 struct vb_cq_filter {

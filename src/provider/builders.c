@@ -44,14 +44,19 @@ VB_COLD static int refuse_unaddressed(void)
 	return vb_refuse(EINVAL, "a request lacks its ibv_wr_set_ud_addr or ibv_wr_set_xrc_srqn");
 }
 
-VB_COLD static int refuse_builder(const struct vb_batch *batch, enum ibv_wr_opcode opcode)
+VB_COLD static void refuse_builder(struct vb_soft_qp *qp, enum ibv_wr_opcode opcode)
 {
+	struct vb_batch *batch = &qp->batch;
+
 	if (batch->err)
-		return batch->err;
+		return;
 	if (batch->lacks_address)
-		return refuse_unaddressed();
-	return vb_refuse(EINVAL, "%s is not in the QP's send_ops_flags",
-			 vb_word_for_opcode(opcode));
+		note(batch, refuse_unaddressed());
+	else if (qp->builder_opcodes >> opcode & 1)
+		note(batch, vb_wqe_refuse(qp, opcode, qp->extended.wr_flags));
+	else
+		note(batch, vb_refuse(EINVAL, "%s is not in the QP's send_ops_flags",
+				      vb_word_for_opcode(opcode)));
 }
 
 static void start(struct ibv_qp_ex *extended)
@@ -82,28 +87,27 @@ static void abandon(struct ibv_qp_ex *extended)
 }
 
 /* The new request, or NULL if the batch has failed. */
-static inline struct vb_send_wqe *begin(struct ibv_qp_ex *extended, enum ibv_wr_opcode opcode,
-					uint32_t immediate)
+VB_INLINE struct vb_send_wqe *begin(struct ibv_qp_ex *extended, enum ibv_wr_opcode opcode,
+				    uint32_t immediate)
 {
 	struct vb_soft_qp *qp = qp_of(extended);
 	struct vb_batch *batch = &qp->batch;
-	enum ibv_qp_type type = qp->verbs.qp_type;
+	struct vb_send_wqe *wqe;
 
-	if (vb_unlikely(batch->err || batch->lacks_address || !(qp->builder_opcodes >> opcode & 1)))
-		note(batch, refuse_builder(batch, opcode));
-	else
-		note(batch, vb_wqe_begin(qp, batch->end++, opcode, extended->wr_id,
-					 extended->wr_flags, &batch->wqe));
-	if (vb_likely(batch->wqe)) {
-		batch->wqe->immediate = immediate;
-		batch->lacks_address = (type == IBV_QPT_UD || type == IBV_QPT_XRC_SEND) &&
-				       !vb_operations[opcode].is_local;
+	if (vb_unlikely(batch->err || batch->lacks_address ||
+			!(qp->builder_opcodes >> opcode & 1) ||
+			!vb_wqe_may_begin(qp, batch->end, opcode, extended->wr_flags))) {
+		refuse_builder(qp, opcode);
+		return NULL;
 	}
-	return batch->wqe;
+	wqe = vb_wqe_start(qp, batch->end++, opcode, extended->wr_id, extended->wr_flags);
+	wqe->immediate = immediate;
+	batch->lacks_address = qp->addressed_opcodes >> opcode & 1;
+	return batch->wqe = wqe;
 }
 
-static inline void begin_remote(struct ibv_qp_ex *qp, enum ibv_wr_opcode opcode, uint32_t immediate,
-				uint32_t rkey, uint64_t address, uint64_t operand, uint64_t swap)
+VB_INLINE void begin_remote(struct ibv_qp_ex *qp, enum ibv_wr_opcode opcode, uint32_t immediate,
+			    uint32_t rkey, uint64_t address, uint64_t operand, uint64_t swap)
 {
 	struct vb_send_wqe *wqe = begin(qp, opcode, immediate);
 
@@ -137,7 +141,8 @@ static void rdma_read(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
 
 static void rdma_write(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
 {
-	vb_shortcut_foresee_write(&qp_of(qp)->requester.shortcut, rkey, address);
+	if (!qp_of(qp)->batch.wqe)
+		vb_shortcut_foresee_write(&qp_of(qp)->requester.shortcut, rkey, address);
 	begin_remote(qp, IBV_WR_RDMA_WRITE, 0, rkey, address, 0, 0);
 }
 
@@ -256,8 +261,12 @@ static void set_xrc_srqn(struct ibv_qp_ex *qp, uint32_t srqn)
 void vb_builders_install(struct vb_soft_qp *qp, uint64_t send_ops)
 {
 	struct ibv_qp_ex *table = &qp->extended;
+	enum ibv_qp_type type = qp->requester.qp->type;
+	bool names_its_target = type == IBV_QPT_UD || type == IBV_QPT_XRC_SEND;
 
 	qp->builder_opcodes = (uint32_t)opcodes_in(send_ops);
+	for (unsigned opcode = 0; names_its_target && opcode < VB_OPCODES; opcode++)
+		qp->addressed_opcodes |= (uint32_t)!vb_operations[opcode].is_local << opcode;
 	table->wr_start = start;
 	table->wr_complete = complete;
 	table->wr_abort = abandon;

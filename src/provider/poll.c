@@ -63,6 +63,9 @@ static void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, str
 	}
 	vb_cqe_retire(cq->arena, entry);
 	atomic_store_explicit(&cq->record->head, ++cq->received_head, memory_order_release);
+	/* Or, in a CQ that has only receives, what it last saw would in time seem to lie ahead. */
+	if (vb_unlikely(!(uint16_t)cq->received_head))
+		vb_cq_view_tail(cq);
 }
 
 /* With the lock. */

@@ -22,6 +22,7 @@ struct vb_soft_qp {
 	uint8_t forced_flags; /* IBV_SEND_SIGNALED, if every request is */
 	bool has_srq;
 	uint32_t postable_opcodes, builder_opcodes; /* a bit for each */
+	uint32_t addressed_opcodes; /* whose builders must be followed by an address setter */
 	uint16_t max_tso_header;
 	struct vb_rss rss;	   /* if it has a table, the QP has no queues */
 	struct ibv_wq *work_queue; /* the work queue that this QP is, if any */

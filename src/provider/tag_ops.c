@@ -63,7 +63,7 @@ static int execute(struct vb_soft_srq *srq, struct ibv_ops_wr *op)
 	completion.retire_to = ++srq->ops_posted;
 	if (err || (op->flags & IBV_OPS_SIGNALED)) {
 		completion.after = vb_cq_view_position(&srq->cq->rings);
-		vb_cq_view_push(&srq->cq->rings, &completion);
+		vb_cq_view_push(&srq->cq->rings, completion);
 	}
 	return 0;
 }

@@ -13,33 +13,58 @@ enum {
 	VB_SEND_FLAGS = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_IP_CSUM,
 };
 
-/* These note why vb_wqe_begin() refuses. */
+static inline bool vb_wqe_is_postable(const struct vb_soft_qp *qp, unsigned opcode, unsigned flags)
+{
+	const struct vb_qp_record *record = qp->requester.qp;
+
+	return vb_qp_state(record) >= IBV_QPS_RTS && opcode < VB_OPCODES &&
+	       (qp->postable_opcodes >> opcode & 1) &&
+	       (!(flags & IBV_SEND_IP_CSUM) || record->type == IBV_QPT_RAW_PACKET);
+}
+
+static inline bool vb_wqe_may_begin(const struct vb_soft_qp *qp, uint32_t position, unsigned opcode,
+				    unsigned flags)
+{
+	return vb_wqe_is_postable(qp, opcode, flags) &&
+	       vb_sq_has_slot(&qp->requester.qp->sq, position);
+}
+
 VB_COLD void vb_wqe_note_unpostable(const struct vb_soft_qp *qp, unsigned opcode);
 VB_COLD void vb_wqe_note_full(const struct vb_soft_qp *qp);
 
-/* Starts a request with no data at `position`. */
-static inline int vb_wqe_begin(struct vb_soft_qp *qp, uint32_t position, unsigned opcode,
-			       uint64_t wr_id, unsigned flags, struct vb_send_wqe **wqe)
+/* Notes why it may not, and returns the error. */
+static inline int vb_wqe_refuse(const struct vb_soft_qp *qp, unsigned opcode, unsigned flags)
 {
-	struct vb_qp_record *record = qp->requester.qp;
-
-	if (vb_unlikely(vb_qp_state(record) < IBV_QPS_RTS || opcode >= VB_OPCODES ||
-			!(qp->postable_opcodes >> opcode & 1) ||
-			((flags & IBV_SEND_IP_CSUM) && record->type != IBV_QPT_RAW_PACKET))) {
+	if (!vb_wqe_is_postable(qp, opcode, flags)) {
 		vb_wqe_note_unpostable(qp, opcode);
 		return EINVAL;
 	}
-	if (vb_unlikely(!vb_sq_has_slot(&record->sq, position))) {
-		vb_wqe_note_full(qp);
-		return ENOMEM;
-	}
-	*wqe = vb_sq_slot(qp->requester.arena, &record->sq, position);
-	(*wqe)->wr_id = wr_id;
-	(*wqe)->length = 0;
-	(*wqe)->opcode = (uint8_t)opcode;
-	(*wqe)->flags = (flags & VB_SEND_FLAGS) | qp->forced_flags;
-	(*wqe)->num_sge = 0;
-	(*wqe)->immediate = 0;
+	vb_wqe_note_full(qp);
+	return ENOMEM;
+}
+
+/* Starts a request with no data at `position`. */
+static inline struct vb_send_wqe *vb_wqe_start(struct vb_soft_qp *qp, uint32_t position,
+					       unsigned opcode, uint64_t wr_id, unsigned flags)
+{
+	struct vb_send_wqe *wqe = vb_sq_slot(qp->requester.arena, &qp->requester.qp->sq, position);
+
+	wqe->wr_id = wr_id;
+	wqe->length = 0;
+	wqe->opcode = (uint8_t)opcode;
+	wqe->flags = (flags & VB_SEND_FLAGS) | qp->forced_flags;
+	wqe->num_sge = 0;
+	wqe->immediate = 0;
+	return wqe;
+}
+
+/* Both steps. */
+static inline int vb_wqe_begin(struct vb_soft_qp *qp, uint32_t position, unsigned opcode,
+			       uint64_t wr_id, unsigned flags, struct vb_send_wqe **wqe)
+{
+	if (vb_unlikely(!vb_wqe_may_begin(qp, position, opcode, flags)))
+		return vb_wqe_refuse(qp, opcode, flags);
+	*wqe = vb_wqe_start(qp, position, opcode, wr_id, flags);
 	return 0;
 }
 

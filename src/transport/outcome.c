@@ -79,6 +79,7 @@ const struct vb_outcome_rule vb_outcome_rules[VB_OUTCOMES] = {
 
 const char *vb_outcome_meaning(enum vb_outcome outcome)
 {
+	/* NOLINTBEGIN(bugprone-suspicious-missing-comma): each has its index. */
 	static const char *const meanings[VB_OUTCOMES] = {
 		[VB_NO_ROUTE] = "there was no route to the peer",
 		[VB_NO_SUCH_QP] = "the peer QP did not exist",
@@ -117,6 +118,7 @@ const char *vb_outcome_meaning(enum vb_outcome outcome)
 		[VB_SOURCE_GID_GONE] = "the port no longer has a GID at its sgid_index",
 		[VB_INJECTED] = "a fault rule caused it",
 	};
+	/* NOLINTEND(bugprone-suspicious-missing-comma) */
 
 	return meanings[outcome] ? meanings[outcome] : "the request could not be carried out";
 }

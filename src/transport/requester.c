@@ -160,7 +160,7 @@ VB_APART static void complete_rendezvous(struct vb_requester *requester,
 	if (wqe->opcode == IBV_WR_RDMA_READ) {
 		atomic_store(&vb_tag_at(requester->arena, wqe->remote.tag)->state, VB_TAG_CONSUMED);
 		vb_cq_view_push(requester->cq,
-				&(struct vb_send_cqe){
+				(struct vb_send_cqe){
 					.wr_id = wqe->wr_id,
 					.after = vb_cq_view_position(requester->cq),
 					.byte_len = wqe->length,
@@ -210,7 +210,7 @@ void vb_requester_complete(struct vb_requester *requester, struct vb_guard *guar
 	if (!status && !(wqe->flags & IBV_SEND_SIGNALED))
 		return;
 	vb_cq_view_push(requester->cq,
-			&(struct vb_send_cqe){
+			(struct vb_send_cqe){
 				.wr_id = wqe->wr_id,
 				.retired = &qp->sq.retired,
 				.retire_to = qp->sq.completed,
