@@ -143,11 +143,13 @@ TEST(a_failure_divides_a_list_into_the_done_and_the_flushed)
 
 TEST(a_send_that_waits_for_a_receive_is_flushed)
 {
-	struct pair pair = PAIR();
+	struct pair pair = PAIR(), behind = PAIR();
 
 	post_op(pair.a, IBV_WR_SEND, 8);
 	move_to(pair.a, IBV_QPS_ERR);
 	expect_flushed(pair.a, pair.a->send_cq, 1);
+	/* Its last try may still be on the wire. That has arrived once a later message has. */
+	expect_delivery(behind.a, behind.b);
 	post_receive(pair.b, 8);
 	expect_no_completion(pair.b->recv_cq);
 	expect_state(pair.b, IBV_QPS_RTS);
