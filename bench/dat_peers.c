@@ -165,7 +165,8 @@ int main(int argc, char **argv)
 		fprintf(stderr, "Usage: dat_peers COUNT\n");
 		return 2;
 	}
-	/* All that malloc hands out, in any thread, then lies in the one heap that it reports on.
+	/*
+	 * All that malloc hands out, in any thread, then lies in the one heap that it reports on.
 	 */
 	mallopt(M_ARENA_MAX, 1);
 	mallopt(M_MMAP_MAX, 0);

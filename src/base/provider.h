@@ -124,7 +124,8 @@ struct vb_device {
 };
 
 struct vb_provider {
-	/* Sets `*devices` to an array that lasts as long as the process. -1 and errno on failure.
+	/*
+	 * Sets `*devices` to an array that lasts as long as the process. -1 and errno on failure.
 	 */
 	int (*list_devices)(struct vb_device **devices);
 	/* Sets `ops`, `cmd_fd`, `async_fd` and `num_comp_vectors`. */

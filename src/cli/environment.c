@@ -29,7 +29,8 @@ void vb_environment_visit(void (*visit)(const struct vb_variable *variable))
 	char *directory = vb_library_directory();
 	char *preload = vb_preload_list(directory);
 	const struct vb_variable lists[] = {
-		/* For dlopen("libibverbs.so"), a name that a preloaded library does not answer to.
+		/*
+		 * For dlopen("libibverbs.so"), a name that a preloaded library does not answer to.
 		 */
 		{ "LD_LIBRARY_PATH", directory, ":", NULL },
 		/* For programs whose DT_RPATH would win over LD_LIBRARY_PATH. */

@@ -9,7 +9,8 @@ struct vb_variable {
 	/* Set for a list, where `value` goes in front of what the user has. Any of these ends an
 	 * entry. */
 	const char *separators;
-	/* Picks the user's entries that `value` replaces, beyond one that equals it. May be NULL.
+	/*
+	 * Picks the user's entries that `value` replaces, beyond one that equals it. May be NULL.
 	 */
 	bool (*replaces)(const char *entry);
 };

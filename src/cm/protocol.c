@@ -6,7 +6,8 @@
 #include "cm/exchange.h"
 #include "cm/listener.h"
 
-/* How much longer a peer is asked to wait for a program that has yet to answer: about 69 seconds.
+/*
+ * How much longer a peer is asked to wait for a program that has yet to answer: about 69 seconds.
  */
 enum {
 	SERVICE_TIMEOUT = 24

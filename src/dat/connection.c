@@ -154,7 +154,8 @@ static void take_reply(struct vb_ep *ep, const struct rdma_conn_param *reply)
 
 static void take_rejection(struct vb_ep *ep, const struct rdma_cm_event *event)
 {
-	/* rdma_cm gives the same reason when an id is merely destroyed, but then with no trailer.
+	/*
+	 * rdma_cm gives the same reason when an id is merely destroyed, but then with no trailer.
 	 */
 	bool by_peer = event->status == REJECTED_BY_CONSUMER && take_data(ep, &event->param.conn);
 

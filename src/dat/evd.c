@@ -213,7 +213,8 @@ DAT_RETURN vb_dat_evd_dequeue(DAT_EVD_HANDLE handle, DAT_EVENT *event)
 	if (evd == evd->object.ia->async_evd)
 		vb_worker_start(evd->object.ia);
 	vb_give_way();
-	/* No error class: consumers compare this result, and a wait's expiry, with the bare type.
+	/*
+	 * No error class: consumers compare this result, and a wait's expiry, with the bare type.
 	 */
 	return DAT_QUEUE_EMPTY;
 }

@@ -142,7 +142,8 @@ bool vb_link_run(struct vb_requester *requester, bool wake_me)
 
 	if (!guard || !vb_wire_is_open() || vb_qp_state(qp) < IBV_QPS_RTS)
 		return vb_requester_oldest(requester);
-	/* What we send to ourselves unreliably need not be lost: wait until the last lot is read.
+	/*
+	 * What we send to ourselves unreliably need not be lost: wait until the last lot is read.
 	 */
 	if (sends_to_itself_unreliably(qp) && vb_requester_oldest(requester) &&
 	    vb_requester_may_send(requester) && vb_socket_has_input(&vb_wire_socket))

@@ -228,21 +228,16 @@ static bool shares_our_socket(vb_pid id)
 
 static vb_pid addressee_of(const struct vb_mad *mad)
 {
+	const struct vb_wire_record *wire = &vb_fabric->wires[vb_process_get(vb_self)->wire - 1];
+	bool is_resolution = vb_mad_get(mad, VB_MAD_KIND) == VB_MAD_SIDR_REP;
 	struct vb_port_name source, destination;
 
-	if (vb_mad_is_request(mad))
-		return vb_mad_read_ends(mad, &source, &destination)
-			       ? vb_port_find_listener(
-					 (uint32_t)(vb_fabric
-							    ->wires[vb_process_get(vb_self)->wire -
-								    1]
-							    .place >>
-						    32),
-					 &destination)
-			       : 0;
-	return chooser_of(vb_mad_get(mad, vb_mad_get(mad, VB_MAD_KIND) == VB_MAD_SIDR_REP
-						  ? VB_CM_SENDER_ID
-						  : VB_CM_RECEIVER_ID));
+	if (!vb_mad_is_request(mad))
+		return chooser_of(
+			vb_mad_get(mad, is_resolution ? VB_CM_SENDER_ID : VB_CM_RECEIVER_ID));
+	if (!vb_mad_read_ends(mad, &source, &destination))
+		return 0;
+	return vb_port_find_listener((uint32_t)(wire->place >> 32), &destination);
 }
 
 bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *packet)
@@ -321,9 +316,10 @@ static void unlock_backlog(void)
 static void forget_parent(void)
 {
 	for (struct vb_list *node; (node = vb_list_take(&backlog));) {
-		backlog_counts[VB_PID_SLOT(vb_container_of(node, struct unsent, node)->receiver)] =
-			0;
-		free(vb_container_of(node, struct unsent, node));
+		struct unsent *unsent = vb_container_of(node, struct unsent, node);
+
+		backlog_counts[VB_PID_SLOT(unsent->receiver)] = 0;
+		free(unsent);
 	}
 	if (inbox.fd >= 0)
 		close(inbox.fd);

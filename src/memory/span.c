@@ -50,9 +50,8 @@ static int read_in_order(const struct vb_reach *source, const struct vb_span *fr
 }
 
 /* Not inlined, so that only this case needs the stack. */
-__attribute__((noinline)) static int bounce(const struct vb_reach *target, const struct vb_span *to,
-					    const struct vb_reach *source,
-					    const struct vb_span *from)
+VB_APART static int bounce(const struct vb_reach *target, const struct vb_span *to,
+			   const struct vb_reach *source, const struct vb_span *from)
 {
 	char buffer[BOUNCE_SIZE];
 	int err = 0;

@@ -121,9 +121,7 @@ struct ibv_dm *vb_import_dm(struct ibv_context *context, uint32_t handle)
 {
 	struct vb_soft_dm *dm = vb_proxy_import(context, sizeof(*dm), VB_KIND_DM, handle);
 
-	if (!dm)
-		return NULL;
-	return finish(dm);
+	return dm ? finish(dm) : NULL;
 }
 
 void vb_unimport_dm(struct ibv_dm *dm)

@@ -1,11 +1,11 @@
 #include "provider/flow_rule.h"
 
-#include "base/explain.h"
-
 #include <errno.h>
 #include <net/ethernet.h>
 #include <netinet/in.h>
 #include <string.h>
+
+#include "base/explain.h"
 
 /* What one specification asks of a frame. */
 struct condition {

@@ -80,7 +80,8 @@ static void keep_open(const struct vb_delivery *delivery)
 	atomic_store(delivery->commit_word, delivery->commit_value);
 }
 
-/* A small message travels in its completion: one cache line, and no way into the receiver needed.
+/*
+ * A small message travels in its completion: one cache line, and no way into the receiver needed.
  */
 static bool can_carry(const struct vb_delivery *delivery, const struct vb_spans *buffers,
 		      uint32_t length)

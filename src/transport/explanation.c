@@ -75,8 +75,7 @@ static bool diagnose_locally(struct vb_phrase *why, const struct vb_responder *o
 	switch (outcome) {
 	case VB_BAD_LKEY:
 		return vb_diagnose_sges(why, &who, wqe->sges, wqe->length,
-					vb_operations[wqe->opcode].fetches ? IBV_ACCESS_LOCAL_WRITE
-									   : 0);
+					vb_operation_local_access(&vb_operations[wqe->opcode]));
 	case VB_BAD_BIND:
 		return vb_diagnose_bind(why, &who, wqe);
 	case VB_BAD_LOCAL_INVALIDATE:

@@ -162,7 +162,8 @@ void vb_frame_set_ip_length(struct vb_frame *frame)
 	vb_store_be16(frame->bytes + ip_length_at(frame), frame->length - ip_length_origin(frame));
 }
 
-/* The TCP or UDP header and data, without padding. 0 if there is none, or the IP length is wrong.
+/*
+ * The TCP or UDP header and data, without padding. 0 if there is none, or the IP length is wrong.
  */
 static uint32_t transport_length(const struct vb_frame *frame)
 {
@@ -191,7 +192,8 @@ static uint16_t transport_checksum(const struct vb_frame *frame, uint32_t length
 	const union vb_flow_fields *fields = &frame->fields;
 	uint64_t sum = fields->protocol + length;
 
-	/* The zeros after an IPv4 address add nothing, so one pseudo-header serves both versions.
+	/*
+	 * The zeros after an IPv4 address add nothing, so one pseudo-header serves both versions.
 	 */
 	sum = vb_checksum_add(sum, fields->source, sizeof(fields->source));
 	sum = vb_checksum_add(sum, fields->destination, sizeof(fields->destination));

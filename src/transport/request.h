@@ -16,7 +16,8 @@ struct vb_request {
 	uint64_t original; /* out: what an atomic found */
 	uint32_t qkey;
 	uint32_t srqn;
-	/* For part of a message: the bytes before it, and after it (for a SEND, only whether any).
+	/*
+	 * For part of a message: the bytes before it, and after it (for a SEND, only whether any).
 	 */
 	uint32_t offset, to_come;
 	bool from_wire;

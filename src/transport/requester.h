@@ -45,7 +45,8 @@ static inline const struct vb_send_wqe *vb_requester_oldest(const struct vb_requ
 						 : vb_sq_slot(requester->arena, sq, sq->completed);
 }
 
-/* Whether the oldest request has been tried, so that it must finish before the queue has drained.
+/*
+ * Whether the oldest request has been tried, so that it must finish before the queue has drained.
  */
 static inline bool vb_requester_has_begun(const struct vb_requester *requester)
 {

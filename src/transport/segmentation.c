@@ -11,28 +11,12 @@ enum {
 static enum vb_outcome gather(struct vb_frame *frame, const struct vb_span *data, uint32_t offset,
 			      uint32_t length)
 {
-	for (; length; data++) {
-		if (offset >= data->length) {
-			offset -= data->length;
-			continue;
-		}
+	const struct vb_span end = { .bytes = (char *)frame->bytes + frame->length,
+				     .length = length };
 
-		uint32_t size = VB_MIN(length, data->length - offset);
-		struct vb_span to = { .bytes = (char *)frame->bytes + frame->length,
-				      .length = size };
-		struct vb_span from = { .bytes = data->bytes ? data->bytes + offset : NULL,
-					.region = data->region,
-					.offset = data->offset + offset,
-					.length = size };
-		int result = vb_spans_copy(&to, &from, size);
-
-		if (result)
-			return vb_copy_outcome(result, VB_LOCAL_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
-		frame->length += size;
-		length -= size;
-		offset = 0;
-	}
-	return VB_DONE;
+	frame->length += length;
+	return vb_copy_outcome(vb_spans_copy_part(&end, 0, data, offset, length),
+			       VB_LOCAL_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
 }
 
 static enum vb_outcome build_whole(struct vb_frame *frame,

@@ -38,7 +38,8 @@ static bool window_allows(const struct vb_key_record *window, const struct vb_qp
 {
 	if (window->pd != qp->pd)
 		return false;
-	/* A bind replaces a type 1 window's last, or ends it. Type 2 has to be invalidated first.
+	/*
+	 * A bind replaces a type 1 window's last, or ends it. Type 2 has to be invalidated first.
 	 */
 	if (window->window_type == IBV_MW_TYPE_1)
 		return !(wqe->bind.access & IBV_ACCESS_ZERO_BASED);

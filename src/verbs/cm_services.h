@@ -21,7 +21,8 @@ struct vb_cm_services {
 	void (*send)(struct vb_cm_peer *peer, const struct vb_mad *mad);
 	/* Begins each call. As vb_fault_call(). */
 	int (*fault)(enum vb_call call);
-	/* While set, this thread's verbs stand for what a kernel would do, and no rule fails them.
+	/*
+	 * While set, this thread's verbs stand for what a kernel would do, and no rule fails them.
 	 */
 	void (*spare_from_faults)(bool spared);
 	/* Where the GID that a vb_cm_peer names is now. */

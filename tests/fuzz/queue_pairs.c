@@ -1,4 +1,5 @@
-/* Packets for a live QP. Most are aimed well enough to get past the numbers that they must guess.
+/*
+ * Packets for a live QP. Most are aimed well enough to get past the numbers that they must guess.
  */
 #include <fcntl.h>
 

@@ -7,7 +7,8 @@ static const struct {
 	const char *name;
 } calls[] = { { "mmap" }, { "munmap" }, { "mremap" }, { "madvise" }, { "shmdt" } };
 
-/* They patch the code that dlsym() finds, which must be behind the shim and in the path of free().
+/*
+ * They patch the code that dlsym() finds, which must be behind the shim and in the path of free().
  */
 TEST_EACH(a_lookup_passes_the_shim_by, calls)
 {

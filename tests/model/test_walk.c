@@ -1,4 +1,5 @@
-/* TEST_LENGTH random verbs, valid and not, each checked against a model. TEST_SEED picks the walk.
+/*
+ * TEST_LENGTH random verbs, valid and not, each checked against a model. TEST_SEED picks the walk.
  */
 #include "model/model.h"
 

@@ -1,4 +1,5 @@
-/* What the dead might leave behind: files in the fabric, and descriptors and pages in the living.
+/*
+ * What the dead might leave behind: files in the fabric, and descriptors and pages in the living.
  */
 #include "soak/worker.h"
 

@@ -11,7 +11,8 @@ const char *__tsan_default_options(void)
 /* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 extern void __tsan_init(void) __attribute__((weak));
 
-/* The sanitizer starts a symbolizer for its reports, which could not load instrumented libraries.
+/*
+ * The sanitizer starts a symbolizer for its reports, which could not load instrumented libraries.
  */
 __attribute__((constructor)) static void spare_the_symbolizer(void)
 {

@@ -162,7 +162,8 @@ static void watch_the_last_byte(struct peer *parent, const void *argument)
 		const _Atomic uint8_t *last = (void *)(b->buffer + length - 1);
 
 		peer_tell(parent, 0);
-		/* The watch has to be close, or the rest could arrive unseen after the last byte.
+		/*
+		 * The watch has to be close, or the rest could arrive unseen after the last byte.
 		 */
 		for (unsigned spins = 0; *last != round; spins++)
 			if (spins > 200000)

@@ -11,7 +11,8 @@ enum {
 	BATCH = 4,
 	SGES = 5,
 	INLINE_BYTES = 128,
-	/* Each request of a batch keeps to a lane of its own, and each SGE to a cell of the lane.
+	/*
+	 * Each request of a batch keeps to a lane of its own, and each SGE to a cell of the lane.
 	 */
 	CELL = 5000,
 	LANE = SGES * CELL + 8,

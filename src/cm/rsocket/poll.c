@@ -167,7 +167,8 @@ static int wait_for_any(struct wait *wait, uint64_t deadline, int *ready)
 
 		if (error || *ready || now >= deadline)
 			return error;
-		/* What woke us is most likely what we wait for, and looking is cheaper than arming.
+		/*
+		 * What woke us is most likely what we wait for, and looking is cheaper than arming.
 		 */
 		sleepy = !sleepy && now >= spin_until;
 	}
@@ -187,7 +188,8 @@ uint64_t vb_rs_deadline(const struct vb_rsocket *socket, int flags, const struct
 	return timeout->tv_sec || timeout->tv_usec ? after(timeout) : VB_NEVER;
 }
 
-/* ppoll() never restarts, and does not say which signal came: go on if every handler asks for it.
+/*
+ * ppoll() never restarts, and does not say which signal came: go on if every handler asks for it.
  */
 static bool handlers_restart(void)
 {

@@ -217,7 +217,8 @@ static struct ibv_send_wr message(struct vb_rs_stream *stream, enum kind kind, u
 	};
 }
 
-/* The last credit goes only to a message that returns some, or both sides could be left with none.
+/*
+ * The last credit goes only to a message that returns some, or both sides could be left with none.
  */
 static bool has_credit(const struct vb_rs_stream *stream)
 {

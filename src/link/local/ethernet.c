@@ -38,9 +38,8 @@ static bool transmit(struct vb_requester *requester, struct vb_guard *guard, str
 }
 
 /* Not inlined, or every request of the local link would have a frame on its stack. */
-__attribute__((noinline)) enum vb_outcome vb_ethernet_carry(struct vb_requester *requester,
-							    struct vb_guard *guard,
-							    const struct vb_request *request)
+VB_APART enum vb_outcome vb_ethernet_carry(struct vb_requester *requester, struct vb_guard *guard,
+					   const struct vb_request *request)
 {
 	const struct vb_send_wqe *wqe = vb_requester_oldest(requester);
 	struct vb_transmission transmission = { .data = request->data,

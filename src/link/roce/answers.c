@@ -25,7 +25,8 @@ static void advance(struct answer *answer, uint32_t count)
 		answer->answers->position++;
 }
 
-/* A response stands for every packet before it. False if one of those lacks a response of its own.
+/*
+ * A response stands for every packet before it. False if one of those lacks a response of its own.
  */
 static bool acknowledge_before(struct answer *answer, uint32_t psn)
 {

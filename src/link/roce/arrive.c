@@ -49,7 +49,8 @@ static bool take_connected(struct vb_arrival *arrival, const struct vb_packet *p
 {
 	struct vb_responder found = { .guard = arrival->guard };
 	bool is_response = vb_packet_is_response(packet);
-	/* For a response it is the requester that we look for, which on XRC has a type of its own.
+	/*
+	 * For a response it is the requester that we look for, which on XRC has a type of its own.
 	 */
 	enum ibv_qp_type sender = is_response && packet->service == IBV_QPT_XRC_SEND
 					  ? IBV_QPT_XRC_RECV

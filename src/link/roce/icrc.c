@@ -125,7 +125,8 @@ static uint32_t multiply(uint32_t a, uint32_t b)
 	return product;
 }
 
-/* x to the power of minus 32 times `words`, which undoes feeding that many zero words to the CRC.
+/*
+ * x to the power of minus 32 times `words`, which undoes feeding that many zero words to the CRC.
  */
 static uint32_t rewinder(size_t words)
 {
@@ -157,7 +158,8 @@ bool vb_icrc_check(struct vb_envelope *envelope, const uint8_t *packet, size_t s
 	if (!difference || !vb_gid_is_ipv4(envelope->route->source))
 		return !difference;
 
-	/* A CRC is linear, so the difference says how the word with the id and flags would differ.
+	/*
+	 * A CRC is linear, so the difference says how the word with the id and flags would differ.
 	 */
 	size_t from_id = sizeof(struct iphdr) - offsetof(struct iphdr, id) + sizeof(struct udphdr) +
 			 size - VB_ICRC_SIZE;

@@ -33,7 +33,8 @@ struct vb_outbox {
 	uint8_t buffer[VB_BATCH_BYTES];
 };
 
-/* Writes a packet's headers, and returns the place for its payload. It is sent only if committed.
+/*
+ * Writes a packet's headers, and returns the place for its payload. It is sent only if committed.
  */
 uint8_t *vb_outbox_begin(struct vb_outbox *outbox, const struct vb_route *route,
 			 const struct vb_packet *packet);

@@ -47,7 +47,8 @@ struct vb_arrival {
 /* False if something that the packet needs is busy: it has to be given again, before any other. */
 bool vb_roce_receive(struct vb_arrival *arrival, const uint8_t *bytes, size_t size);
 
-/* The two halves of vb_roce_receive(), for a connected QP that the packet is rightly addressed to.
+/*
+ * The two halves of vb_roce_receive(), for a connected QP that the packet is rightly addressed to.
  */
 bool vb_roce_take_request(struct vb_arrival *arrival, const struct vb_responder *responder,
 			  const struct vb_packet *packet);

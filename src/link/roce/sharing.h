@@ -6,7 +6,8 @@
 
 #define VB_WIRE_FILE_SUFFIX "wire"
 
-/* Returns the socket and the record that its users share; or -1. `interface` is NULL for loopback.
+/*
+ * Returns the socket and the record that its users share; or -1. `interface` is NULL for loopback.
  */
 int vb_sharing_join(const struct vb_interface *interface, struct vb_wire_record **record,
 		    struct vb_error *error);
