@@ -89,9 +89,11 @@ static void write_requests(const struct vb_destination *to, uint32_t position,
 			    .tag = vb_arena_ref(to->arena, tag) },
 	};
 	read->sges[0] = tag->buffer;
+	/* It frees the sender's buffer, so it waits until the READ will not be repeated. */
 	*fin = (struct vb_send_wqe){ .length = sizeof(reply),
 				     .opcode = IBV_WR_SEND,
-				     .flags = VB_SEND_RENDEZVOUS | IBV_SEND_INLINE };
+				     .flags = VB_SEND_RENDEZVOUS | IBV_SEND_INLINE |
+					      IBV_SEND_FENCE };
 	memcpy(fin->sges, &reply, sizeof(reply));
 }
 
