@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/copy.h"
 #include "fabric/arena.h"
 #include "memory/view.h"
 
@@ -111,13 +112,13 @@ static inline void vb_copy_in_order(char *to, const char *from, size_t length)
 		length -= sizeof(word);
 		memcpy(&word, from + length, sizeof(word));
 		if (length)
-			memmove(to, from, length);
+			vb_copy(to, from, length);
 		atomic_store_explicit((_Atomic uint64_t *)(void *)(to + length), word,
 				      memory_order_release);
 	} else if (length--) {
 		char last = from[length];
 
-		memmove(to, from, length);
+		vb_copy(to, from, length);
 		atomic_store_explicit((_Atomic char *)(to + length), last, memory_order_release);
 	}
 }
