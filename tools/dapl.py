@@ -39,3 +39,8 @@ def run_dapltest(server: Command, client: Command, start: Starter = Process) -> 
         serving.wait_for_output("Service Point Ready")
         with start(client) as calling:
             return calling.wait().check()
+
+
+def dapltest_finished(client: Result, figure: str) -> bool:
+    """A run within one tick of dapltest's clock has no figures."""
+    return figure in client.stdout or "Test completed successfully" in client.stdout

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from harness.sandbox import Configuration, copy_build
-from tools.dapl import run_dapltest, run_dtest
+from tools.dapl import dapltest_finished, run_dapltest, run_dtest
 from tools.launch import LOOPBACK
 
 
@@ -67,8 +67,7 @@ def test_dapltest(sandbox, test, figure):
     kind, *options = test.split()
     client = [*command, "-T", kind, "-D", "verbena", "-s", LOOPBACK, *options]
     result = run_dapltest([*command, "-T", "S", "-D", "verbena"], client, sandbox.start)
-    # A run within one tick of dapltest's clock has no figures.
-    assert figure in result.stdout or "Test completed successfully" in result.stdout, str(result)
+    assert dapltest_finished(result, figure), str(result)
     assert not re.search("error|fail", result.stdout, re.I), str(result)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from harness.cm import rping_pair, run_cm_pair
 from harness.sandbox import DEFAULT, Configuration
+from tools.dapl import dapltest_finished
 from tools.launch import LOOPBACK, finish_pair, reserved_port
 
 EXTREMES = [DEFAULT, Configuration("copy", denied=True)]
@@ -123,4 +124,4 @@ def test_dapltest(sandbox, adapter):
         ["dapltest", "-T", "T", "-D", adapter, "-s", LOOPBACK, "-i", 20, *operations.split()],
         server_ends=False,
     )
-    assert "Total WQE" in client.stdout
+    assert dapltest_finished(client, "Total WQE"), str(client)
