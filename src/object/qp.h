@@ -42,9 +42,10 @@ struct vb_open_receive {
 	struct vb_cqe entry; /* its completion so far */
 };
 
-/* Beside enum ibv_send_flags: the device made this request, as part of a rendezvous. */
+/* Beside enum ibv_send_flags. */
 enum {
-	VB_SEND_RENDEZVOUS = 1 << 7
+	VB_SEND_SNAPSHOT = 1 << 6,
+	VB_SEND_RENDEZVOUS = 1 << 7, /* the device made this request, as part of one */
 };
 
 /* SGEs or inline bytes follow it. */
@@ -56,7 +57,12 @@ struct vb_send_wqe {
 	uint16_t num_sge;
 	uint32_t immediate; /* or the key to invalidate */
 	uint32_t srqn;
-	uint32_t psn, packets; /* on the wire, once it has been begun */
+	union {
+		struct {
+			uint32_t psn, packets; /* on the wire, once it has been begun */
+		};
+		char *snapshot; /* of a datagram, in its owner: see transport/snapshot.h */
+	};
 	union {
 		struct {
 			uint64_t address;

@@ -9,6 +9,7 @@
 #include "fabric/service.h"
 #include "transport/receive.h"
 #include "transport/responder.h"
+#include "transport/snapshot.h"
 
 /* The service thread looks again soon after a stall, then ever less often. */
 #define SHORTEST_PAUSE VB_MILLISECOND
@@ -85,6 +86,8 @@ static bool run(struct vb_soft_qp *qp, bool wake_me)
 	bool waiting = vb_link_run(&qp->requester, wake_me);
 	enum ibv_qp_state state = vb_qp_state(qp->requester.qp);
 
+	if (vb_unlikely(waiting) && qp->requester.qp->type == IBV_QPT_UD)
+		vb_snapshot_queued(&qp->requester);
 	return (vb_unlikely(state != IBV_QPS_RTS) && !settle(qp, state)) || waiting;
 }
 

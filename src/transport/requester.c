@@ -1,5 +1,7 @@
 #include "transport/requester.h"
 
+#include <stdlib.h>
+
 #include "base/clock.h"
 #include "base/faults.h"
 #include "fabric/traffic.h"
@@ -31,10 +33,12 @@ inline __attribute__((always_inline)) bool vb_request_add_own_bytes(struct vb_ar
 
 	if (vb_unlikely(wqe->flags & VB_SEND_RENDEZVOUS))
 		who.pd = ((const struct vb_rq_record *)vb_arena_at(arena, qp->rq))->pd;
-	if (!(wqe->flags & IBV_SEND_INLINE))
+	if (!(wqe->flags & (IBV_SEND_INLINE | VB_SEND_SNAPSHOT)))
 		return vb_spans_add_sges(data, &who, wqe->sges, wqe->length,
 					 vb_operation_local_access(&vb_operations[wqe->opcode]));
-	vb_spans_add_bytes(data, wqe->sges, wqe->length);
+	vb_spans_add_bytes(data,
+			   wqe->flags & VB_SEND_SNAPSHOT ? wqe->snapshot : (const char *)wqe->sges,
+			   wqe->length);
 	return true;
 }
 
@@ -188,6 +192,12 @@ static void count(struct vb_guard *guard, const struct vb_send_wqe *wqe)
 		vb_traffic_count(guard, kinds[operation->action], wqe->length);
 }
 
+static void drop_snapshot(const struct vb_send_wqe *wqe)
+{
+	if (vb_unlikely(wqe->flags & VB_SEND_SNAPSHOT))
+		free(wqe->snapshot);
+}
+
 void vb_requester_complete(struct vb_requester *requester, struct vb_guard *guard,
 			   enum vb_outcome outcome, uint32_t after)
 {
@@ -198,6 +208,7 @@ void vb_requester_complete(struct vb_requester *requester, struct vb_guard *guar
 		vb_likely(!outcome) ? IBV_WC_SUCCESS : status_for(requester, outcome);
 
 	vb_requester_stop_waiting(requester);
+	drop_snapshot(wqe);
 	if (vb_likely(!outcome))
 		count(guard, wqe);
 	/* First, so that whoever polls the error finds the QP failed. */
@@ -242,7 +253,8 @@ void vb_requester_reset(struct vb_requester *requester)
 {
 	struct vb_sq_record *sq = &requester->qp->sq;
 
-	sq->completed = vb_sq_posted(sq);
+	for (const struct vb_send_wqe *wqe; (wqe = vb_requester_oldest(requester)); sq->completed++)
+		drop_snapshot(wqe);
 	atomic_store(&sq->retired, sq->completed);
 	vb_verdict_announce(requester->qp);
 	vb_verdict_clear(requester->qp);

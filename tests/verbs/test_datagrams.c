@@ -298,3 +298,49 @@ TEST(a_group_spans_processes_and_survives_a_members_death)
 	peer_kill(members[1]);
 	speak(group_speaker(groups));
 }
+
+enum {
+	HELD_UP = 3,
+	HELD_SIZE = 200
+};
+
+static void receive_after_a_stop(struct peer *parent, const void *argument)
+{
+	struct endpoint *b = ENDPOINT(.type = IBV_QPT_UD);
+	const size_t slot = GRH_BYTES + HELD_SIZE;
+
+	(void)argument;
+	connect_peer(b, parent);
+	for (size_t i = 0; i < HELD_UP; i++)
+		post_receive_into(b, buffer_sge(b, i * slot, slot));
+	peer_sync(parent);
+	peer_sync(parent);
+	for (size_t i = 0; i < HELD_UP; i++) {
+		expect_receive(b, IBV_WC_SUCCESS);
+		expect_pattern(b->buffer + i * slot + GRH_BYTES, HELD_SIZE, i);
+	}
+}
+
+TEST(a_slow_receiver_does_not_delay_the_reading_of_a_datagram)
+{
+	struct peer *receiver = peer_start(receive_after_a_stop, NULL);
+	struct endpoint *a = ENDPOINT(.type = IBV_QPT_UD);
+
+	connect_peer(a, receiver);
+	peer_sync(receiver);
+	peer_stop(receiver);
+	for (size_t i = 0; i < HELD_UP; i++) {
+		struct request request = make_request(a, IBV_WR_SEND, HELD_SIZE);
+
+		request.sge.addr += i * HELD_SIZE;
+		fill_pattern(a->buffer + i * HELD_SIZE, HELD_SIZE, i);
+		post(a, request);
+	}
+	sleep_ms(QUIET_MS);
+	memset(a->buffer, 0, a->size);
+	peer_continue(receiver);
+	for (size_t i = 0; i < HELD_UP; i++)
+		expect_send(a, IBV_WC_SUCCESS);
+	peer_sync(receiver);
+	peer_join(receiver);
+}
