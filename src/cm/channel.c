@@ -1,5 +1,6 @@
 #include "cm/channel.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -16,7 +17,23 @@ struct channel {
 	struct rdma_event_channel public;
 	int bell;
 	struct vb_list events;
+	uint64_t life; /* differs each time that the memory is used, and is 0 in between */
+
+	struct vb_list retired_node;
+	pthread_t destroyer;
+	bool was_blocking;
 };
+
+/*
+ * Programs such as rping destroy a channel while their event thread waits on it, or is on its way
+ * back to it. So a channel's memory is never freed, and is used again only after this many others.
+ */
+enum {
+	RETIRED_KEPT = 64
+};
+
+static struct vb_list retired = VB_LIST_INIT(retired);
+static unsigned retired_count;
 
 static struct channel *channel_of(struct rdma_event_channel *channel)
 {
@@ -28,26 +45,47 @@ static struct vb_cm_event *event_at(struct vb_list *node)
 	return vb_container_of(node, struct vb_cm_event, node);
 }
 
+static struct channel *allocate(void)
+{
+	if (retired_count <= RETIRED_KEPT)
+		return malloc(sizeof(struct channel));
+	retired_count--;
+	return vb_container_of(vb_list_take(&retired), struct channel, retired_node);
+}
+
 struct rdma_event_channel *vb_channel_create(void)
 {
-	struct channel *channel = malloc(sizeof(*channel));
+	static uint64_t lives;
 	int ends[2];
 
-	if (!channel || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) {
-		free(channel);
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+		return NULL;
+
+	struct channel *channel = allocate();
+
+	if (!channel) {
+		close(ends[0]);
+		close(ends[1]);
 		return NULL;
 	}
-	channel->public.fd = ends[0];
-	channel->bell = ends[1];
+	*channel = (struct channel){ .public.fd = ends[0], .bell = ends[1], .life = ++lives };
 	vb_list_init(&channel->events);
 	return &channel->public;
 }
 
-void vb_channel_destroy(struct rdma_event_channel *channel)
+void vb_channel_destroy(struct rdma_event_channel *public)
 {
-	close(channel->fd);
-	close(channel_of(channel)->bell);
-	free(channel_of(channel));
+	struct channel *channel = channel_of(public);
+
+	if (!channel->life)
+		return;
+	channel->life = 0;
+	channel->destroyer = pthread_self();
+	channel->was_blocking = !(fcntl(public->fd, F_GETFL) & O_NONBLOCK);
+	close(public->fd);
+	close(channel->bell);
+	vb_list_append(&retired, &channel->retired_node);
+	retired_count++;
 }
 
 static void enqueue(struct channel *channel, struct vb_cm_event *event)
@@ -184,34 +222,59 @@ static struct vb_cm_event *take(struct channel *channel)
 	return event;
 }
 
-VB_EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
+/* With the lock, which it releases meanwhile. An errno value. */
+static int await_bell(const struct channel *channel)
 {
+	int fd = channel->public.fd;
 	char byte;
 
+	vb_cm_unlock();
+
+	int err = recv(fd, &byte, 1, MSG_PEEK) < 0 ? errno : 0;
+
+	vb_cm_lock();
+	return err;
+}
+
+/*
+ * With the lock, for a channel that has been destroyed. The kernel's device never wakes a thread
+ * that was waiting then, and programs count on it.
+ */
+static int outlive(const struct channel *channel)
+{
+	if (!channel->life &&
+	    (!channel->was_blocking || pthread_equal(channel->destroyer, pthread_self())))
+		return vb_cm_unlock_in("rdma_get_cm_event",
+				       vb_cm_refuse(EBADF, "the channel has been destroyed"));
+	vb_cm_unlock();
+	return pause();
+}
+
+VB_EXPORT int rdma_get_cm_event(struct rdma_event_channel *public, struct rdma_cm_event **event)
+{
 	if (verbena_cm.fault(VB_CALL_rdma_get_cm_event))
 		return -1;
-	if (!channel || !event)
+	if (!public || !event)
 		return vb_cm_result(vb_cm_refuse(EINVAL, "an argument is NULL"));
-	for (;;) {
-		vb_cm_lock();
+	vb_cm_lock();
 
-		struct vb_cm_event *taken = take(channel_of(channel));
+	struct channel *channel = channel_of(public);
+	const uint64_t life = channel->life;
 
-		vb_cm_unlock();
+	for (int err = 0; life && channel->life == life; err = await_bell(channel)) {
+		struct vb_cm_event *taken = err ? NULL : take(channel);
+
 		if (taken) {
 			*event = &taken->public;
-			return 0;
+			return vb_cm_unlock_with(0);
 		}
-
-		ssize_t size = recv(channel->fd, &byte, 1, MSG_PEEK);
-
-		if (size < 0)
+		if (err) {
+			vb_cm_unlock();
+			errno = err;
 			return -1;
-		/* Destroyed under us. The kernel's device never returns then, and programs count on
-		 * it. */
-		if (!size)
-			return pause();
+		}
 	}
+	return outlive(channel);
 }
 
 VB_EXPORT int rdma_ack_cm_event(struct rdma_cm_event *public)
@@ -233,9 +296,11 @@ VB_EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 {
 	if (verbena_cm.fault(VB_CALL_rdma_create_event_channel))
 		return NULL;
+	vb_cm_lock();
 
 	struct rdma_event_channel *channel = vb_channel_create();
 
+	vb_cm_unlock();
 	if (channel)
 		verbena_cm.created(channel, VB_TRACKED_CM_CHANNEL);
 	return channel;

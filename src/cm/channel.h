@@ -1,4 +1,4 @@
-/* Event channels. All but creating and destroying one need the lock. */
+/* Event channels. All of these need the lock. */
 #pragma once
 
 #include "cm/id.h"

@@ -173,17 +173,15 @@ VB_EXPORT int rdma_migrate_id(struct rdma_cm_id *public, struct rdma_event_chann
 		return -1;
 	if (id->synchronous && !channel)
 		return vb_cm_result(vb_cm_refuse(EINVAL, "the id is synchronous already"));
-
-	struct rdma_event_channel *target = channel ? channel : vb_channel_create();
-
-	if (!target)
-		return -1;
 	if (id->synchronous)
 		acknowledge_kept_event(public);
 	vb_cm_lock();
 
 	struct rdma_event_channel *old = public->channel;
+	struct rdma_event_channel *target = channel ? channel : vb_channel_create();
 
+	if (!target)
+		return vb_cm_unlock_with(errno);
 	vb_channel_move(id, target);
 	if (id->synchronous)
 		vb_channel_destroy(old);
