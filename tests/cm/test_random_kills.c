@@ -6,6 +6,15 @@ enum {
 	LONGEST_LIFE_NS = 3000000,
 };
 
+static bool is_failure(enum rdma_cm_event_type type, bool is_server)
+{
+	/* The client may die holding its own RTU, which it has received for the host. */
+	if (type == RDMA_CM_EVENT_DISCONNECTED)
+		return is_server && link_is_wire();
+	return type == RDMA_CM_EVENT_REJECTED || type == RDMA_CM_EVENT_UNREACHABLE ||
+	       type == RDMA_CM_EVENT_CONNECT_ERROR;
+}
+
 /* Returns whether it got as far as being established. It must end in one way or another. */
 static bool see_through(struct side side, bool hangs_up)
 {
@@ -17,9 +26,8 @@ static bool see_through(struct side side, bool hangs_up)
 		expect_ok(rdma_disconnect(side.id));
 	if (was_established)
 		expect_cm_event(channel, RDMA_CM_EVENT_DISCONNECTED);
-	else
-		REQUIRE(type == RDMA_CM_EVENT_REJECTED || type == RDMA_CM_EVENT_UNREACHABLE ||
-			type == RDMA_CM_EVENT_CONNECT_ERROR);
+	else if (!is_failure(type, !hangs_up))
+		FAIL("the first event is %s", rdma_event_str(type));
 	destroy_side(side);
 	release(channel);
 	return was_established;

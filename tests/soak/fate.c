@@ -48,9 +48,7 @@ bool is_doomed(worker_id worker)
 /* Any process of a host may be executing a packet when it is killed, which fails that QP. */
 static bool may_be_bystander(bool begun_in_calm)
 {
-	const char *link = getenv("VERBENA_LINK");
-
-	return !begun_in_calm && link && !strcmp(link, "wire");
+	return !begun_in_calm && link_is_wire();
 }
 
 void excuse(enum ibv_wc_status status, worker_id other, bool begun_in_calm)

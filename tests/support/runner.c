@@ -140,6 +140,13 @@ int release_all(void)
 	return failures;
 }
 
+bool link_is_wire(void)
+{
+	const char *link = getenv("VERBENA_LINK");
+
+	return link && !strcmp(link, "wire");
+}
+
 void keep_watchdog_away(void)
 {
 	alarm(WATCHDOG_SECONDS);

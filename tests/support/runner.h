@@ -51,6 +51,9 @@ int run_suite(int argc, char **argv);
 _Noreturn void fail_at(const char *file, int line, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
 
+/* Whether the suite runs under `--link wire`. */
+bool link_is_wire(void);
+
 /* A test that may run for minutes calls this whenever it has made progress. */
 void keep_watchdog_away(void);
 

@@ -16,6 +16,7 @@ from tools.network import INTERFACE
 
 ITERATIONS = 50
 PINGS = 10
+REQ, REP, RTU = 0x10, 0x13, 0x14
 
 
 def run_cm_between(hosts, server, client):
@@ -62,17 +63,32 @@ def test_rping(hosts, family):
     rping(hosts, getattr(hosts[0], family))
 
 
+def lose_cm_messages(host, kinds, limit=""):
+    host.node.lose(0)
+    for kind in kinds:
+        # By QP number and MAD attribute: the bits count from the start of the UDP header.
+        match = f"udp dport 4791 @th,104,24 1 @th,352,16 {kind}"
+        host.node.configure(f"nft insert rule inet loss input {match} {limit} counter drop")
+
+
 def test_rping_when_each_kind_of_cm_message_is_lost_once(hosts):
-    # By QP number and MAD attribute: the bits count from the start of the UDP header.
-    rule = (
-        "udp dport 4791 @th,104,24 1 @th,352,16 {} limit rate 1/hour burst 1 packets counter drop"
-    )
-    request, reply, ready = 0x10, 0x13, 0x14
-    for host, kinds in zip(hosts, [(request, ready), (reply,)], strict=True):
-        host.node.lose(0)
-        host.node.configure(*(f"nft insert rule inet loss input {rule.format(k)}" for k in kinds))
+    for host, kinds in zip(hosts, [(REQ, RTU), (REP,)], strict=True):
+        lose_cm_messages(host, kinds, "limit rate 1/hour burst 1 packets")
     rping(hosts, hosts[0].ipv4)
     assert [host.node.lost() for host in hosts] == [2, 1]
+
+
+def test_a_server_that_missed_the_rtu_is_disconnected_all_the_same(hosts):
+    server, client = hosts
+    lose_cm_messages(server, [RTU])
+    ends = ["-p", 7174]
+    serving = server.start(
+        server.verbena_run("stdbuf", "-oL", "rping", "-d", "-s", "-a", server.ipv4, *ends)
+    )
+    wait_for_cm_listener(server, serving)
+    client.start(client.verbena_run("cmtime", "-c", 1, "-s", server.ipv4, *ends))
+    serving.wait_for_output("RDMA_CM_EVENT_DISCONNECTED")
+    assert "RDMA_CM_EVENT_ESTABLISHED" not in serving.kill().stdout
 
 
 def test_a_request_is_still_repeated_after_its_receipt(hosts):
