@@ -186,6 +186,16 @@ void resolve(struct rdma_cm_id *id, const char *host, uint16_t port)
 	expect_cm_event(id->channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
 }
 
+struct rdma_cm_id *resolving_on(struct rdma_event_channel *channel)
+{
+	struct rdma_cm_id *id;
+
+	expect_ok(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+	expect_ok(try_resolve(own_id(id), local_host(), 7000));
+	REQUIRE(readable_within(channel->fd, PATIENCE_MS));
+	return id;
+}
+
 struct rdma_cm_id *routed_id(enum rdma_port_space space, const char *host, uint16_t port)
 {
 	struct rdma_cm_id *id = make_id(space);

@@ -67,6 +67,7 @@ struct rdma_cm_id *own_id(struct rdma_cm_id *id);
 /* Each of these ids has a channel of its own. */
 struct rdma_cm_id *make_id(enum rdma_port_space space);
 struct rdma_cm_id *listen_on(enum rdma_port_space space, const char *host);
+struct rdma_cm_id *resolving_on(struct rdma_event_channel *channel); /* its event is waiting */
 struct rdma_cm_id *routed_id(enum rdma_port_space space, const char *host, uint16_t port);
 
 int try_bind(struct rdma_cm_id *id, const char *host, uint16_t port);
