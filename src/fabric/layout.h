@@ -11,7 +11,7 @@
 
 /* Raise it whenever anything in shared memory changes shape or meaning. */
 enum {
-	VB_FABRIC_VERSION = 4
+	VB_FABRIC_VERSION = 5
 };
 
 enum {

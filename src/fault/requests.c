@@ -170,7 +170,7 @@ static enum vb_outcome obstacle(const struct vb_requester *requester, const stru
 		return VB_PORT_DOWN;
 	if (qp->type == IBV_QPT_RAW_PACKET)
 		return VB_DONE;
-	return vb_gid_is_zero(&record->gids[index]) ? VB_SOURCE_GID_GONE : VB_DONE;
+	return vb_gid_is_zero(vb_port_gid(requester->arena, index)) ? VB_SOURCE_GID_GONE : VB_DONE;
 }
 
 static enum vb_outcome hold_until(struct fate *fate, uint64_t time)

@@ -32,8 +32,9 @@ struct vb_context_record {
 	struct vb_arena arena;
 	uint32_t device;
 	atomic_bool port_is_down, device_is_dead; /* by an injected fault */
+	_Atomic uint8_t gid_shift;		  /* likewise: how far each GID has moved */
 	uint16_t lid;				  /* 0 on Ethernet */
-	union ibv_gid gids[VB_GID_TABLE_SIZE];	  /* as its creator sees the port; zero if unused */
+	union ibv_gid gids[VB_GID_TABLE_SIZE]; /* as its creator found the port; zero if unused */
 	VB_OWN_LINE _Atomic uint32_t next_serial;
 	_Atomic uint32_t counts[VB_KINDS];
 	_Atomic uint64_t device_memory; /* bytes allocated */
@@ -43,6 +44,14 @@ struct vb_context_record {
 static inline struct vb_context_record *vb_context_record(const struct vb_arena *arena)
 {
 	return (struct vb_context_record *)arena;
+}
+
+/* The GID that is at an index of the table now. */
+static inline const union ibv_gid *vb_port_gid(const struct vb_arena *arena, unsigned index)
+{
+	const struct vb_context_record *record = vb_context_record(arena);
+
+	return &record->gids[(index - record->gid_shift) % VB_GID_TABLE_SIZE];
 }
 
 static inline bool vb_port_has_gid(const struct vb_arena *arena, const uint8_t gid[16])

@@ -32,7 +32,7 @@ bool vb_address_is_valid(const struct vb_arena *arena, const struct ibv_ah_attr 
 	if (attr->port_num != VB_PORT || !attr->is_global || route->sgid_index >= VB_GID_TABLE_SIZE)
 		return false;
 
-	const union ibv_gid *source = &vb_context_record(arena)->gids[route->sgid_index];
+	const union ibv_gid *source = vb_port_gid(arena, route->sgid_index);
 
 	if (vb_gid_is_zero(source) || vb_gid_is_zero(&route->dgid))
 		return false;
@@ -43,8 +43,8 @@ bool vb_address_is_valid(const struct vb_arena *arena, const struct ibv_ah_attr 
 void vb_say_address_fault(struct vb_phrase *why, const struct vb_arena *arena,
 			  const struct ibv_ah_attr *attr)
 {
-	const union ibv_gid *gids = vb_context_record(arena)->gids;
 	const struct ibv_global_route *route = &attr->grh;
+	const union ibv_gid *source = vb_port_gid(arena, route->sgid_index);
 
 	if (attr->port_num != VB_PORT) {
 		vb_say(why, "ah_attr.port_num is %u, but the only port is %d", attr->port_num,
@@ -55,13 +55,13 @@ void vb_say_address_fault(struct vb_phrase *why, const struct vb_arena *arena,
 		vb_say(why, "ah_attr.is_global is 0, but a RoCE port has no LIDs: set it, with "
 			    "grh.dgid and grh.sgid_index");
 	} else if (vb_limits.is_infiniband || route->sgid_index >= VB_GID_TABLE_SIZE ||
-		   vb_gid_is_zero(&gids[route->sgid_index])) {
+		   vb_gid_is_zero(source)) {
 		vb_say(why, "the port has no GID at ah_attr.grh.sgid_index %u", route->sgid_index);
 	} else {
 		vb_say(why, "ah_attr.grh.dgid ");
 		vb_say_gid(why, route->dgid.raw);
 		vb_say(why, " cannot be reached from ");
-		vb_say_gid(why, gids[route->sgid_index].raw);
+		vb_say_gid(why, source->raw);
 		vb_say(why, ", the GID at sgid_index %u", route->sgid_index);
 	}
 }
@@ -117,16 +117,15 @@ int vb_destroy_ah(struct ibv_ah *ah)
 /* The GID to answer from: the one addressed, or for a multicast the first of its family. */
 static int find_source(const struct vb_arena *arena, const union ibv_gid *addressed)
 {
-	const union ibv_gid *gids = vb_context_record(arena)->gids;
-
 	for (int i = 0; i < VB_GID_TABLE_SIZE; i++) {
+		const union ibv_gid *gid = vb_port_gid(arena, (unsigned)i);
 		bool same_family = vb_limits.is_infiniband ||
-				   vb_gid_is_ipv4(gids[i].raw) == vb_gid_is_ipv4(addressed->raw);
+				   vb_gid_is_ipv4(gid->raw) == vb_gid_is_ipv4(addressed->raw);
 
-		if (!vb_gid_is_zero(&gids[i]) &&
+		if (!vb_gid_is_zero(gid) &&
 		    (vb_gid_is_multicast(addressed->raw)
 			     ? same_family
-			     : !memcmp(gids[i].raw, addressed->raw, sizeof(addressed->raw))))
+			     : !memcmp(gid->raw, addressed->raw, sizeof(addressed->raw))))
 			return i;
 	}
 	return -1;

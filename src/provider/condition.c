@@ -5,7 +5,6 @@
 #include "provider/events.h"
 #include "provider/limits.h"
 #include "provider/qp.h"
-#include "transport/grh.h"
 
 static struct condition {
 	atomic_bool port_is_down;
@@ -28,20 +27,9 @@ uint8_t vb_condition_gid_index(unsigned device, uint8_t index)
 	return (uint8_t)((index + conditions[device].gid_shift) % VB_GID_TABLE_SIZE);
 }
 
-/* Each GID is in its new place before it leaves the old, so that peers always find it. */
 static void place_gids(struct vb_context_record *record)
 {
-	struct vb_context_record at_first = { .device = record->device };
-	const union ibv_gid *gids = at_first.gids;
-
-	vb_describe_port(&at_first);
-	for (int pass = 0; pass < 2; pass++) {
-		for (int i = 0; i < VB_GID_TABLE_SIZE; i++) {
-			if (vb_gid_is_zero(&gids[i]) == pass)
-				record->gids[vb_condition_gid_index(record->device, (uint8_t)i)] =
-					gids[i];
-		}
-	}
+	record->gid_shift = vb_condition_gid_index(record->device, 0);
 }
 
 void vb_condition_describe(struct vb_context_record *record)

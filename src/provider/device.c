@@ -252,7 +252,7 @@ int vb_query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 	if (vb_exceeds("index", index, "the GID table's last", VB_GID_TABLE_SIZE - 1))
 		return EINVAL;
 
-	const union ibv_gid *gid = &vb_context_record(vb_arena_of(context))->gids[index];
+	const union ibv_gid *gid = vb_port_gid(vb_arena_of(context), index);
 
 	if (vb_gid_is_zero(gid))
 		return ENODATA;

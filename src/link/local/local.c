@@ -108,9 +108,9 @@ static enum vb_outcome carry_datagram(struct attempt *attempt, union vb_grh *grh
 	uint32_t udp_length = DATAGRAM_OVERHEAD + (uint32_t)vb_round_up(request->length, 4) +
 			      (request->operation->has_immediate ? sizeof(wqe->immediate) : 0);
 
-	request->network = vb_grh_build(
-		grh, vb_context_record(attempt->requester->arena)->gids[path->sgid_index].raw, path,
-		udp_length);
+	request->network =
+		vb_grh_build(grh, vb_port_gid(attempt->requester->arena, path->sgid_index)->raw,
+			     path, udp_length);
 	request->length += sizeof(*grh);
 	if (request->slid) {
 		request->sl = path->sl;

@@ -90,8 +90,7 @@ static inline struct vb_route vb_roce_route(const struct vb_arena *arena,
 	struct vb_route route = { .traffic_class = path->traffic_class,
 				  .hop_limit = path->hop_limit };
 
-	memcpy(route.source, &vb_context_record(arena)->gids[path->sgid_index],
-	       sizeof(route.source));
+	memcpy(route.source, vb_port_gid(arena, path->sgid_index), sizeof(route.source));
 	memcpy(route.destination, path->dgid, sizeof(route.destination));
 	return route;
 }
