@@ -44,6 +44,7 @@ struct vb_open_receive {
 
 /* Beside enum ibv_send_flags. */
 enum {
+	VB_SEND_HAS_WAITED = 1 << 5, /* and was given a snapshot then, if it could be */
 	VB_SEND_SNAPSHOT = 1 << 6,
 	VB_SEND_RENDEZVOUS = 1 << 7, /* the device made this request, as part of one */
 };

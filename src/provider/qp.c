@@ -229,6 +229,7 @@ void vb_qp_enlist(struct vb_soft_qp *qp)
 {
 	qp->verbs.handle = qp->verbs.qp_num = qp->proxy.handle.number;
 	qp->requester.give_up_at = VB_NEVER;
+	vb_list_init(&qp->requester.snapshots);
 	vb_list_init(&qp->memberships);
 	vb_progress_add(qp);
 }

@@ -1,12 +1,11 @@
 #include "transport/requester.h"
 
-#include <stdlib.h>
-
 #include "base/clock.h"
 #include "base/faults.h"
 #include "fabric/traffic.h"
 #include "transport/explanation.h"
 #include "transport/responder.h"
+#include "transport/snapshot.h"
 #include "transport/verdict.h"
 
 enum {
@@ -195,7 +194,7 @@ static void count(struct vb_guard *guard, const struct vb_send_wqe *wqe)
 static void drop_snapshot(const struct vb_send_wqe *wqe)
 {
 	if (vb_unlikely(wqe->flags & VB_SEND_SNAPSHOT))
-		free(wqe->snapshot);
+		vb_snapshot_drop(wqe);
 }
 
 void vb_requester_complete(struct vb_requester *requester, struct vb_guard *guard,

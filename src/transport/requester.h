@@ -1,6 +1,7 @@
 /* The sending half of a QP: local checks, how long to wait, completions and failure. */
 #pragma once
 
+#include "base/list.h"
 #include "object/cq_view.h"
 #include "transport/shortcut.h"
 
@@ -22,6 +23,8 @@ struct vb_requester {
 	uint32_t frames_sent;
 	bool has_original; /* an atomic has executed, and must not do so again */
 	uint64_t original;
+
+	struct vb_list snapshots; /* see transport/snapshot.h */
 
 	uint8_t injected_status; /* what VB_INJECTED completes with */
 	bool has_explained;	 /* since the last reset */

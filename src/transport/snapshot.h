@@ -8,3 +8,6 @@
 
 /* With the requester's lock, for a UD QP. A request that cannot be copied stays as it is. */
 void vb_snapshot_queued(struct vb_requester *requester);
+
+/* For a request with VB_SEND_SNAPSHOT. */
+void vb_snapshot_drop(const struct vb_send_wqe *wqe);

@@ -3,6 +3,9 @@
 
 #include <arpa/inet.h>
 #include <netinet/ip.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
 
 enum {
 	MULTICAST_QPN = 0xffffff,
@@ -338,6 +341,9 @@ TEST(a_slow_receiver_does_not_delay_the_reading_of_a_datagram)
 	}
 	sleep_ms(QUIET_MS);
 	memset(a->buffer, 0, a->size);
+#ifdef __SANITIZE_ADDRESS__
+	assert_int_equal(__lsan_do_recoverable_leak_check(), 0);
+#endif
 	peer_continue(receiver);
 	for (size_t i = 0; i < HELD_UP; i++)
 		expect_send(a, IBV_WC_SUCCESS);
