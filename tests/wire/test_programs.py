@@ -140,8 +140,7 @@ def remote_shell(host):
     return agent
 
 
-@pytest.mark.parametrize("transport", ["ucx", "libfabric"])
-def test_mpi_with_two_ranks_on_each_host(hosts, transport):
+def run_mpi_with_two_ranks_on_each_host(hosts, transport):
     near, far = hosts
     placement = [
         *("--host", f"{near.ipv4}:2,{far.ipv4}:2", "--leave-session-attached"),
@@ -153,3 +152,16 @@ def test_mpi_with_two_ranks_on_each_host(hosts, transport):
     assert sorted(passed) == list("0123"), str(result)
     for host in hosts:
         assert sum(report["send"]["requests"] > 0 for report in host.traffic.reports()) == 2
+
+
+@pytest.mark.parametrize("transport", ["ucx", "libfabric"])
+def test_mpi_with_two_ranks_on_each_host(hosts, transport):
+    run_mpi_with_two_ranks_on_each_host(hosts, transport)
+
+
+def test_libfabric_between_containers_that_share_a_fabric_sends_no_packet(hosts):
+    hosts[1].environment["VERBENA_DIR"] = hosts[0].fabrics
+    for host in hosts:
+        host.node.lose(100)
+    run_mpi_with_two_ranks_on_each_host(hosts, "libfabric")
+    assert [host.node.lost() for host in hosts] == [0, 0]
