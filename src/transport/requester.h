@@ -8,11 +8,13 @@
 /* Private to the QP's owner, and protected by `lock`. */
 struct vb_requester {
 	struct vb_spinlock lock;
+	bool in_flight;		 /* on the wire, requests have been sent and have yet to complete */
+	bool has_explained;	 /* since the last reset */
+	uint8_t injected_status; /* what VB_INJECTED completes with */
 	struct vb_arena *arena;
 	struct vb_qp_record *qp;
 	struct vb_cq_view *cq;
 
-	bool in_flight;	   /* on the wire, requests have been sent and have yet to complete */
 	uint64_t retry_at; /* when the link wants to be run again, if not 0 */
 
 	/* While the oldest request waits. */
@@ -25,9 +27,6 @@ struct vb_requester {
 	uint64_t original;
 
 	struct vb_list snapshots; /* see transport/snapshot.h */
-
-	uint8_t injected_status; /* what VB_INJECTED completes with */
-	bool has_explained;	 /* since the last reset */
 
 	struct vb_shortcut shortcut;
 };
