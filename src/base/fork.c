@@ -2,10 +2,14 @@
 
 #include <pthread.h>
 
+#include "base/cancellation.h"
+
 static struct vb_fork_hooks registered[VB_FORK_ORDERS];
 
 static void prepare(void)
 {
+	VB_NO_CANCELLATION;
+
 	for (int order = 0; order < VB_FORK_ORDERS; order++) {
 		if (registered[order].prepare)
 			registered[order].prepare();
@@ -14,6 +18,8 @@ static void prepare(void)
 
 static void resume_parent(void)
 {
+	VB_NO_CANCELLATION;
+
 	for (int order = VB_FORK_ORDERS - 1; order >= 0; order--) {
 		if (registered[order].parent)
 			registered[order].parent();
@@ -22,9 +28,19 @@ static void resume_parent(void)
 
 static void resume_child(void)
 {
+	VB_NO_CANCELLATION;
+
 	for (int order = VB_FORK_ORDERS - 1; order >= 0; order--) {
 		if (registered[order].child)
 			registered[order].child();
+	}
+}
+
+void vb_fork_run_leave_hooks(void)
+{
+	for (int order = 0; order < VB_FORK_ORDERS; order++) {
+		if (registered[order].leave)
+			registered[order].leave();
 	}
 }
 

@@ -188,5 +188,5 @@ static void unlock_mappings(void)
 __attribute__((constructor)) static void handle_forks(void)
 {
 	vb_fork_register(VB_FORK_ARENA, &(struct vb_fork_hooks){ lock_mappings, unlock_mappings,
-								 unlock_mappings });
+								 unlock_mappings, NULL });
 }

@@ -60,6 +60,11 @@ int vb_fabric_dir(void)
 	return directory.fd;
 }
 
+int vb_fabric_create_file(const char *name)
+{
+	return openat(vb_fabric_dir(), name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+}
+
 int vb_fabric_file(void)
 {
 	return directory.lock_fd;

@@ -13,6 +13,9 @@ bool vb_fabric_open(struct vb_error *error);
 /* An O_PATH descriptor of the fabric's directory. */
 int vb_fabric_dir(void);
 
+/* Makes a file in it that every member can open. Returns a descriptor, or -1 with errno. */
+int vb_fabric_create_file(const char *name);
+
 /* A descriptor of its file. */
 int vb_fabric_file(void);
 

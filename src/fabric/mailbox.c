@@ -191,5 +191,5 @@ static void forget_parent(void)
 __attribute__((constructor)) static void handle_forks(void)
 {
 	vb_fork_register(VB_FORK_MAILBOX,
-			 &(struct vb_fork_hooks){ lock_kept, unlock_kept, forget_parent });
+			 &(struct vb_fork_hooks){ lock_kept, unlock_kept, forget_parent, NULL });
 }

@@ -234,6 +234,6 @@ static void forget_parent(void)
 
 __attribute__((constructor)) static void handle_forks(void)
 {
-	vb_fork_register(VB_FORK_PROCESS,
-			 &(struct vb_fork_hooks){ lock_joining, unlock_joining, forget_parent });
+	vb_fork_register(VB_FORK_PROCESS, &(struct vb_fork_hooks){ lock_joining, unlock_joining,
+								   forget_parent, NULL });
 }

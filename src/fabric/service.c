@@ -187,6 +187,6 @@ static void forget_parent(void)
 
 __attribute__((constructor)) static void handle_forks(void)
 {
-	vb_fork_register(VB_FORK_SERVICE,
-			 &(struct vb_fork_hooks){ lock_timers, unlock_timers, forget_parent });
+	vb_fork_register(VB_FORK_SERVICE, &(struct vb_fork_hooks){ lock_timers, unlock_timers,
+								   forget_parent, NULL });
 }

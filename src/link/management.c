@@ -329,6 +329,6 @@ static void forget_parent(void)
 
 __attribute__((constructor)) static void handle_forks(void)
 {
-	vb_fork_register(VB_FORK_MANAGEMENT,
-			 &(struct vb_fork_hooks){ lock_backlog, unlock_backlog, forget_parent });
+	vb_fork_register(VB_FORK_MANAGEMENT, &(struct vb_fork_hooks){ lock_backlog, unlock_backlog,
+								      forget_parent, NULL });
 }

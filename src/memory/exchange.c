@@ -262,6 +262,7 @@ static void forget_parent(void)
 
 __attribute__((constructor)) static void handle_forks(void)
 {
-	vb_fork_register(VB_FORK_DESCRIPTORS,
-			 &(struct vb_fork_hooks){ vb_peers_lock, vb_peers_unlock, forget_parent });
+	vb_fork_register(
+		VB_FORK_DESCRIPTORS,
+		&(struct vb_fork_hooks){ vb_peers_lock, vb_peers_unlock, forget_parent, NULL });
 }

@@ -117,5 +117,5 @@ static void resume_child(void)
 __attribute__((constructor)) static void handle_forks(void)
 {
 	vb_fork_register(VB_FORK_MEMORY,
-			 &(struct vb_fork_hooks){ prepare, resume_parent, resume_child });
+			 &(struct vb_fork_hooks){ prepare, resume_parent, resume_child, NULL });
 }

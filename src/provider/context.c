@@ -322,5 +322,5 @@ __attribute__((destructor(102))) static void close_descriptors_at_exit(void)
 __attribute__((constructor)) static void handle_forks(void)
 {
 	vb_fork_register(VB_FORK_PROVIDER,
-			 &(struct vb_fork_hooks){ lock_lists, unlock_lists, unlock_lists });
+			 &(struct vb_fork_hooks){ lock_lists, unlock_lists, unlock_lists, NULL });
 }
