@@ -1,29 +1,27 @@
 # A thin front for CMake. docs/development.md describes the targets.
 
 JOBS ?= $(shell nproc)
+# Many tests spend their time waiting, so more of them run at once than there are cores.
+WORKERS ?= $(shell expr 2 \* $(JOBS))
 # Distribution packages install their modules for this interpreter, whichever comes first in PATH.
 PYTHON ?= /usr/bin/python3
 CMAKE_FLAGS ?=
 ARGS ?=
 PREFIX ?= /usr/local
-SANITIZE := -DVERBENA_SANITIZE=address,undefined
-# Not optimized, as that would take longer than the short run does.
-FUZZ := $(SANITIZE) -DVERBENA_FUZZ=ON -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug
-# This is also the check that clang builds the whole product.
-THREADS := -DVERBENA_SANITIZE=thread -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None \
-	-DCMAKE_C_FLAGS=-gline-tables-only
 AARCH64 := -DCMAKE_TOOLCHAIN_FILE=packaging/aarch64.cmake --no-warn-unused-cli
 
 MAKEFLAGS += --no-print-directory
+export CMAKE_FLAGS
 export PYTHONDONTWRITEBYTECODE := 1
 
 configure = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
 	-DCMAKE_TARGET_MESSAGES=OFF $(CMAKE_FLAGS) $(2) >/dev/null
 compile = echo "Building $(2) in $(1)/" && cmake --build $(1) -j $(JOBS) --target $(2)
+build_tests = JOBS=$(JOBS) $(PYTHON) -m tools.build_tests $(1)
 # After `sudo make install` this file is root's, and CMake could not rewrite it.
 forget_last_install = rm -f build/install_manifest.txt
 
-.PHONY: all product install deb cross demo test soak fuzz test-newer interop bench lint clean
+.PHONY: all product install deb cross demo test test-all soak fuzz test-newer interop bench lint clean
 .NOTPARALLEL:
 
 all:
@@ -58,15 +56,13 @@ demo: all
 
 test:
 	@tools/setup build test
-	@$(call configure,build)
-	@$(call compile,build,all tests)
-	@$(call configure,build/sanitized,$(SANITIZE))
-	@$(call compile,build/sanitized,all tests)
-	@$(call configure,build/threads,$(THREADS))
-	@$(call compile,build/threads,threaded-tests)
-	@$(call configure,build/fuzz,$(FUZZ))
-	@$(call compile,build/fuzz,fuzz)
-	@$(PYTHON) -m pytest -n $(JOBS) $(ARGS)
+	@$(call build_tests,--part=once $(ARGS))
+	@$(PYTHON) -m pytest -n $(WORKERS) --part=once $(ARGS)
+
+test-all:
+	@tools/setup build test
+	@$(call build_tests,--part=rest $(ARGS))
+	@$(PYTHON) -m pytest -n $(WORKERS) --part=rest $(ARGS)
 
 test-newer: all
 	@tools/setup test newer
@@ -92,8 +88,7 @@ soak: all
 
 fuzz:
 	@tools/setup build test
-	@$(call configure,build/fuzz,$(FUZZ))
-	@$(call compile,build/fuzz,fuzz)
+	@$(call build_tests,tests/fuzz)
 	@mkdir -p build/fuzz/corpus
 	@cd build/fuzz && VERBENA_FABRIC=fuzz bin/fuzz -max_total_time=600 -len_control=0 \
 		-max_len=512 $(ARGS) corpus

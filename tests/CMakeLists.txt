@@ -17,6 +17,12 @@ function(add_test_program source)
   get_filename_component(name ${source} NAME_WE)
   add_program(${folder} ${source} ${ARGN})
   add_dependencies(tests ${folder}-${name})
+  # Optimizing a test takes longer than running it. The code that tests share is optimized, and so
+  # is the suite whose stacks --check has to report.
+  if(NOT folder STREQUAL check)
+    target_compile_options(${folder}-${name} PRIVATE -O0
+                           $<$<C_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  endif()
 endfunction()
 
 # Sets `result` to a target holding the folder's sources that are not tests, if it has any.
@@ -48,13 +54,6 @@ foreach(suite IN LISTS suites)
 endforeach()
 add_subdirectory(fuzz)
 
-# The target `threaded-tests` builds only what runs under ThreadSanitizer.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS threaded_suites.txt)
-file(STRINGS threaded_suites.txt threaded_suites)
-list(TRANSFORM threaded_suites REPLACE / -)
-add_custom_target(threaded-tests)
-add_dependencies(threaded-tests product ${threaded_suites})
-
 # MPI leaks by design, so it has no sanitized build.
 if(MPI_C_FOUND AND NOT VERBENA_SANITIZE)
   add_test_program(middleware/mpi_check.c MPI::MPI_C)
@@ -66,3 +65,12 @@ foreach(tool IN LISTS tools)
   add_test_program(${tool} ${SYSTEM_CM_LIBRARY} ${SYSTEM_VERBS_LIBRARY} Threads::Threads)
 endforeach()
 target_include_directories(tools-cm_listeners PRIVATE ${PROJECT_SOURCE_DIR}/src)
+
+# The target `selected` builds the targets that tools/build_tests.py lists, all in parallel.
+set(VERBENA_SELECTED "" CACHE STRING "The targets that the target `selected` builds")
+add_custom_target(selected)
+foreach(target IN LISTS VERBENA_SELECTED)
+  if(TARGET ${target})
+    add_dependencies(selected ${target})
+  endif()
+endforeach()

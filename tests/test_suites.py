@@ -28,6 +28,11 @@ OWN_CONFIGURATIONS = {
 
 
 def configurations_for(folder):
+    """`make test` runs the first, and `make test-all` the others."""
+    if folder == "host":
+        ordinary = [Configuration(), Configuration("copy"), WIRE]
+        # Root comes first, because some cases need it.
+        return [replace(c, root=True) for c in ordinary if RUNNER_IS_ROOT] + ordinary
     if folder in FOLDERS_APART_FROM_MEMORY:
         return [Configuration(), Configuration(sanitized=True)]
     configurations = [*WAYS_TO_REACH_MEMORY, Configuration(sanitized=True)]
@@ -64,12 +69,6 @@ def command_for(sandbox, suite, configuration):
 def test_an_exemption_from_the_wire_names_one_test(suite):
     source = (TESTS / f"{suite}.c").read_text()
     assert source.count(f"({EXEMPTIONS[suite].test}") == 1
-
-
-@pytest.mark.parametrize("configuration", UNDER_TSAN[:1], ids=str)
-@pytest.mark.parametrize("library", ["libibverbs.so", "librdmacm.so", "libverbena-dat.so"])
-def test_the_sanitizer_sees_into_the_library(sandbox, library):
-    assert "__tsan_write8" in sandbox.output(["nm", "-D", sandbox.libraries / library])
 
 
 @pytest.mark.parametrize(("suite", "configuration"), runs())

@@ -67,6 +67,12 @@ def test_the_sandbox_is_unprivileged_and_denies_calls(sandbox):
     assert seccomp_mode == "2"
 
 
+@pytest.mark.parametrize("configuration", [Configuration(tsan=True)], ids=str)
+@pytest.mark.parametrize("library", ["libibverbs.so", "librdmacm.so", "libverbena-dat.so"])
+def test_the_sanitizer_sees_into_the_library(sandbox, library):
+    assert "__tsan_write8" in sandbox.output(["nm", "-D", sandbox.libraries / library])
+
+
 @pytest.mark.parametrize(
     ("folder", "header", "allowed"),
     [

@@ -64,6 +64,7 @@ def test_libfabric(sandbox, endpoint):
     finish_pair(server, sandbox.start(sandbox.verbena_run(*program, LOOPBACK)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "suite",
     [

@@ -91,6 +91,7 @@ def copy_of_the_tree(target):
     return shutil.copytree(CHECKOUT, target, ignore=ignored)
 
 
+@pytest.mark.slow
 def test_a_clone_and_its_package_run_perftest_with_the_checkout_deleted(sandbox):
     origin = copy_of_the_tree(sandbox.home / "origin")
     for path in [origin, *origin.rglob("*")]:

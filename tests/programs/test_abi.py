@@ -102,6 +102,7 @@ def test_every_vendor_library_loads(sandbox, ours, theirs):
     assert loaded == {ours.resolve()}
 
 
+@pytest.mark.tree(".", "sanitized")
 @pytest.mark.parametrize("configuration", [Configuration("auto"), Configuration("copy")], ids=str)
 def test_a_program_built_with_asan_runs_on_the_plain_libraries(sandbox):
     program = sandbox.build / "sanitized/tests/tools/send_to_self"

@@ -43,7 +43,15 @@ def test_one_size(sandbox, tool, flags):
     assert len(measured_sizes(sandbox, tool, iterations, *flags.split())) == 1
 
 
-@pytest.mark.parametrize("tool", [tool for tool in ACCEPTED_FLAGS if "atomic" not in tool])
+# The latency tools spend half a second or more on calibration for each of the 23 sizes.
+@pytest.mark.parametrize(
+    "tool",
+    [
+        pytest.param(tool, marks=[pytest.mark.slow] if tool.endswith("_lat") else [])
+        for tool in ACCEPTED_FLAGS
+        if "atomic" not in tool
+    ],
+)
 def test_all_sizes(sandbox, tool):
     sizes = measured_sizes(sandbox, tool, FEWEST_ITERATIONS, "-a")
     assert sizes == [2**power for power in range(1, 24)]

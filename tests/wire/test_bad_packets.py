@@ -35,9 +35,9 @@ DATA = b"intruder"
 ACK = b"\x1f\0\0\0"
 
 
-@pytest.fixture
-def configuration():
-    return Configuration(sanitized=True)
+@pytest.fixture(params=[DEFAULT, Configuration(sanitized=True)], ids=str)
+def configuration(request):
+    return request.param
 
 
 class Scene:
