@@ -4,15 +4,14 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/explain.h"
 #include "base/fork.h"
 #include "fabric/lock.h"
-
-/* A few pages more, or the starts of all arenas would compete for one set of the TLB. */
-#define MAPPED_SIZE (VB_ARENA_SIZE + 9 * (size_t)getpagesize())
+#include "fabric/sparse.h"
 
 struct vb_arena_mapping vb_arena_mappings[VB_MAX_ARENAS];
 
@@ -23,13 +22,42 @@ void vb_arena_file(uint32_t slot, char name[VB_FILE_NAME_MAX])
 	snprintf(name, VB_FILE_NAME_MAX, VB_ARENA_FILE_PREFIX "%u", slot);
 }
 
-/* With a descriptor of its own: a mapping of `cmd_fd` would keep the arena alive. */
-static struct vb_arena *map_file(uint32_t slot, struct vb_arena *replacing)
+static int open_file(uint32_t slot)
 {
 	char name[VB_FILE_NAME_MAX];
-	int cancel_state;
 
 	vb_arena_file(slot, name);
+	return openat(vb_fabric_dir(), name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+}
+
+/* Something to do to a range of an arena's file. */
+struct file_task {
+	bool (*run)(struct file_task *task, int fd);
+	uint32_t slot;
+	uint64_t offset, size;
+	void *place;
+	bool done;
+};
+
+static void run_by_name(void *argument)
+{
+	struct file_task *task = argument;
+	int fd = open_file(task->slot);
+
+	if (fd < 0)
+		return;
+	task->done = task->run(task, fd);
+
+	int err = errno;
+
+	close(fd);
+	errno = err;
+}
+
+/* With the mutex. Never uses `cmd_fd`: a mapping of that would keep the arena alive. */
+static bool run_on_file(struct file_task *task)
+{
+	int cancel_state;
 
 	/*
 	 * Posters come here and must not be cancelled. Raw calls will not do: ThreadSanitizer would
@@ -37,13 +65,184 @@ static struct vb_arena *map_file(uint32_t slot, struct vb_arena *replacing)
 	 */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 
-	int fd = openat(vb_fabric_dir(), name, O_RDWR | O_CLOEXEC);
-	struct vb_arena *base = fd < 0 ? NULL : vb_fabric_map(fd, MAPPED_SIZE, replacing);
+	int fd = vb_descriptor_number(vb_arena_mappings[task->slot].file);
 
-	if (fd >= 0)
-		close(fd);
+	if (fd >= 0) {
+		task->done = task->run(task, fd);
+	} else {
+		run_by_name(task);
+		if (!task->done && errno == EMFILE && !vb_run_aside(run_by_name, task))
+			errno = EMFILE;
+	}
 	pthread_setcancelstate(cancel_state, NULL);
+	return task->done;
+}
+
+static bool map_range(struct file_task *task, int fd)
+{
+	task->place = vb_map_sparse(fd, task->offset, task->size, task->place);
+	return task->place;
+}
+
+static bool reserve_range(struct file_task *task, int fd)
+{
+	return !vb_file_reserve(fd, task->offset, task->size);
+}
+
+static bool discard_range(struct file_task *task, int fd)
+{
+	return !fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)task->offset,
+			  (off_t)task->size);
+}
+
+static bool change_storage(bool (*run)(struct file_task *task, int fd),
+			   const struct vb_arena *arena, uint64_t offset, uint64_t size)
+{
+	struct file_task task = {
+		.run = run, .slot = vb_arena_slot(arena), .offset = offset, .size = size
+	};
+
+	pthread_mutex_lock(&mapping_mutex);
+	run_on_file(&task);
+	pthread_mutex_unlock(&mapping_mutex);
+	return task.done;
+}
+
+bool vb_arena_reserve(const struct vb_arena *arena, uint64_t offset, uint64_t size)
+{
+	return change_storage(reserve_range, arena, offset, size);
+}
+
+bool vb_arena_discard(const struct vb_arena *arena, uint64_t offset, uint64_t size)
+{
+	return change_storage(discard_range, arena, offset, size);
+}
+
+static size_t segment_size(unsigned segment)
+{
+	return vb_segment_end(segment) - vb_segment_start(segment);
+}
+
+static void set_shifts(struct vb_arena_view *view, unsigned segment, uintptr_t shift)
+{
+	for (uint64_t at = vb_segment_start(segment); at < vb_segment_end(segment);
+	     at += VB_ARENA_GRANULE)
+		atomic_store(&view->shifts[at / VB_ARENA_GRANULE], shift);
+}
+
+/* With the mutex. */
+static bool map_segment(struct vb_arena_view *view, uint32_t slot, unsigned segment)
+{
+	struct file_task task = { .run = map_range,
+				  .slot = slot,
+				  .offset = vb_segment_start(segment),
+				  .size = segment_size(segment),
+				  .place = view->places[segment] };
+
+	if (!run_on_file(&task)) {
+		if (errno == ENOMEM)
+			vb_note_reason("this process has no address space for %zu MiB more of a "
+				       "context's queues; raise ulimit -v",
+				       segment_size(segment) >> 20);
+		return false;
+	}
+	view->places[segment] = task.place;
+	if (segment) {
+		set_shifts(view, segment, (uintptr_t)task.place - task.offset);
+		atomic_fetch_or(&view->segments, 1U << segment);
+	}
+	return true;
+}
+
+VB_COLD bool vb_arena_map_segments(const struct vb_arena *arena, uint32_t segments)
+{
+	struct vb_arena_view *view = vb_arena_view(arena);
+	bool mapped = true;
+
+	if (!(segments & ~atomic_load(&view->segments)))
+		return true;
+	pthread_mutex_lock(&mapping_mutex);
+	for (unsigned segment = 1; mapped && segment < VB_ARENA_SEGMENTS; segment++) {
+		if ((segments & ~view->segments) >> segment & 1)
+			mapped = map_segment(view, vb_arena_slot(arena), segment);
+	}
+	pthread_mutex_unlock(&mapping_mutex);
+	return mapped;
+}
+
+uintptr_t vb_arena_await_segment(const struct vb_arena *arena, vb_ref ref)
+{
+	unsigned segment = 1, rounds = 0;
+
+	while (ref >= vb_segment_end(segment))
+		segment++;
+	while (!vb_arena_map_segments(arena, 1U << segment))
+		vb_back_off(&rounds);
+	return vb_arena_view(arena)->shifts[ref / VB_ARENA_GRANULE];
+}
+
+vb_ref vb_arena_search(const struct vb_arena *arena, const void *object)
+{
+	const struct vb_arena_view *view = vb_arena_view(arena);
+
+	for (uint32_t left = view->segments; left; left &= left - 1) {
+		unsigned segment = (unsigned)__builtin_ctz(left);
+		uintptr_t offset = (uintptr_t)object - (uintptr_t)view->places[segment];
+
+		if (offset < segment_size(segment))
+			return (vb_ref)(vb_segment_start(segment) + offset);
+	}
+	return 0;
+}
+
+bool vb_arena_add_segment(struct vb_arena *arena, unsigned segment)
+{
+	uint32_t bit = segment ? 1U << segment : 0;
+
+	if (!vb_arena_map_segments(arena, bit))
+		return false;
+	if (bit & ~atomic_load(&arena->segments))
+		atomic_fetch_or(&arena->segments, bit);
+	return true;
+}
+
+/* Its odd number of pages keeps the starts of all arenas out of one set of the TLB. */
+static size_t view_size(void)
+{
+	return vb_round_up(sizeof(struct vb_arena_view), (size_t)getpagesize());
+}
+
+/* A view, and room above it for the first segment. */
+static struct vb_arena *make_place(void)
+{
+	char *pages = mmap(NULL, view_size() + VB_ARENA_GRANULE, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (pages == MAP_FAILED)
+		return NULL;
+
+	struct vb_arena *base = (struct vb_arena *)(void *)(pages + view_size());
+
+	vb_arena_view(base)->places[0] = (char *)base;
 	return base;
+}
+
+/* With the mutex. */
+static bool map_generation(struct vb_arena_mapping *mapping, uint32_t slot, uint32_t id)
+{
+	if (!mapping->base && !(mapping->base = make_place()))
+		return false;
+
+	struct vb_arena_view *view = vb_arena_view(mapping->base);
+
+	for (uint32_t old = atomic_exchange(&view->segments, 0); old; old &= old - 1)
+		set_shifts(view, (unsigned)__builtin_ctz(old), 0);
+	/* A program that closes `cmd_fd` itself lets the arena go while its context is open. */
+	vb_descriptor_close(&mapping->file);
+	if (!map_segment(view, slot, 0))
+		return false;
+	atomic_store(&mapping->id, id);
+	return true;
 }
 
 struct vb_arena *vb_arena_map(uint32_t slot)
@@ -53,14 +252,54 @@ struct vb_arena *vb_arena_map(uint32_t slot)
 
 	pthread_mutex_lock(&mapping_mutex);
 
-	struct vb_arena *base = mapping->base;
+	bool mapped = atomic_load(&mapping->id) == id || map_generation(mapping, slot, id);
 
-	if (atomic_load(&mapping->id) != id && (base = map_file(slot, base))) {
-		mapping->base = base;
-		atomic_store(&mapping->id, id);
+	pthread_mutex_unlock(&mapping_mutex);
+	return mapped && vb_arena_follow(mapping->base) ? mapping->base : NULL;
+}
+
+void vb_arenas_unmap_all(void)
+{
+	pthread_mutex_lock(&mapping_mutex);
+	for (uint32_t slot = 0; slot < VB_MAX_ARENAS; slot++) {
+		struct vb_arena_mapping *mapping = &vb_arena_mappings[slot];
+
+		if (!mapping->base)
+			continue;
+		for (unsigned segment = 1; segment < VB_ARENA_SEGMENTS; segment++) {
+			char *place = vb_arena_view(mapping->base)->places[segment];
+
+			if (place)
+				munmap(place, segment_size(segment));
+		}
+		munmap((char *)mapping->base - view_size(), view_size() + VB_ARENA_GRANULE);
+		vb_descriptor_close(&mapping->file);
+		mapping->id = mapping->contexts = 0;
+		mapping->base = NULL;
 	}
 	pthread_mutex_unlock(&mapping_mutex);
-	return base;
+}
+
+/* The kept descriptor lets the arena grow at the descriptor limit, and while the process exits. */
+static void add_context(uint32_t slot)
+{
+	struct vb_arena_mapping *mapping = &vb_arena_mappings[slot];
+
+	pthread_mutex_lock(&mapping_mutex);
+	mapping->contexts++;
+	if (!vb_descriptor_is_set(mapping->file))
+		mapping->file = vb_descriptor_keep(open_file(slot));
+	pthread_mutex_unlock(&mapping_mutex);
+}
+
+static void remove_context(uint32_t slot)
+{
+	struct vb_arena_mapping *mapping = &vb_arena_mappings[slot];
+
+	pthread_mutex_lock(&mapping_mutex);
+	if (!--mapping->contexts)
+		vb_descriptor_close(&mapping->file);
+	pthread_mutex_unlock(&mapping_mutex);
 }
 
 void vb_arena_outdate(uint32_t slot)
@@ -101,8 +340,9 @@ static int fill_file(uint32_t slot, int fd, struct vb_arena **arena)
 	*arena = vb_arena_map(slot);
 	if (!*arena)
 		return errno;
-	**arena =
-		(struct vb_arena){ vb_fabric->instance, atomic_load(&vb_fabric->arenas[slot].id) };
+	(*arena)->fabric_instance = vb_fabric->instance;
+	(*arena)->id = atomic_load(&vb_fabric->arenas[slot].id);
+	add_context(slot);
 	return 0;
 }
 
@@ -149,16 +389,15 @@ int vb_arena_import(int fd, struct vb_arena **arena)
 	if (!vb_file_hold(fd))
 		return errno;
 	*arena = vb_arena_get(vb_arena_slot(&header));
-	return *arena ? 0 : errno;
+	if (!*arena)
+		return errno;
+	add_context(vb_arena_slot(&header));
+	return 0;
 }
 
 int vb_arena_hold(const struct vb_arena *arena)
 {
-	char name[VB_FILE_NAME_MAX];
-
-	vb_arena_file(vb_arena_slot(arena), name);
-
-	int fd = openat(vb_fabric_dir(), name, O_RDWR | O_CLOEXEC);
+	int fd = open_file(vb_arena_slot(arena));
 
 	if (fd < 0 || vb_file_hold(fd))
 		return fd;
@@ -170,7 +409,9 @@ void vb_arena_close(struct vb_arena *arena, int fd, bool created)
 {
 	uint32_t slot = vb_arena_slot(arena);
 
-	close(fd);
+	if (fd >= 0)
+		close(fd);
+	remove_context(slot);
 	if (created)
 		vb_lock_release(&vb_fabric->arenas[slot].keeper);
 }

@@ -1,14 +1,11 @@
 #include "object/heap.h"
 
-#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/explain.h"
-#include "fabric/lock.h"
 
 enum {
-	GROWTH = 16 << 10,
 	/* From this size up, a free block gives its storage back. */
 	LARGE = 64 << 10,
 	EXACT_CLASSES = 8,
@@ -29,71 +26,136 @@ static unsigned size_class(uint64_t *size)
 
 void vb_heap_init(struct vb_heap *heap, size_t header_size)
 {
-	heap->used = vb_round_up(header_size, VB_CACHE_LINE);
-	heap->backed = VB_ARENA_FIRST_BYTES;
+	heap->used[0] = (uint32_t)vb_round_up(header_size, VB_CACHE_LINE);
 }
 
-static vb_ref reuse(const struct vb_allocator *allocator, vb_ref *list, uint64_t size)
+static uint64_t page_above(uint64_t offset)
 {
-	vb_ref block = *list;
-	vb_ref *link = vb_arena_at(allocator->arena, block);
+	return vb_round_up(offset, (uint64_t)getpagesize());
+}
 
-	if (size >= LARGE && vb_file_reserve(allocator->fd, block, size))
-		return 0;
-	*list = *link;
-	atomic_signal_fence(memory_order_seq_cst);
-	memset(link, 0, size >= LARGE ? VB_CACHE_LINE : size);
-	return block;
+struct range {
+	uint64_t start, end;
+};
+
+/*
+ * The pages that have storage only while the block is in use: those of a large block that it shares
+ * neither with a neighbour nor with its link. Empty, and at the block's end, if there are none.
+ */
+static struct range own_pages(uint64_t block, uint64_t size)
+{
+	uint64_t end = block + size;
+	struct range pages = { page_above(block + sizeof(vb_ref)),
+			       end - end % (uint64_t)getpagesize() };
+
+	return size >= LARGE && pages.start < pages.end ? pages : (struct range){ end, end };
+}
+
+/*
+ * One page at a time: a reservation that fails takes back the untouched pages in its range, and
+ * another process may have been given these meanwhile.
+ */
+static bool reserve_shared_pages(const struct vb_arena *arena, uint64_t start, uint64_t end)
+{
+	uint64_t page_size = (uint64_t)getpagesize();
+
+	for (uint64_t page = page_above(start); page < end; page += page_size) {
+		if (page >= VB_ARENA_FIRST_BYTES && !vb_arena_reserve(arena, page, page_size))
+			return false;
+	}
+	return true;
 }
 
 static vb_ref carve(const struct vb_allocator *allocator, uint64_t size)
 {
-	struct vb_heap *heap = allocator->heap;
-	uint64_t start = heap->used;
-	/* In whole pages: a reservation that fails takes back every page that it overlaps. */
-	uint64_t needed = vb_round_up(start + size, VB_MAX(GROWTH, getpagesize()));
+	for (unsigned segment = 0; segment < VB_ARENA_SEGMENTS; segment++) {
+		_Atomic uint32_t *used = &allocator->heap->used[segment];
+		uint32_t seen = atomic_load(used);
 
-	if (needed > VB_ARENA_SIZE)
-		return vb_refuse(0, "the queues of a context may take at most 4 GiB");
-	if (needed > heap->backed) {
-		if (vb_file_reserve(allocator->fd, heap->backed, needed - heap->backed))
-			return 0;
-		heap->backed = needed;
+		while (vb_segment_start(segment) + seen + size <= vb_segment_end(segment)) {
+			uint64_t block = vb_segment_start(segment) + seen;
+			struct range own = own_pages(block, size);
+
+			if (!vb_arena_add_segment(allocator->arena, segment) ||
+			    !reserve_shared_pages(allocator->arena, block, own.start) ||
+			    !reserve_shared_pages(allocator->arena, own.end, block + size))
+				return 0;
+			if (atomic_compare_exchange_strong(used, &seen, (uint32_t)(seen + size)))
+				return (vb_ref)block;
+		}
 	}
-	heap->used = start + size;
-	return (vb_ref)start;
+	return vb_refuse(0, "the queues of a context may take at most 4 GiB");
+}
+
+static uint64_t with_first(uint64_t list, vb_ref block)
+{
+	return ((list >> 32) + 1) << 32 | block;
+}
+
+/* Another thread may have taken the block and be filling it. The list has changed then. */
+__attribute__((no_sanitize("thread"), noinline)) static vb_ref read_link(const void *block)
+{
+	return *(const volatile vb_ref *)block;
+}
+
+static vb_ref pop(const struct vb_arena *arena, _Atomic uint64_t *list)
+{
+	uint64_t seen = atomic_load(list);
+
+	while ((vb_ref)seen && vb_arena_follow(arena)) {
+		vb_ref next = read_link(vb_arena_at(arena, (vb_ref)seen));
+
+		if (atomic_compare_exchange_weak(list, &seen, with_first(seen, next)))
+			return (vb_ref)seen;
+	}
+	return 0;
+}
+
+static void push(const struct vb_arena *arena, _Atomic uint64_t *list, vb_ref block)
+{
+	uint64_t seen = atomic_load(list);
+
+	do
+		*(vb_ref *)vb_arena_at(arena, block) = (vb_ref)seen;
+	while (!atomic_compare_exchange_weak(list, &seen, with_first(seen, block)));
 }
 
 void *vb_heap_alloc(const struct vb_allocator *allocator, uint64_t size)
 {
-	struct vb_heap *heap = allocator->heap;
+	struct vb_arena *arena = allocator->arena;
 
 	if (size > LARGEST)
 		return NULL;
 
-	vb_ref *list = &heap->free_blocks[size_class(&size)];
+	_Atomic uint64_t *list = &allocator->heap->free_blocks[size_class(&size)];
+	vb_ref reused = pop(arena, list);
+	vb_ref block = reused ? reused : carve(allocator, size);
 
-	vb_lock_wait(&heap->lock);
+	if (!block)
+		return NULL;
 
-	vb_ref block = *list ? reuse(allocator, list, size) : carve(allocator, size);
+	struct range own = own_pages(block, size);
+	char *bytes = vb_arena_at(arena, block);
 
-	vb_lock_release(&heap->lock);
-	return block ? vb_arena_at(allocator->arena, block) : NULL;
+	if (own.start < own.end && !vb_arena_reserve(arena, own.start, own.end - own.start)) {
+		push(arena, list, block);
+		return NULL;
+	}
+	if (reused) {
+		memset(bytes, 0, own.start - block);
+		memset(bytes + (own.end - block), 0, block + size - own.end);
+	}
+	return bytes;
 }
 
 void vb_heap_free(const struct vb_allocator *allocator, void *block, uint64_t size)
 {
-	struct vb_heap *heap = allocator->heap;
-	vb_ref *list = &heap->free_blocks[size_class(&size)];
-	vb_ref ref = vb_arena_ref(allocator->arena, block);
+	struct vb_arena *arena = allocator->arena;
+	_Atomic uint64_t *list = &allocator->heap->free_blocks[size_class(&size)];
+	vb_ref ref = vb_arena_ref(arena, block);
+	struct range own = own_pages(ref, size);
 
-	/* The first line stays, to hold the link. */
-	if (size >= LARGE && fallocate(allocator->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-				       (off_t)ref + VB_CACHE_LINE, (off_t)size - VB_CACHE_LINE))
+	if (own.start < own.end && !vb_arena_discard(arena, own.start, own.end - own.start))
 		memset(block, 0, size);
-	vb_lock_wait(&heap->lock);
-	*(vb_ref *)block = *list;
-	atomic_signal_fence(memory_order_seq_cst);
-	*list = ref;
-	vb_lock_release(&heap->lock);
+	push(arena, list, ref);
 }

@@ -7,19 +7,22 @@ enum {
 	VB_HEAP_CLASSES = 104
 };
 
-/* Each change is one store, so a killed holder of the lock at worst leaks a block. */
+/*
+ * Each change is one compare-and-swap. So a process that is stopped keeps nobody waiting, and one
+ * that is killed at worst leaks a block.
+ */
 struct vb_heap {
-	struct vb_lock lock;
-	uint64_t used;	 /* the end of what was ever handed out */
-	uint64_t backed; /* the end of what has storage */
-	vb_ref free_blocks[VB_HEAP_CLASSES];
+	/* How much of each segment was ever handed out. The page where that ends has storage. */
+	_Atomic uint32_t used[VB_ARENA_SEGMENTS];
+	/* A list's first block, and above it a count of the list's changes. */
+	_Atomic uint64_t free_blocks[VB_HEAP_CLASSES];
 };
 
 /* One process's way into a heap. */
 struct vb_allocator {
 	struct vb_arena *arena;
 	struct vb_heap *heap;
-	int fd;
+	int fd; /* what keeps the arena alive; the heap itself never uses it */
 };
 
 void vb_heap_init(struct vb_heap *heap, size_t header_size);
