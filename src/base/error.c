@@ -1,21 +1,57 @@
 #include "base/error.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/utf8.h"
+
+/* Besides the two ranges of controls, Unicode has line breaks and marks that reorder a line. */
+static bool is_printable(uint32_t character)
+{
+	return character >= ' ' && !(character >= 0x7f && character < 0xa0) && character != 0x61c &&
+	       character != 0x200e && character != 0x200f &&
+	       !(character >= 0x2028 && character <= 0x202e) &&
+	       !(character >= 0x2066 && character <= 0x2069) && character != VB_UTF8_REPLACEMENT;
+}
+
 void vb_make_printable(char *text)
 {
-	for (unsigned char *at = (unsigned char *)text; *at; at++) {
-		/* UTF-8 has a second range of controls, from U+0080 to U+009F. */
-		if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0)
-			at[0] = at[1] = '?';
-		else if (*at < ' ' || *at == 0x7f)
-			*at = '?';
+	for (const unsigned char *next = (const unsigned char *)text; *text;) {
+		bool printable = is_printable(vb_utf8_take(&next));
+		size_t length = (size_t)((const char *)next - text);
+
+		if (!printable)
+			memset(text, '?', length);
+		text += length;
 	}
+}
+
+/* A pipe that nobody reads, or a file at its size limit, must not get the program killed. */
+void vb_line_write(int fd, const struct vb_line *line)
+{
+	sigset_t fatal, before, pending;
+
+	sigemptyset(&fatal);
+	sigaddset(&fatal, SIGPIPE);
+	sigaddset(&fatal, SIGXFSZ);
+	pthread_sigmask(SIG_BLOCK, &fatal, &before);
+	sigpending(&pending);
+	/* One raw write: lines of several processes do not mix, and no thread is cancelled here. */
+	if (syscall(SYS_write, fd, line->text, line->length) < 0 &&
+	    (errno == EPIPE || errno == EFBIG)) {
+		int raised = errno == EPIPE ? SIGPIPE : SIGXFSZ;
+
+		sigdelset(&fatal, raised == SIGPIPE ? SIGXFSZ : SIGPIPE);
+		if (!sigismember(&pending, raised))
+			syscall(SYS_rt_sigtimedwait, &fatal, NULL, &(struct timespec){ 0 },
+				(size_t)_NSIG / 8);
+	}
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 static void format_line(char *line, size_t size, const char *format, va_list arguments)
@@ -35,25 +71,31 @@ bool vb_fail(struct vb_error *error, int code, const char *format, ...)
 	return false;
 }
 
-void vb_log_to(int fd, const char *format, va_list arguments)
+void vb_line_format(struct vb_line *line, const char *format, va_list arguments)
 {
-	int saved_errno = errno;
-	char line[2048] = "verbena: ";
-	size_t length = strlen(line);
+	static const char prefix[] = "verbena: ";
+	size_t length = strlen(prefix);
 
-	format_line(line + length, sizeof(line) - length - 1, format, arguments);
-	length = strlen(line);
-	line[length++] = '\n';
-	/* One raw write: lines of several processes do not mix, and no thread is cancelled here. */
-	syscall(SYS_write, fd, line, length);
-	errno = saved_errno;
+	memcpy(line->text, prefix, length);
+	format_line(line->text + length, sizeof(line->text) - length, format, arguments);
+	line->length = strlen(line->text);
+	line->text[line->length++] = '\n';
+}
+
+void vb_line_write_to_stderr(const struct vb_line *line)
+{
+	vb_line_write(STDERR_FILENO, line);
 }
 
 void vb_log(const char *format, ...)
 {
+	int saved_errno = errno;
+	struct vb_line line;
 	va_list arguments;
 
 	va_start(arguments, format);
-	vb_log_to(STDERR_FILENO, format, arguments);
+	vb_line_format(&line, format, arguments);
 	va_end(arguments);
+	vb_line_write_to_stderr(&line);
+	errno = saved_errno;
 }

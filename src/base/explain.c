@@ -8,7 +8,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/error.h"
+
+struct entry {
+	struct vb_line line;
+	bool is_written;
+};
 
 static bool is_quiet;
 static const char *log_path = "";
@@ -28,17 +34,31 @@ bool vb_explains(void)
 }
 
 /* The log is opened for each line, so the program never meets a descriptor of ours. */
+static void add_to_log(void *argument)
+{
+	struct entry *entry = argument;
+	int log = (int)syscall(SYS_openat, AT_FDCWD, log_path,
+			       O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666);
+
+	if (log < 0)
+		return;
+	vb_line_write(log, &entry->line);
+	syscall(SYS_close, log);
+	entry->is_written = true;
+}
+
 VB_PRINTF(1, 0) static void print(const char *format, va_list arguments)
 {
 	int saved_errno = errno;
-	int log = -1;
+	struct entry entry = { .is_written = false };
 
+	vb_line_format(&entry.line, format, arguments);
 	if (*log_path)
-		log = (int)syscall(SYS_openat, AT_FDCWD, log_path,
-				   O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666);
-	vb_log_to(log < 0 ? STDERR_FILENO : log, format, arguments);
-	if (log >= 0)
-		syscall(SYS_close, log);
+		add_to_log(&entry);
+	if (*log_path && !entry.is_written && errno == EMFILE)
+		vb_run_aside(add_to_log, &entry);
+	if (!entry.is_written)
+		vb_line_write_to_stderr(&entry.line);
 	errno = saved_errno;
 }
 
