@@ -8,12 +8,26 @@ enum {
 	PATIENCE = 32
 };
 
+static uint64_t next_lap(uint64_t entry)
+{
+	return (((entry >> VB_ENTRY_LAP_SHIFT) + 1) & VB_ENTRY_LAP_MASK) << VB_ENTRY_LAP_SHIFT;
+}
+
+static bool is_special(uint32_t number)
+{
+	return number < VB_FIRST_SLOT || number == VB_NUMBER_MASK;
+}
+
 static uint32_t try_slot(enum vb_table table, uint32_t slot, uint64_t place)
 {
 	_Atomic uint64_t *word = &vb_fabric->numbers[table][slot];
 	uint64_t seen = atomic_load_explicit(word, memory_order_relaxed);
-	uint64_t lap = ((seen >> VB_ENTRY_LAP_SHIFT) + 1) & VB_ENTRY_LAP_MASK;
-	uint64_t entry = VB_ENTRY_TAKEN | lap << VB_ENTRY_LAP_SHIFT | place;
+	uint64_t lap = next_lap(seen);
+
+	if (is_special(vb_entry_number(table, slot, lap)))
+		lap = next_lap(lap);
+
+	uint64_t entry = VB_ENTRY_TAKEN | lap | place;
 
 	if (slot < VB_FIRST_SLOT || (seen & VB_ENTRY_TAKEN) ||
 	    !atomic_compare_exchange_strong(word, &seen, entry))
@@ -47,8 +61,7 @@ static bool is_crowded(enum vb_table table, uint32_t size)
 
 static bool grow(enum vb_table table, uint32_t size)
 {
-	/* The last slot is left out, so that no number is all ones. */
-	uint32_t limit = (UINT32_C(1) << vb_table_slot_bits(table)) - 1;
+	uint32_t limit = vb_table_slot_mask(table);
 
 	if (size == limit)
 		return vb_refuse(false,
@@ -98,11 +111,27 @@ void vb_slot_free(enum vb_table table, uint32_t slot)
 			 (uint64_t)VB_ENTRY_LAP_MASK << VB_ENTRY_LAP_SHIFT);
 }
 
+bool vb_number_was_issued(enum vb_table table, uint32_t number)
+{
+	uint32_t slot = vb_number_slot(table, number);
+
+	if (number > VB_NUMBER_MASK || is_special(number) || slot < VB_FIRST_SLOT ||
+	    slot >= vb_table_size(table))
+		return false;
+
+	/* A slot's first use is lap 1, and a number shows only the low bits of its lap. */
+	uint32_t uses = (atomic_load(&vb_fabric->numbers[table][slot]) >> VB_ENTRY_LAP_SHIFT) &
+			VB_ENTRY_LAP_MASK;
+	uint32_t first = vb_entry_number(table, slot, next_lap(0));
+
+	return ((number - first) & VB_NUMBER_MASK) >> vb_table_slot_bits(table) < uses;
+}
+
 uint32_t vb_number_next(enum vb_table table, uint32_t number)
 {
 	uint32_t size = vb_table_size(table);
 
-	for (uint32_t slot = vb_number_slot(table, number) + 1; slot < size; slot++) {
+	for (uint32_t slot = number ? vb_number_slot(table, number) + 1 : 0; slot < size; slot++) {
 		uint64_t entry = atomic_load_explicit(&vb_fabric->numbers[table][slot],
 						      memory_order_relaxed);
 

@@ -4,8 +4,11 @@
  */
 #pragma once
 
+#include <errno.h>
+
 #include "fabric/arena.h"
 #include "fabric/guard.h"
+#include "fabric/shortage.h"
 
 /* An entry: the offset in its low half, then the arena's slot, the slot's uses, and its state. */
 enum {
@@ -33,16 +36,39 @@ static inline uint32_t vb_table_size(enum vb_table table)
 	return atomic_load_explicit(&vb_fabric->tables[table].size, memory_order_acquire);
 }
 
-static inline uint32_t vb_number_slot(enum vb_table table, uint32_t number)
+static inline uint32_t vb_table_slot_mask(enum vb_table table)
 {
-	return number & ((UINT32_C(1) << vb_table_slot_bits(table)) - 1);
+	return (UINT32_C(1) << vb_table_slot_bits(table)) - 1;
 }
 
-static inline uint32_t vb_entry_number(enum vb_table table, uint32_t slot, uint64_t entry)
+/*
+ * The fabrics of a host have the same GID, so only its number tells a QP from another fabric's.
+ * Each fabric therefore counts from a random place. Adding it, unlike an exclusive or, cannot make
+ * two QPs that are connected to another fabric's look connected to each other.
+ */
+static inline uint32_t vb_table_origin(enum vb_table table, uint64_t fabric_instance)
+{
+	return table == VB_TABLE_QP ? (uint32_t)fabric_instance : 0;
+}
+
+static inline uint32_t vb_number_slot(enum vb_table table, uint32_t number)
+{
+	return (number - vb_table_origin(table, vb_fabric->instance)) & vb_table_slot_mask(table);
+}
+
+/* An entry's number, counted from its table's origin. */
+static inline uint32_t vb_entry_ordinal(enum vb_table table, uint32_t slot, uint64_t entry)
 {
 	uint32_t lap = (uint32_t)(entry >> VB_ENTRY_LAP_SHIFT);
 
 	return (lap << vb_table_slot_bits(table) | slot) & VB_NUMBER_MASK;
+}
+
+static inline uint32_t vb_entry_number(enum vb_table table, uint32_t slot, uint64_t entry)
+{
+	return (vb_entry_ordinal(table, slot, entry) +
+		vb_table_origin(table, vb_fabric->instance)) &
+	       VB_NUMBER_MASK;
 }
 
 static inline uint32_t vb_entry_arena(uint64_t entry)
@@ -50,10 +76,10 @@ static inline uint32_t vb_entry_arena(uint64_t entry)
 	return (uint32_t)(entry >> VB_ENTRY_ARENA_SHIFT) % VB_MAX_ARENAS;
 }
 
-/* What a guard calls the object. */
+/* What a guard calls the object. vb_number_slot() takes a name as it takes the number. */
 static inline uint32_t vb_number_name(enum vb_table table, uint32_t number)
 {
-	return (uint32_t)table << VB_NUMBER_BITS | vb_number_slot(table, number);
+	return (uint32_t)table << VB_NUMBER_BITS | (number & vb_table_slot_mask(table));
 }
 
 /* Reserves a number for an object, which nobody can find yet. 0 if there is none to be had. */
@@ -80,7 +106,13 @@ static inline uint64_t vb_number_entry(enum vb_table table, uint32_t number)
 	return (entry & VB_ENTRY_LIVE) && vb_entry_number(table, slot, entry) == number ? entry : 0;
 }
 
-/* Finds an object and its arena, which then last until the guard drops the name. Or NULL. */
+/* False if it is certain that this fabric has never given the number out. */
+bool vb_number_was_issued(enum vb_table table, uint32_t number);
+
+/*
+ * Finds an object and its arena, which then last until the guard drops the name. Or NULL: if the
+ * number has an entry all the same, its arena could not be mapped, and a shortage has been noted.
+ */
 static inline void *vb_number_find(struct vb_guard *guard, enum vb_table table, uint32_t number,
 				   struct vb_arena **arena)
 {
@@ -88,8 +120,13 @@ static inline void *vb_number_find(struct vb_guard *guard, enum vb_table table, 
 
 	uint64_t entry = vb_number_entry(table, number);
 
-	if (vb_unlikely(!entry) || vb_unlikely(!(*arena = vb_arena_get(vb_entry_arena(entry)))))
+	if (vb_unlikely(!entry))
 		return NULL;
+	*arena = vb_arena_get(vb_entry_arena(entry));
+	if (vb_unlikely(!*arena)) {
+		vb_shortage_note(VB_NEED_QUEUES, errno);
+		return NULL;
+	}
 	return vb_arena_at(*arena, (vb_ref)entry);
 }
 

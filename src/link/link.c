@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "link/local/local.h"
 #include "link/management.h"
+#include "transport/explanation.h"
 #include "transport/multicast.h"
 #include "transport/responder.h"
 
@@ -79,6 +80,8 @@ static bool run_connected(struct vb_requester *requester, struct vb_guard *guard
 {
 	uint64_t now = vb_now();
 
+	if (requester->qp->type == IBV_QPT_UC && vb_requester_oldest(requester))
+		vb_explain_if_stray(requester, vb_requester_oldest(requester));
 	/* Before we look for responses, so that none slips between. */
 	if (wake_me)
 		atomic_store(
@@ -104,6 +107,8 @@ static bool send_datagram(struct vb_requester *requester, struct vb_guard *guard
 
 	if (outcome == VB_BUSY)
 		return false;
+	if (by_wire && !outcome)
+		vb_explain_if_stray(requester, wqe);
 	requester->frames_sent = by_wire;
 	if (!outcome && (!by_wire || (is_group && !vb_settings_force_wire(vb_settings()))))
 		return vb_local_execute(requester, guard, wqe, false);

@@ -101,6 +101,11 @@ bool vb_diagnose_key(struct vb_phrase *why, const struct vb_accessor *who,
 		vb_number_find(who->guard, VB_TABLE_KEY, vb_key_number(key), &home);
 
 	vb_say(why, "%s 0x%x ", access & VB_ACCESS_LOCAL ? "lkey" : "rkey", key);
+	if (!record && vb_number_entry(VB_TABLE_KEY, vb_key_number(key))) {
+		/* The QP's own arena is mapped, so the one that we could not map is another. */
+		vb_say(why, "is not a key of the QP's device context");
+		return true;
+	}
 	if (!record || !key || atomic_load(&record->key) != key) {
 		say_invalid(why, key, record);
 		return true;
@@ -124,6 +129,29 @@ bool vb_diagnose_sges(struct vb_phrase *why, const struct vb_accessor *who,
 			return vb_diagnose_key(why, who, &used, access | VB_ACCESS_LOCAL);
 		}
 		length -= used.length;
+	}
+	return false;
+}
+
+bool vb_diagnose_orphaned_memory(struct vb_phrase *why, const struct vb_accessor *who,
+				 const struct ibv_sge *sges, uint32_t length)
+{
+	for (const struct ibv_sge *sge = sges; length;
+	     length -= VB_MIN(sge->length, length), sge++) {
+		unsigned depth = vb_guard_depth(who->guard);
+		const struct vb_key_record *record = vb_key_find(who->guard, who->arena, sge->lkey);
+		const struct vb_region *region = record && record->backing == VB_BACKING_REGION
+							 ? vb_arena_at(who->arena, record->memory)
+							 : NULL;
+		vb_pid owner = region ? region->owner : 0;
+
+		vb_guard_drop_to(who->guard, depth);
+		if (sge->length && owner && !vb_process_alive(owner)) {
+			vb_say(why, "key %#x is valid, but its memory belonged to ", sge->lkey);
+			vb_say_process(why, owner);
+			vb_say(why, ", which has ended");
+			return true;
+		}
 	}
 	return false;
 }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "fabric/departures.h"
+#include "fabric/others.h"
 #include "transport/diagnosis.h"
 #include "transport/responder.h"
 
@@ -38,6 +39,8 @@ bool vb_diagnose_request(struct vb_phrase *why, const struct vb_destination *at,
 		       request->address);
 		return true;
 	case VB_REMOTE_MEMORY_GONE:
+		if (vb_diagnose_orphaned_memory(why, &at->who, &range, range.length))
+			return true;
 		vb_say(why,
 		       "rkey %#x is valid, but the %u bytes at 0x%" PRIx64
 		       " have been unmapped or protected since they were registered",
@@ -59,28 +62,49 @@ struct vb_qp_record *vb_find_peer(struct vb_guard *guard, const struct vb_qp_rec
 	return peer && vb_port_has_gid(*arena, qp->attr.ah_attr.grh.dgid.raw) ? peer : NULL;
 }
 
+void vb_diagnose_unknown_qp(struct vb_phrase *why, uint32_t qpn)
+{
+	struct vb_phrase elsewhere = { 0 };
+	bool was_issued = vb_number_was_issued(VB_TABLE_QP, qpn);
+
+	vb_say(why, "does not exist in fabric '%s': ", vb_settings()->fabric);
+	if (vb_others_say_qp(&elsewhere, qpn))
+		vb_say(why, "a QP of that number belongs to %s", elsewhere.text);
+	else if (was_issued)
+		vb_say(why, "its process has ended, or it was destroyed long ago");
+	else
+		vb_say(why, "the number is wrong, or from another fabric%s", elsewhere.text);
+}
+
 static bool say_absent(struct vb_phrase *why, const struct vb_responder *own)
 {
 	const uint8_t *gid = own->qp->attr.ah_attr.grh.dgid.raw;
 	uint32_t qpn = own->qp->attr.dest_qp_num;
 	bool is_ours = vb_port_has_gid(own->arena, gid);
 	struct vb_departure departure;
+	struct vb_arena *arena;
 
 	vb_say(why, "peer QP 0x%x at ", qpn);
 	vb_say_gid(why, gid);
+	vb_say(why, " ");
 	if (own->qp->on_wire && !is_ours) {
-		vb_say(why, " does not answer: it is unreachable, gone, not in RTR or RTS, or "
+		vb_say(why, "does not answer: it is unreachable, gone, not in RTR or RTS, or "
 			    "connected elsewhere");
-	} else if (vb_departure_find(VB_TABLE_QP, qpn, &departure)) {
-		vb_say(why, " was destroyed ");
-		vb_say_departure(why, &departure);
-	} else if (vb_number_entry(VB_TABLE_QP, qpn)) {
+	} else if (vb_number_find(own->guard, VB_TABLE_QP, qpn, &arena)) {
 		vb_say(why,
-		       " cannot be reached: the port of the QP with that number has no such GID");
+		       "cannot be reached: the port of the QP with that number has no such GID");
+	} else if (vb_number_entry(VB_TABLE_QP, qpn)) {
+		vb_say(why, "exists, but ");
+		vb_say_shortage(why);
+	} else if (vb_departure_find(VB_TABLE_QP, qpn, &departure)) {
+		vb_say(why, "was destroyed ");
+		vb_say_departure(why, &departure);
+	} else if (is_ours || vb_number_was_issued(VB_TABLE_QP, qpn)) {
+		vb_diagnose_unknown_qp(why, qpn);
 	} else {
-		vb_say(why, " does not exist in fabric '%s': %s", vb_settings()->fabric,
-		       is_ours ? "its process has ended, or dest_qp_num is wrong"
-			       : "another host is reached only with --netdev");
+		vb_say(why,
+		       "does not exist in fabric '%s': another host is reached only with --netdev",
+		       vb_settings()->fabric);
 	}
 	return true;
 }
@@ -105,6 +129,8 @@ static bool say_unwilling(struct vb_phrase *why, const struct vb_qp_record *own,
 		       expected, psn);
 	else if (own->on_wire != peer->on_wire)
 		vb_say(why, "uses another link: give both the same --link and --capture");
+	else if (own->on_wire && vb_process_is_suspended(peer->object.owner))
+		vb_say(why, "is stopped, by a signal or a debugger, and answers no packets");
 	else
 		return false;
 	return true;

@@ -15,6 +15,10 @@ bool vb_diagnose_key(struct vb_phrase *why, const struct vb_accessor *who,
 bool vb_diagnose_sges(struct vb_phrase *why, const struct vb_accessor *who,
 		      const struct ibv_sge *sges, uint32_t length, unsigned access);
 
+/* Names the first of those SGEs whose key is valid, but whose memory has died with its process. */
+bool vb_diagnose_orphaned_memory(struct vb_phrase *why, const struct vb_accessor *who,
+				 const struct ibv_sge *sges, uint32_t length);
+
 bool vb_diagnose_bind(struct vb_phrase *why, const struct vb_accessor *who,
 		      const struct vb_send_wqe *wqe);
 bool vb_diagnose_invalidation(struct vb_phrase *why, const struct vb_accessor *who, uint32_t key);
@@ -26,6 +30,9 @@ bool vb_diagnose_request(struct vb_phrase *why, const struct vb_destination *at,
 /* The QP that `qp` is connected to, if this fabric has it. The guard then names it. */
 struct vb_qp_record *vb_find_peer(struct vb_guard *guard, const struct vb_qp_record *qp,
 				  struct vb_arena **arena);
+
+/* Goes on from a QP's name, for a number that no QP of this fabric has. */
+void vb_diagnose_unknown_qp(struct vb_phrase *why, uint32_t qpn);
 
 /* Why a QP's peer does not answer its oldest request, `wqe`. */
 bool vb_diagnose_silence(struct vb_phrase *why, const struct vb_responder *own,

@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "base/explain.h"
+#include "base/throttle.h"
 #include "transport/diagnosis.h"
 #include "transport/verdict.h"
 
@@ -41,7 +43,12 @@ static void say_silence(struct vb_phrase *why, const struct vb_responder *own,
 {
 	const struct ibv_qp_attr *attr = &own->qp->attr;
 
-	if (outcome == VB_SOURCE_GID_GONE || !vb_diagnose_silence(why, own, wqe))
+	bool is_said =
+		outcome == VB_SHORT_OF_RESOURCES
+			? vb_say_shortage(why)
+			: outcome != VB_SOURCE_GID_GONE && vb_diagnose_silence(why, own, wqe);
+
+	if (!is_said && !(outcome == VB_NO_ANSWER && vb_say_shortage(why)))
 		vb_say(why, "%s", vb_outcome_meaning(outcome));
 	vb_say(why, " (timeout %u and retry_cnt %u allow ", attr->timeout, attr->retry_cnt);
 	vb_say_duration(why, (attr->retry_cnt + 1U) * vb_ack_timeout(attr));
@@ -76,6 +83,9 @@ static bool diagnose_locally(struct vb_phrase *why, const struct vb_responder *o
 	case VB_BAD_LKEY:
 		return vb_diagnose_sges(why, &who, wqe->sges, wqe->length,
 					vb_operation_local_access(&vb_operations[wqe->opcode]));
+	case VB_LOCAL_MEMORY_GONE:
+		return !(wqe->flags & IBV_SEND_INLINE) &&
+		       vb_diagnose_orphaned_memory(why, &who, wqe->sges, wqe->length);
 	case VB_BAD_BIND:
 		return vb_diagnose_bind(why, &who, wqe);
 	case VB_BAD_LOCAL_INVALIDATE:
@@ -121,5 +131,29 @@ VB_COLD void vb_explain_request(const struct vb_requester *requester, const stru
 	       vb_word_for_opcode(wqe->opcode), wqe->length, wqe->wr_id);
 	say_cause(&line, &own, wqe, outcome);
 	vb_guard_drop_to(own.guard, depth);
+	vb_explain("%s", line.text);
+}
+
+void vb_explain_if_stray(const struct vb_requester *requester, const struct vb_send_wqe *wqe)
+{
+	static struct vb_throttle lines = { .period = 60 * VB_SECOND };
+	const struct vb_qp_record *qp = requester->qp;
+	bool is_datagram = qp->type == IBV_QPT_UD;
+	uint32_t qpn = is_datagram ? wqe->datagram.qpn : qp->attr.dest_qp_num;
+	const uint8_t *gid = is_datagram ? wqe->datagram.path.dgid : qp->attr.ah_attr.grh.dgid.raw;
+
+	/* Sending to a peer that has gone is an ordinary part of these transports. */
+	if ((!is_datagram && qp->type != IBV_QPT_UC) || vb_operations[wqe->opcode].is_local ||
+	    vb_number_was_issued(VB_TABLE_QP, qpn) || !vb_port_has_gid(requester->arena, gid) ||
+	    !vb_explains() || !vb_throttle_admits(&lines, (uint64_t)qp->object.number << 32 | qpn))
+		return;
+
+	struct vb_phrase line = { 0 };
+
+	vb_say_qp(&line, qp);
+	vb_say(&line, ": %s %s of %u bytes, wr_id %" PRIu64 ", is dropped: peer QP 0x%x ",
+	       vb_word_for_type(qp->type), vb_word_for_opcode(wqe->opcode), wqe->length, wqe->wr_id,
+	       qpn);
+	vb_diagnose_unknown_qp(&line, qpn);
 	vb_explain("%s", line.text);
 }

@@ -6,3 +6,6 @@
 /* Before the request completes. */
 void vb_explain_request(const struct vb_requester *requester, const struct vb_send_wqe *wqe,
 			enum vb_outcome outcome, enum ibv_wc_status status);
+
+/* UC and UD report no loss. Says so if a request is for a QP that this fabric has never had. */
+void vb_explain_if_stray(const struct vb_requester *requester, const struct vb_send_wqe *wqe);

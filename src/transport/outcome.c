@@ -75,6 +75,8 @@ const struct vb_outcome_rule vb_outcome_rules[VB_OUTCOMES] = {
 	[VB_PEER_PORT_DOWN] = SILENCE,
 	[VB_SOURCE_GID_GONE] = SILENCE,
 	[VB_INJECTED] = LOCAL(IBV_WC_GENERAL_ERR),
+
+	[VB_SHORT_OF_RESOURCES] = SILENCE,
 };
 
 const char *vb_outcome_meaning(enum vb_outcome outcome)
@@ -102,12 +104,13 @@ const char *vb_outcome_meaning(enum vb_outcome outcome)
 			"the frame is shorter than an Ethernet header, or too long for the MTU",
 		[VB_BAD_TSO_HEADER] = "the TSO header is not Ethernet, IP and TCP",
 		[VB_NO_ANSWER] = "the peer QP is ready, but no answer came: packets are being "
-				 "lost, or its process is stopped",
+				 "lost, or its process is stopped or short of resources",
 		[VB_PEER_FOUND_INVALID] =
 			"the request was invalid: not in its qp_access_flags, a misaligned atomic, "
 			"longer than the receive, or of another path_mtu",
 		[VB_PEER_DENIED_ACCESS] = "access was denied: the rkey is stale, of another PD, "
-					  "lacks the right or does not cover the range",
+					  "lacks the right or does not cover the range, or its "
+					  "memory is gone",
 		[VB_PEER_FAILED] = "the receive failed, most likely on a bad lkey",
 		[VB_BAD_RESPONSE] = "the peer's response does not fit the request; check that both "
 				    "have one path_mtu",
@@ -117,6 +120,7 @@ const char *vb_outcome_meaning(enum vb_outcome outcome)
 		[VB_PEER_PORT_DOWN] = "the peer's port is down",
 		[VB_SOURCE_GID_GONE] = "the port no longer has a GID at its sgid_index",
 		[VB_INJECTED] = "a fault rule caused it",
+		[VB_SHORT_OF_RESOURCES] = "this process was short of memory or file descriptors",
 	};
 	/* NOLINTEND(bugprone-suspicious-missing-comma) */
 

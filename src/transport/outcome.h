@@ -7,7 +7,7 @@
 /* An error completion's `vendor_err` is one of these. */
 enum vb_outcome {
 	VB_DONE,
-	VB_BUSY, /* another process holds a lock, or a descriptor is on its way */
+	VB_BUSY, /* another process holds a lock, a descriptor is on its way, or we are short */
 	VB_FLUSHED,
 	VB_NO_RECEIVE,
 
@@ -53,6 +53,8 @@ enum vb_outcome {
 	VB_PEER_PORT_DOWN,
 	VB_SOURCE_GID_GONE,
 	VB_INJECTED,
+
+	VB_SHORT_OF_RESOURCES, /* see fabric/shortage.h */
 	VB_OUTCOMES
 };
 

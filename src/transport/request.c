@@ -6,6 +6,9 @@ enum vb_outcome vb_destination_redirect(struct vb_destination *destination, uint
 	struct vb_rq_record *srq =
 		vb_number_find(destination->who.guard, VB_TABLE_HANDLE, srqn, &arena);
 
+	/* It exists, but we cannot map it yet. */
+	if (!srq && vb_number_entry(VB_TABLE_HANDLE, srqn))
+		return VB_BUSY;
 	if (!srq || srq->object.kind != VB_KIND_SRQ ||
 	    srq->xrc_domain != destination->qp->xrc_domain)
 		return VB_BAD_XRC_SRQ;

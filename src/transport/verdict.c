@@ -112,7 +112,8 @@ VB_COLD void vb_verdict_on_receive(const struct vb_delivery *delivery, enum vb_o
 		       vb_sges_length(delivery->sges, delivery->num_sge),
 		       delivery->is_partial ? "more than " : "", length,
 		       to->qp->type == IBV_QPT_UD ? ", with the 40 of its GRH" : "");
-	else if (!vb_diagnose_sges(&why, &who, delivery->sges, length, IBV_ACCESS_LOCAL_WRITE))
+	else if (!vb_diagnose_sges(&why, &who, delivery->sges, length, IBV_ACCESS_LOCAL_WRITE) &&
+		 !vb_diagnose_orphaned_memory(&why, &who, delivery->sges, length))
 		vb_say(&why, "%s", vb_outcome_meaning(outcome));
 	pass(to->qp, outcome, &why);
 }

@@ -1,5 +1,10 @@
 #include "transport/words.h"
 
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "base/clock.h"
 #include "object/key.h"
 
@@ -102,6 +107,29 @@ void vb_say_process(struct vb_phrase *phrase, vb_pid id)
 		vb_say_identity(phrase, &process->identity);
 	else
 		vb_say(phrase, "an earlier process");
+}
+
+bool vb_process_is_suspended(vb_pid id)
+{
+	const struct vb_process *process = vb_process_get(id);
+	char path[32], text[128] = "";
+
+	if (!vb_process_alive(id) || !process->pid_namespace ||
+	    process->pid_namespace != vb_process_get(vb_self)->pid_namespace)
+		return false;
+	snprintf(path, sizeof(path), "/proc/%d/stat", process->linux_pid);
+
+	/* Raw calls, at which no thread is cancelled. */
+	long fd = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return false;
+	syscall(SYS_read, fd, text, sizeof(text) - 1);
+	syscall(SYS_close, fd);
+
+	const char *name_end = strrchr(text, ')');
+
+	return name_end && (!strncmp(name_end, ") T", 3) || !strncmp(name_end, ") t", 3));
 }
 
 void vb_say_qp(struct vb_phrase *phrase, const struct vb_qp_record *qp)

@@ -13,6 +13,9 @@ void vb_say_access(struct vb_phrase *phrase, unsigned access);
 void vb_say_identity(struct vb_phrase *phrase, const struct vb_identity *identity);
 void vb_say_process(struct vb_phrase *phrase, vb_pid id);
 
+/* Whether a signal or a debugger has stopped the process, as far as we can see. */
+bool vb_process_is_suspended(vb_pid id);
+
 /* "QP 0x40002 of pid 7 (server)" */
 void vb_say_qp(struct vb_phrase *phrase, const struct vb_qp_record *qp);
 
