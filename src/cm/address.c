@@ -2,6 +2,7 @@
 
 #include "cm/channel.h"
 #include "cm/device.h"
+#include "cm/protocol.h"
 #include "cm/refusal.h"
 
 enum {
@@ -126,8 +127,10 @@ static int resolve_address(struct vb_id *id, const struct sockaddr *source,
 	replace_wildcard(id);
 	memmove(&shown->dst_storage, destination, vb_sockaddr_size(destination->sa_family));
 	show_name(&shown->dst_storage, &id->remote);
-	if (!verbena_cm.locate(id->remote.address, &id->peer, chosen))
+	if (!verbena_cm.locate(id->remote.address, &id->peer, chosen)) {
+		vb_protocol_explain(id, VB_CM_NO_ROUTE, "ADDR_ERROR", -EHOSTUNREACH);
 		return post_result(id, RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH, VB_ID_BOUND);
+	}
 	if (vb_gid_is_wildcard(id->own.address)) {
 		memcpy(id->own.address, chosen, sizeof(chosen));
 		show_name(&shown->src_storage, &id->own);

@@ -342,6 +342,9 @@ VB_EXPORT int rdma_disconnect(struct rdma_cm_id *public)
 
 void vb_connection_abandon(struct vb_id *id)
 {
+	/* Most programs lose patience long before the protocol does. */
+	if (id->state == VB_ID_REQ_SENT && (id->extended || id->retries_left < VB_CM_RETRIES))
+		vb_protocol_explain_silence(id, "gave up", 0);
 	hang_up(id);
 	reject_id(id, id->state == VB_ID_REQ_SENT ? VB_REJECT_TIMEOUT : VB_REJECT_BY_PROGRAM, NULL,
 		  0);

@@ -160,7 +160,8 @@ void vb_listener_receive(const struct vb_cm_peer *sender, const struct vb_mad *r
 					 : NULL;
 
 	/* One that found no listener on another host comes back to us, and is not ours to take. */
-	if (!listener || !verbena_cm.host_has_address(destination.address)) {
+	if (!listener || !verbena_cm.host_has_address(destination.address) ||
+	    sender->is_on_other_link) {
 		refuse(sender, request, VB_REJECT_NO_LISTENER);
 		return;
 	}

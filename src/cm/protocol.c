@@ -59,6 +59,21 @@ void vb_protocol_reject_stray(const struct vb_cm_peer *sender, const struct vb_m
 	send_reply(sender, &reply);
 }
 
+void vb_protocol_explain(const struct vb_id *id, enum vb_cm_failure_kind kind, const char *event,
+			 int status)
+{
+	verbena_cm_explain(&(struct vb_cm_failure){ kind, status, event, &id->remote, &id->peer });
+}
+
+void vb_protocol_explain_silence(const struct vb_id *id, const char *event, int status)
+{
+	vb_protocol_explain(id,
+			    id->passive	   ? VB_CM_NO_CONFIRMATION
+			    : id->extended ? VB_CM_NO_DECISION
+					   : VB_CM_NO_ANSWER,
+			    event, status);
+}
+
 static struct vb_cm_event *report(struct vb_id *id, enum vb_id_state state,
 				  enum rdma_cm_event_type type, int status)
 {
@@ -117,6 +132,8 @@ static void receive_datagram_reply(struct vb_id *id, const struct vb_mad *mad)
 
 	if (status == VB_SIDR_NO_LISTENER && vb_exchange_postpone(id))
 		return;
+	if (status)
+		vb_protocol_explain(id, VB_CM_SIDR_REFUSED, "UNREACHABLE", status);
 
 	struct vb_cm_event *event =
 		report(id, VB_ID_CLOSED,
@@ -138,6 +155,9 @@ static void receive_reject(struct vb_id *id, const struct vb_mad *mad)
 		return;
 	if (vb_mad_get(mad, VB_REJ_REASON) == VB_REJECT_NO_LISTENER && vb_exchange_postpone(id))
 		return;
+	if (id->state == VB_ID_REQ_SENT)
+		vb_protocol_explain(id, VB_CM_REJECTED, "REJECTED",
+				    (int)vb_mad_get(mad, VB_REJ_REASON));
 
 	struct vb_cm_event *event = report(id, VB_ID_CLOSED, RDMA_CM_EVENT_REJECTED,
 					   (int)vb_mad_get(mad, VB_REJ_REASON));
@@ -245,6 +265,8 @@ void vb_protocol_receive(const struct vb_cm_peer *sender, const struct vb_mad *m
 
 void vb_protocol_timed_out(struct vb_id *id)
 {
+	if (id->state == VB_ID_REQ_SENT || id->state == VB_ID_REP_SENT)
+		vb_protocol_explain_silence(id, "UNREACHABLE", -ETIMEDOUT);
 	if (id->state == VB_ID_TIMEWAIT)
 		report(id, VB_ID_CLOSED, RDMA_CM_EVENT_TIMEWAIT_EXIT, 0);
 	else if (id->state == VB_ID_DREQ_SENT)
@@ -255,6 +277,10 @@ void vb_protocol_timed_out(struct vb_id *id)
 
 void vb_protocol_peer_died(struct vb_id *id)
 {
+	if (id->state == VB_ID_REQ_SENT && vb_id_is_datagram(id))
+		vb_protocol_explain(id, VB_CM_LISTENER_DIED, "UNREACHABLE", VB_SIDR_REJECTED);
+	else if (id->state == VB_ID_REQ_SENT)
+		vb_protocol_explain(id, VB_CM_LISTENER_DIED, "REJECTED", VB_REJECT_BY_PROGRAM);
 	if (vb_id_is_datagram(id)) {
 		if (!id->passive)
 			report(id, VB_ID_CLOSED, RDMA_CM_EVENT_UNREACHABLE, VB_SIDR_REJECTED);

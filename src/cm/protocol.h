@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cm/id.h"
+#include "verbs/cm_failures.h"
 
 /* Takes the lock. The others need it. */
 void vb_protocol_receive(const struct vb_cm_peer *sender, const struct vb_mad *mad);
@@ -22,3 +23,8 @@ void vb_protocol_describe_terms(const struct vb_id *id, struct rdma_conn_param *
 
 /* The passive end has learnt that the active end is ready. */
 void vb_protocol_establish(struct vb_id *id);
+
+/* Each says why the id is not connected, before the program is given `event`. */
+void vb_protocol_explain(const struct vb_id *id, enum vb_cm_failure_kind kind, const char *event,
+			 int status);
+void vb_protocol_explain_silence(const struct vb_id *id, const char *event, int status);

@@ -29,13 +29,26 @@ static struct vb_list backlog = VB_LIST_INIT(backlog);
 static uint32_t backlog_counts[VB_MAX_PROCESSES];
 static struct vb_timer backlog_timer = { .fire = send_backlog };
 
+static bool takes_wire(const struct vb_cm_peer *peer)
+{
+	if (!vb_wire_is_open())
+		return false;
+	return vb_interface_index_of(peer->gid) >= 0 ? vb_settings_force_wire(vb_settings())
+						     : !peer->host;
+}
+
 static void read_letters(struct vb_watch *watch)
 {
 	struct vb_cm_letter letters[16];
 	ssize_t size = read(watch->fd, letters, sizeof(letters));
 
-	for (ssize_t i = 0; i < size / (ssize_t)sizeof(letters[0]); i++)
-		receive(&letters[i].sender, &letters[i].mad);
+	for (ssize_t i = 0; i < size / (ssize_t)sizeof(letters[0]); i++) {
+		struct vb_cm_peer *sender = &letters[i].sender;
+
+		sender->is_on_other_link = sender->process && takes_wire(sender) &&
+					   !atomic_load(&vb_process_get(sender->process)->wire);
+		receive(sender, &letters[i].mad);
+	}
 }
 
 int vb_management_attach(const uint8_t gid[16], vb_cm_receiver *receiver)
@@ -280,14 +293,6 @@ bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *
 	return true;
 }
 
-static bool takes_wire(const struct vb_cm_peer *peer)
-{
-	if (!vb_wire_is_open())
-		return false;
-	return vb_interface_index_of(peer->gid) >= 0 ? vb_settings_force_wire(vb_settings())
-						     : !peer->host;
-}
-
 void vb_management_send(struct vb_cm_peer *peer, const struct vb_mad *mad)
 {
 	struct vb_cm_letter letter = { host_of(vb_self), *mad };
@@ -297,7 +302,7 @@ void vb_management_send(struct vb_cm_peer *peer, const struct vb_mad *mad)
 	if (vb_mad_is_request(mad) && !peer->process && peer->host &&
 	    vb_mad_read_ends(mad, &source, &destination))
 		peer->process = vb_port_find_listener(peer->host, &destination);
-	if (takes_wire(peer))
+	if (takes_wire(peer) && !peer->is_on_other_link)
 		send_as_packet(peer, mad);
 	else
 		deliver(peer->process ? peer->process : vb_self, &letter);

@@ -10,7 +10,8 @@ struct vb_cm_peer {
 	vb_pid process; /* 0 until a request has been routed */
 	uint32_t host;	/* 0 outside the fabric */
 	uint8_t gid[16];
-	uint8_t sgid_index; /* of our GID that reaches it */
+	uint8_t sgid_index;    /* of our GID that reaches it */
+	bool is_on_other_link; /* we would send it packets, and it has no socket to get them */
 };
 
 /* What a connection manager's mailbox holds. */
