@@ -46,7 +46,13 @@ endfunction()
 
 foreach(version RANGE 20 99)
   string(APPEND PRIVATE_NODES "IBVERBS_PRIVATE_${version} {};\n")
+  list(APPEND private_versions ${version})
 endforeach()
+list(JOIN private_versions , private_versions)
+# Link-time optimization would part its assembler statements from the functions that they name.
+set_source_files_properties(verbs/vendor.c PROPERTIES
+  COMPILE_DEFINITIONS VB_PRIVATE_NODES="${private_versions}"
+  COMPILE_OPTIONS -fno-lto)
 configure_file(verbs/libibverbs.map.in libibverbs.map @ONLY)
 
 add_preloaded_library(ibverbs $<TARGET_OBJECTS:vb_objects>)
