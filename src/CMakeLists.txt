@@ -14,7 +14,8 @@ function(folder_sources variable)
 endfunction()
 
 # Everything in libibverbs, compiled once. The command and white-box tests take parts from the archive.
-folder_sources(verbs_sources base fabric memory object transport link provider check fault verbs)
+folder_sources(verbs_sources base devtools fabric memory object transport link provider check fault
+               verbs)
 add_library(vb_objects OBJECT ${verbs_sources})
 add_library(vb_archive STATIC $<TARGET_OBJECTS:vb_objects>)
 target_include_directories(vb_archive PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -71,8 +72,11 @@ if(whole_program_optimization)
   target_link_options(vb_archive INTERFACE -flto=auto)
 endif()
 
+# Each library hides its own calls from a program's ThreadSanitizer.
+add_library(vb_hiding OBJECT devtools/imports.c devtools/thread_sanitizer.c)
+
 folder_sources(cm_sources cm)
-add_preloaded_library(rdmacm ${cm_sources})
+add_preloaded_library(rdmacm ${cm_sources} $<TARGET_OBJECTS:vb_hiding>)
 replace_system_library(rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/cm/librdmacm.map)
 target_link_libraries(rdmacm PRIVATE ibverbs Threads::Threads)
 

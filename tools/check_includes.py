@@ -21,6 +21,7 @@ LEVELS = [
     ["object"],
     ["memory"],
     ["fabric"],
+    ["devtools"],
     ["base"],
 ]
 DEPTH = {folder: depth for depth, folders in enumerate(LEVELS) for folder in folders}

@@ -11,7 +11,7 @@ if(NOT DAT_INCLUDE_DIR OR NOT DAT_LIBRARY)
 endif()
 
 # Never unloaded: libdat2 follows a freed handle to the provider's table, even after the last close.
-add_preloaded_library(verbena-dat $<TARGET_OBJECTS:dat_objects>)
+add_preloaded_library(verbena-dat $<TARGET_OBJECTS:dat_objects> $<TARGET_OBJECTS:vb_hiding>)
 target_link_libraries(verbena-dat PRIVATE rdmacm ibverbs ${DAT_LIBRARY} Threads::Threads)
 # With no search path of its own, it takes whichever libibverbs the program runs on.
 set_target_properties(verbena-dat PROPERTIES SKIP_BUILD_RPATH ON INSTALL_RPATH "")

@@ -1,6 +1,7 @@
 /* Listing, opening, importing and closing devices. */
 #include <stdlib.h>
 
+#include "devtools/layer.h"
 #include "fault/layer.h"
 #include "provider/software.h"
 #include "verbs/verbs.h"
@@ -70,7 +71,7 @@ static struct ibv_context *finish_opening(struct vb_context *opened, struct vb_d
 	context->abi_compat = __VERBS_ABI_IS_EXTENDED;
 	pthread_mutex_init(&context->mutex, NULL);
 
-	const struct vb_ops *below = vb_fault_layer(opened, opened->ops);
+	const struct vb_ops *below = vb_fault_layer(opened, vb_devtools_layer(opened->ops));
 
 	opened->ops = vb_check_layer(opened, below);
 	if (!opened->ops) {

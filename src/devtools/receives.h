@@ -1,0 +1,21 @@
+/* Follows each QP's receives from their posting to their completion, for the tool that is present. */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+void vb_receives_start(void);
+
+/* Starts afresh, for a QP that is new or reset. Without memory, the QP counts as unknown. */
+void vb_receives_follow(const struct ibv_qp *qp, const struct ibv_srq *srq);
+void vb_receives_forget(uint32_t qp_num);
+
+/* Before the requests are posted, because another thread may poll them at once. */
+void vb_receives_post(const struct ibv_qp *qp, const struct ibv_recv_wr *wr);
+/* Takes back the requests from `refused` on. */
+void vb_receives_withdraw(const struct ibv_qp *qp, const struct ibv_recv_wr *refused);
+/* For a queue that feeds several QPs: an SRQ or a WQ. */
+void vb_receives_post_shared(const void *queue, const struct ibv_sge *sges, int count);
+
+/* For a receive's completion, or for any that failed. */
+void vb_receives_complete(const struct ibv_wc *wc);
