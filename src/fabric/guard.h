@@ -11,7 +11,14 @@
 
 enum {
 	VB_GUARD_COUNT_MASK = 0xff,
-	VB_GUARD_SECTION = 0x100
+	VB_GUARD_SECTION = 0x100,
+	/*
+	 * From here on a name is not entered twice. The places that remain are enough for all that
+	 * a request can name beside its 30 SGEs at each end.
+	 */
+	VB_GUARD_CROWDED = 64,
+	/* Set in the name of a word of memory, and in no object's. */
+	VB_GUARD_WORD = 1 << 30,
 };
 
 extern VB_THREAD_LOCAL struct vb_guard *vb_own_guard;
@@ -24,16 +31,18 @@ static inline struct vb_guard *vb_guard_get(void)
 	return vb_likely(vb_own_guard) ? vb_own_guard : vb_guard_claim();
 }
 
+void vb_guard_hold_crowded(struct vb_guard *guard, uint32_t name);
+
 static inline void vb_guard_hold(struct vb_guard *guard, uint32_t name)
 {
 	uint64_t state = atomic_load_explicit(&guard->state, memory_order_relaxed);
 	unsigned count = state & VB_GUARD_COUNT_MASK;
 
-	/* A guard that has overflowed counts as naming everything. */
-	if (vb_unlikely(count > VB_GUARD_NAMES))
+	if (vb_unlikely(count >= VB_GUARD_CROWDED)) {
+		vb_guard_hold_crowded(guard, name);
 		return;
-	if (vb_likely(count < VB_GUARD_NAMES))
-		atomic_store_explicit(&guard->names[count], name, memory_order_release);
+	}
+	atomic_store_explicit(&guard->names[count], name, memory_order_release);
 	/*
 	 * Pairs with the load in vb_guard_wait(). Both sides are sequentially consistent, so either
 	 * we see the revocation or the revoker sees the name.
@@ -74,5 +83,11 @@ static inline void vb_guard_drop_all(struct vb_guard *guard)
 /* Waits for the threads that may have found `name` before it was revoked. Hold no name yourself. */
 void vb_guard_wait(uint32_t name);
 
-/* Whether a live thread holds a name that `matches` picks. */
+/* The same for at most `patience` nanoseconds. False if a thread may still be using it. */
+bool vb_guard_wait_for(uint32_t name, uint64_t patience);
+
+/* Whether a live thread holds the name now. */
+bool vb_guard_is_held(uint32_t name);
+
+/* Whether a live thread holds an object's name that `matches` picks. */
 bool vb_guard_any(bool (*matches)(uint32_t name, uint32_t argument), uint32_t argument);

@@ -18,8 +18,12 @@ enum {
 	VB_MAX_PROCESSES = 4096,
 	VB_MAX_ARENAS = 4096,
 	VB_MAX_GUARDS = 16384,
-	VB_GUARD_NAMES = 13,
-	VB_ATOMIC_LOCKS = 256,
+	VB_GUARD_NAMES = 93,
+	VB_WORD_LOCK_SETS = 128,
+	VB_WORD_LOCK_WAYS = 16,
+	VB_ATOMIC_LOCKS = 1,
+	VB_BELLS = 4096,
+	VB_MAX_LISTENERS = 1 << 15,
 	VB_HOST_ADDRESSES = 6,
 	VB_PORT_BUCKETS = 4096,
 	VB_PORT_WAYS = 16,
@@ -76,6 +80,12 @@ struct vb_departure_slot {
 	_Atomic uint64_t words[sizeof(struct vb_departure) / sizeof(uint64_t)];
 };
 
+/* See fabric/bells.h. */
+struct vb_bells {
+	_Atomic uint64_t summary; /* a bit for each word of `rung` */
+	_Atomic uint64_t rung[VB_BELLS / 64];
+};
+
 struct vb_process {
 	/* The vb_pid above a robust futex word, which the kernel marks when the process dies. */
 	VB_OWN_LINE _Atomic uint64_t life;
@@ -88,6 +98,7 @@ struct vb_process {
 	_Atomic uint32_t wire; /* one more than the index of its vb_wire_record; 0 for none */
 	struct vb_identity identity;
 	VB_OWN_LINE _Atomic uint64_t drops[VB_DROPS];
+	struct vb_bells receive_bells, qp_bells;
 };
 
 struct vb_port_name {
@@ -97,11 +108,10 @@ struct vb_port_name {
 	uint32_t flags; /* enum vb_port_flags */
 };
 
+/* See fabric/ports.h. */
 struct vb_port {
-	_Atomic vb_pid owner; /* stored last */
-	_Atomic uint32_t host;
-	/* A struct vb_port_name. Senders read it without the lock, as they may not wait. */
-	_Atomic uint64_t name[sizeof(struct vb_port_name) / sizeof(uint64_t)];
+	_Atomic uint64_t claim;
+	_Atomic uint64_t place[3];
 };
 
 enum vb_traffic_kind {
@@ -165,14 +175,15 @@ struct vb_fabric {
 	uint32_t key_secret; /* random: makes memory keys hard to guess */
 	_Atomic uint32_t process_count, arena_count, guard_count;
 	_Atomic uint32_t port_bucket_count;
-	struct vb_lock port_lock; /* for binding, and over the cursor */
-	uint32_t port_cursor;
+	_Atomic uint32_t port_cursor;
+	_Atomic uint32_t topic_count;
 	struct vb_lock wire_lock; /* for getting a UDP socket */
 	struct vb_wire_record wires[VB_MAX_WIRES];
 	VB_OWN_LINE _Atomic uint64_t changes; /* see vb_fabric_changes() */
 	struct vb_table_header tables[VB_TABLES];
+	VB_OWN_LINE _Atomic uint64_t word_locks[VB_WORD_LOCK_SETS][VB_WORD_LOCK_WAYS];
 	struct {
-		VB_OWN_LINE struct vb_lock lock;
+		struct vb_lock lock;
 	} atomic_locks[VB_ATOMIC_LOCKS];
 	_Atomic uint32_t departure_count;
 	struct vb_departure_slot departures[VB_DEPARTURES];
@@ -182,5 +193,6 @@ struct vb_fabric {
 	struct vb_arena_slot arenas[VB_MAX_ARENAS];
 	struct vb_guard guards[VB_MAX_GUARDS];
 	struct vb_port ports[VB_PORT_BUCKETS][VB_PORT_WAYS];
+	_Atomic uint64_t topics[VB_MAX_LISTENERS]; /* see fabric/topics.h */
 	_Atomic uint64_t numbers[VB_TABLES][1 << VB_MAX_SLOT_BITS];
 };

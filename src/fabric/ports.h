@@ -1,4 +1,8 @@
-/* The connection manager's ports. A dead process's are free, with no clean-up needed. */
+/*
+ * The connection manager's ports. A dead process's are free, with no clean-up needed. There is no
+ * lock, whose holder could be stopped: a process proposes its change, overrules the proposals that
+ * clash with it, and then confirms its own unless that has been overruled meanwhile.
+ */
 #pragma once
 
 #include "base/address.h"
@@ -10,34 +14,61 @@ enum vb_port_flags {
 	VB_PORT_LISTENING = 4,
 };
 
-union vb_port_words {
-	struct vb_port_name name;
-	uint64_t words[VB_COUNT(((struct vb_port *)NULL)->name)];
+/* A port's `claim` has its owner in the upper half, then a count of changes, then these bits. */
+enum {
+	VB_PORT_OPTIONS = VB_PORT_REUSABLE | VB_PORT_IPV6_ONLY,
+	VB_PORT_BOUND = 8,
+	VB_PORT_PROPOSED = 16, /* to bind, or to listen if it is bound */
+	VB_PORT_CHANGE = 32,
 };
 
-static inline struct vb_port_name vb_port_name_of(const struct vb_port *port)
-{
-	union vb_port_words copy;
+/* A port's `place`, which stays the same while it is bound or proposed. */
+union vb_port_place {
+	struct {
+		uint8_t address[16];
+		uint16_t space, port;
+		uint32_t host;
+	};
+	uint64_t words[VB_COUNT(((struct vb_port *)NULL)->place)];
+};
 
-	for (size_t i = 0; i < VB_COUNT(copy.words); i++)
-		copy.words[i] = atomic_load(&port->name[i]);
-	return copy.name;
+/* A port as it was at one moment. */
+struct vb_port_view {
+	uint64_t claim;
+	vb_pid owner;
+	uint32_t host;
+	struct vb_port_name name;
+};
+
+static inline struct vb_port_view vb_port_view(const struct vb_port *port)
+{
+	struct vb_port_view view;
+	union vb_port_place place;
+
+	do {
+		view.claim = atomic_load(&port->claim);
+		for (size_t i = 0; i < VB_COUNT(place.words); i++)
+			place.words[i] = atomic_load(&port->place[i]);
+	} while (view.claim != atomic_load(&port->claim));
+	view.owner = (vb_pid)(view.claim >> 32);
+	view.host = place.host;
+	view.name =
+		(struct vb_port_name){ .space = place.space,
+				       .port = place.port,
+				       .flags = view.claim & (VB_PORT_OPTIONS | VB_PORT_LISTENING) };
+	memcpy(view.name.address, place.address, sizeof(place.address));
+	return view;
 }
 
-static inline void vb_port_set_name(struct vb_port *port, struct vb_port_name name)
-{
-	const union vb_port_words copy = { name };
-
-	for (size_t i = 0; i < VB_COUNT(copy.words); i++)
-		atomic_store(&port->name[i], copy.words[i]);
-}
-
+/* Changes the options of a port that is bound. */
 static inline void vb_port_set_flags(struct vb_port *port, uint32_t flags)
 {
-	struct vb_port_name name = vb_port_name_of(port);
+	uint64_t claim = atomic_load(&port->claim);
 
-	name.flags = flags;
-	vb_port_set_name(port, name);
+	while (!atomic_compare_exchange_weak(&port->claim, &claim,
+					     (claim & ~(uint64_t)VB_PORT_OPTIONS) |
+						     (flags & VB_PORT_OPTIONS)))
+		;
 }
 
 /* Whether a binding covers an address. */

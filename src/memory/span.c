@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "fabric/guard.h"
-#include "fabric/lock.h"
+#include "fabric/word_lock.h"
 #include "memory/reach.h"
 #include "memory/state.h"
 #include "memory/system.h"
@@ -108,11 +108,30 @@ static void apply_on_cpu(struct atomic *atomic, char *bytes)
 		atomic_compare_exchange_strong(word, &atomic->original, atomic->swap);
 }
 
+/* What a guard calls the word. */
+static uint32_t name_of(const struct vb_span *target)
+{
+	const struct vb_region *region = target->region;
+	uint64_t word = (region->address + target->offset) / WORD + ((uint64_t)region->owner << 32);
+
+	return VB_GUARD_WORD | (uint32_t)(word * UINT64_C(0x9e3779b97f4a7c15) >> 34);
+}
+
+static int lose_lock(void)
+{
+	vb_exchange_retry_in(LOCK_RETRY);
+	return EAGAIN;
+}
+
 static int apply_by_copying(struct atomic *atomic, const struct vb_span *target)
 {
 	_Alignas(WORD) char bytes[WORD];
 	struct vb_span copy = { .bytes = bytes, .length = WORD }, word = *target;
 
+	/* An atomic that began before this region was registered may have taken no lock. */
+	if (target->region && (target->region->state & VB_STATE_BESIDE_WINDOW) &&
+	    vb_guard_is_held(name_of(target)))
+		return lose_lock();
 	word.length = WORD;
 
 	int err = vb_span_copy(&copy, &word);
@@ -163,7 +182,7 @@ static int apply(struct atomic *atomic, const struct vb_span *target)
 	return apply_by_copying(atomic, target);
 }
 
-/* A registration that sets the flag waits for the guard, so no such atomic outlasts it. */
+/* Either we see the flag that a later registration sets, or its atomics see our guard. */
 static bool apply_without_lock(struct atomic *atomic, const struct vb_span *target)
 {
 	struct vb_guard *guard = vb_own_guard;
@@ -173,7 +192,7 @@ static bool apply_without_lock(struct atomic *atomic, const struct vb_span *targ
 
 	unsigned depth = vb_guard_depth(guard);
 
-	vb_guard_hold(guard, VB_GUARD_LOCK_FREE_ATOMIC);
+	vb_guard_hold(guard, name_of(target));
 
 	bool allowed = !(target->region->state & VB_STATE_LOCKED_ATOMICS);
 
@@ -183,31 +202,26 @@ static bool apply_without_lock(struct atomic *atomic, const struct vb_span *targ
 	return allowed;
 }
 
-static int lose_lock(void)
-{
-	vb_exchange_retry_in(LOCK_RETRY);
-	return EAGAIN;
-}
-
-/* All that the addresses of a shared mapping have in common is their place within a page. */
-static int apply_under_locks(struct atomic *atomic, const struct vb_span *target)
+static struct vb_word word_of(const struct vb_span *target)
 {
 	const struct vb_region *region = target->region;
 	uint64_t address = region->address + target->offset;
-	struct vb_lock *own = vb_fabric_atomic_lock(vb_mix(address / WORD ^ vb_mix(region->owner)));
-	struct vb_lock *common = region->state & VB_STATE_ALIASED
-					 ? vb_fabric_atomic_lock(address % vb_page_size() / WORD)
-					 : own;
 
-	if (vb_lock_try(common) == VB_LOCK_BUSY)
+	return (struct vb_word){ address, address ^ vb_mix(region->owner),
+				 region->state & VB_STATE_ALIASED ? VB_WORD_ALIASED
+								  : VB_WORD_PRIVATE };
+}
+
+static int apply_under_lock(struct atomic *atomic, const struct vb_span *target)
+{
+	_Atomic uint64_t *lock = vb_word_lock_try(word_of(target));
+
+	if (!lock)
 		return lose_lock();
 
-	bool locked = own == common || vb_lock_try(own) != VB_LOCK_BUSY;
-	int err = locked ? apply(atomic, target) : lose_lock();
+	int err = apply(atomic, target);
 
-	if (locked && own != common)
-		vb_lock_release(own);
-	vb_lock_release(common);
+	vb_word_lock_release(lock);
 	return err;
 }
 
@@ -220,7 +234,7 @@ int vb_span_atomic(const struct vb_span *target, enum vb_atomic_op op, uint64_t 
 	if (!target->region)
 		err = apply(&atomic, target);
 	else if (!apply_without_lock(&atomic, target))
-		err = apply_under_locks(&atomic, target);
+		err = apply_under_lock(&atomic, target);
 	*original = atomic.original;
 	return err;
 }

@@ -33,6 +33,7 @@ enum vb_table vb_kind_table(enum vb_kind kind)
 		return VB_TABLE_KEY;
 	case VB_KIND_MEMBERSHIP:
 	case VB_KIND_FLOW:
+	case VB_KIND_XRCD:
 		return VB_TABLE_LISTENER;
 	default:
 		return VB_TABLE_HANDLE;

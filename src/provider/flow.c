@@ -1,6 +1,7 @@
 #include "provider/flow.h"
 
 #include "base/explain.h"
+#include "fabric/topics.h"
 #include "provider/flow_rule.h"
 #include "provider/limits.h"
 #include "provider/qp.h"
@@ -57,9 +58,13 @@ struct ibv_flow *vb_create_flow(struct ibv_qp *verbs, struct ibv_flow_attr *attr
 
 	if (!record)
 		return vb_proxy_fail(&flow->proxy, ENOMEM);
-	if (!vb_proxy_acquire(&qp->proxy)) {
+	if (!vb_topic_set(record->object.number, VB_TOPIC_FRAMES))
+		err = ENOMEM;
+	else if (!vb_proxy_acquire(&qp->proxy))
+		err = EINVAL;
+	if (err) {
 		vb_object_free(&flow->proxy.context->allocator, &record->object);
-		return vb_proxy_fail(&flow->proxy, EINVAL);
+		return vb_proxy_fail(&flow->proxy, err);
 	}
 	record->qpn = verbs->qp_num;
 	record->rule = rule;

@@ -3,9 +3,11 @@
 #include <stdlib.h>
 
 #include "base/explain.h"
+#include "fabric/topics.h"
 #include "link/link.h"
 #include "provider/limits.h"
 #include "transport/grh.h"
+#include "transport/multicast.h"
 
 struct membership {
 	struct vb_list node;
@@ -33,6 +35,10 @@ static int join(struct vb_soft_qp *qp, const union ibv_gid *group)
 					   sizeof(*record), vb_limits.objects[VB_KIND_MEMBERSHIP])
 			: NULL;
 
+	if (record && !vb_topic_set(record->object.number, vb_group_topic(group->raw))) {
+		vb_object_free(&qp->proxy.context->allocator, &record->object);
+		record = NULL;
+	}
 	if (!record) {
 		free(membership);
 		return ENOMEM;

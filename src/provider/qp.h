@@ -3,6 +3,7 @@
 
 #include "object/flow.h"
 #include "provider/cq.h"
+#include "provider/parking.h"
 #include "transport/requester.h"
 
 /* The requests between ibv_wr_start and ibv_wr_complete: in the ring, but not yet posted. */
@@ -33,7 +34,8 @@ struct vb_soft_qp {
 	bool owes_drained_event;
 
 	/* See provider/progress.c. */
-	struct vb_list node, stalled_node;
+	struct vb_list node, bell_node, stalled_node;
+	struct vb_parking parking;
 	atomic_bool stalled;
 
 	struct vb_list memberships; /* under the public mutex */

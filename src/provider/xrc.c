@@ -6,6 +6,8 @@
 
 #include "base/explain.h"
 #include "base/random.h"
+#include "fabric/topics.h"
+#include "fabric/word_lock.h"
 #include "link/link.h"
 #include "provider/events.h"
 #include "provider/progress.h"
@@ -39,10 +41,10 @@ static bool domain_is_open(struct vb_guard *guard, uint64_t id)
 {
 	bool found = false;
 
-	for (uint32_t number = 0; !found && (number = vb_number_next(VB_TABLE_HANDLE, number));) {
+	for (uint32_t number = 0; !found && (number = vb_topic_next(id, number));) {
 		struct vb_arena *arena;
 		const struct vb_xrcd_record *record =
-			vb_number_find(guard, VB_TABLE_HANDLE, number, &arena);
+			vb_number_find(guard, VB_TABLE_LISTENER, number, &arena);
 
 		found = record && record->object.kind == VB_KIND_XRCD && record->id == id &&
 			vb_process_alive(record->object.owner);
@@ -59,10 +61,15 @@ static int publish_named(struct vb_xrcd_record *record, int file, int oflags, ui
 	if (!guard || fstat(file, &status))
 		return guard ? errno : ENOMEM;
 	record->id = vb_mix(vb_mix(status.st_dev + ((uint64_t)device << 56)) + status.st_ino) | 1;
+	if (!vb_topic_set(record->object.number, record->id))
+		return ENOMEM;
 
-	struct vb_lock *lock = vb_fabric_atomic_lock(record->id);
+	/* Only those who open the same file wait for one another. */
+	const struct vb_word name = { record->id, record->id, VB_WORD_PRIVATE };
+	_Atomic uint64_t *lock;
 
-	vb_lock_wait(lock);
+	for (unsigned rounds = 0; !(lock = vb_word_lock_try(name));)
+		vb_back_off(&rounds);
 
 	bool exists = domain_is_open(guard, record->id);
 	int err = exists ? (oflags & O_EXCL ? EINVAL : 0) : (oflags & O_CREAT ? 0 : EAGAIN);
@@ -72,7 +79,7 @@ static int publish_named(struct vb_xrcd_record *record, int file, int oflags, ui
 				      : "the file has no domain, and oflags lacks O_CREAT");
 	else
 		vb_object_publish(&record->object);
-	vb_lock_release(lock);
+	vb_word_lock_release(lock);
 	return err;
 }
 

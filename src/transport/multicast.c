@@ -1,6 +1,16 @@
 #include "transport/multicast.h"
 
+#include "base/random.h"
+#include "fabric/topics.h"
 #include "transport/responder.h"
+
+uint64_t vb_group_topic(const uint8_t group[16])
+{
+	uint64_t halves[2];
+
+	memcpy(halves, group, sizeof(halves));
+	return vb_mix(halves[0]) ^ halves[1];
+}
 
 /* The QP of a listener that is a member of the group, or 0. */
 static uint32_t member_qpn(struct vb_guard *guard, uint32_t listener, const uint8_t group[16])
@@ -28,9 +38,10 @@ static enum vb_outcome deliver(struct vb_guard *guard, uint32_t qpn, struct vb_r
 enum vb_outcome vb_multicast(struct vb_guard *guard, const uint8_t group[16],
 			     struct vb_request *request, uint32_t *last)
 {
+	uint64_t topic = vb_group_topic(group);
 	unsigned depth = vb_guard_depth(guard);
 
-	for (uint32_t next; (next = vb_number_next(VB_TABLE_LISTENER, *last)); *last = next) {
+	for (uint32_t next; (next = vb_topic_next(topic, *last)); *last = next) {
 		uint32_t qpn = member_qpn(guard, next, group);
 		enum vb_outcome outcome = qpn ? deliver(guard, qpn, request) : VB_DONE;
 
@@ -43,9 +54,10 @@ enum vb_outcome vb_multicast(struct vb_guard *guard, const uint8_t group[16],
 
 bool vb_group_has_members(struct vb_guard *guard, const uint8_t group[16])
 {
+	uint64_t topic = vb_group_topic(group);
 	bool found = false;
 
-	for (uint32_t next = 0; !found && (next = vb_number_next(VB_TABLE_LISTENER, next));) {
+	for (uint32_t next = 0; !found && (next = vb_topic_next(topic, next));) {
 		found = member_qpn(guard, next, group);
 		vb_guard_drop_all(guard);
 	}

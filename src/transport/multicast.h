@@ -8,3 +8,6 @@ enum vb_outcome vb_multicast(struct vb_guard *guard, const uint8_t group[16],
 			     struct vb_request *request, uint32_t *last);
 
 bool vb_group_has_members(struct vb_guard *guard, const uint8_t group[16]);
+
+/* See fabric/topics.h. */
+uint64_t vb_group_topic(const uint8_t group[16]);

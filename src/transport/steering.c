@@ -1,5 +1,7 @@
 #include "transport/steering.h"
 
+#include "fabric/topics.h"
+
 #include <string.h>
 
 /* A normal rule's rank is its priority. Default rules come after all of those. */
@@ -98,7 +100,7 @@ static bool step(struct walk *walk)
 
 	do {
 		vb_guard_drop_to(guard, walk->depth);
-		walk->listener = vb_number_next(VB_TABLE_LISTENER, walk->listener);
+		walk->listener = vb_topic_next(VB_TOPIC_FRAMES, walk->listener);
 		if (!walk->listener)
 			return false;
 		walk->flow = vb_number_find(guard, VB_TABLE_LISTENER, walk->listener, &walk->arena);

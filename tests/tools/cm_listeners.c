@@ -30,10 +30,10 @@ int main(int argc, char **argv)
 		return 1;
 	for (uint32_t bucket = 0; bucket < fabric->port_bucket_count; bucket++) {
 		for (int way = 0; way < VB_PORT_WAYS; way++) {
-			const struct vb_port *port = &fabric->ports[bucket][way];
+			struct vb_port_view port = vb_port_view(&fabric->ports[bucket][way]);
 
-			if (port->owner && (vb_port_name_of(port).flags & VB_PORT_LISTENING))
-				printf("%u\n", vb_port_name_of(port).port);
+			if (port.name.flags & VB_PORT_LISTENING)
+				printf("%u\n", port.name.port);
 		}
 	}
 	return 0;
