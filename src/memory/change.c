@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/cancellation.h"
 #include "memory/registry.h"
 #include "memory/threads.h"
 
@@ -30,8 +31,11 @@ void vb_change_end(void)
 	pointers_withdrawn = false;
 	vb_registry_unlock();
 	/* A queued request may be running on the service thread at this moment. */
-	if (wait)
+	if (wait) {
+		VB_NO_CANCELLATION;
+
 		vb_threads_leave_guards();
+	}
 	errno = error;
 }
 

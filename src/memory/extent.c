@@ -4,14 +4,20 @@
 #include "memory/budget.h"
 #include "memory/move.h"
 #include "memory/pool.h"
+#include "memory/threads.h"
 #include "memory/view.h"
 
 /* The rest of the stride stays a hole, for a mapping that grows behind our back. */
 #define LARGEST_EXTENT (VB_EXTENT_STRIDE / 2)
 
+enum {
+	RETRY_PAUSE = 20, /* times as long as the last try took */
+	SURE_MISSES = 3,  /* one search can miss a mapping that realloc() is moving */
+};
+
 static struct vb_extent extents[VB_MAX_EXTENTS];
 static uint32_t slots_used, live_count;
-static uint64_t last_position;
+static uint64_t last_position, next_retry;
 static atomic_bool ever_moved;
 
 bool vb_extents_welcome(void)
@@ -119,20 +125,24 @@ static bool move_out(struct vb_extent *extent, const struct vb_mapping *mapping)
 	return true;
 }
 
-/* Only what the kernel says is ours: programs unmap before they deregister. */
-static void move_out_uncovered(struct vb_extent *extent, struct vb_range range,
+/*
+ * Only what the kernel says is ours: programs unmap before they deregister. Returns false if some
+ * pages have to stay.
+ */
+static bool move_out_uncovered(struct vb_extent *extent, struct vb_range range,
 			       struct vb_interval *live)
 {
 	struct vb_mapping mapping;
+	bool moved = vb_mappings_readable();
 
 	for (struct vb_range gap; vb_range_size(gap = vb_intervals_gap(live, range));
 	     range.start = gap.end) {
 		for (struct vb_range left = gap; find_mapping(extent, left, &mapping);
-		     left.start = mapping.range.end) {
-			if (!move_out(extent, &mapping))
-				extent->strayed = true;
-		}
+		     left.start = mapping.range.end)
+			moved &= move_out(extent, &mapping);
 	}
+	extent->strayed |= !moved;
+	return moved;
 }
 
 /* Returns whether no mapping of the extent is left anywhere. */
@@ -172,9 +182,8 @@ void vb_extent_settle(struct vb_extent *extent, struct vb_range pages, struct vb
 {
 	uint64_t began = vb_now();
 
-	move_out_uncovered(extent, vb_range_common(pages, extent->home), live);
-
-	bool finished = !extent->windows &&
+	bool finished = move_out_uncovered(extent, vb_range_common(pages, extent->home), live) &&
+			!extent->windows &&
 			((!extent->mapped && !extent->strayed) || move_out_strays(extent, live));
 
 	if (finished)
@@ -182,6 +191,60 @@ void vb_extent_settle(struct vb_extent *extent, struct vb_range pages, struct vb
 	extent->cost += vb_now() - began;
 	if (finished)
 		vb_budget_charge(extent->cost, began - extent->born);
+}
+
+static struct vb_extent *next_leftover(struct vb_extent *extent)
+{
+	while ((extent = vb_extent_next(extent)) && extent->windows)
+		;
+	return extent;
+}
+
+bool vb_extents_any_leftover(void)
+{
+	return next_leftover(NULL);
+}
+
+void vb_extents_retry_leftovers(struct vb_interval *live, bool now)
+{
+	uint64_t began = vb_now();
+
+	if ((!now && began < next_retry) || !next_leftover(NULL) || !vb_mappings_readable())
+		return;
+	for (struct vb_extent *extent = NULL; (extent = next_leftover(extent));) {
+		if (!move_out_uncovered(extent, extent->home, live))
+			continue;
+		/* Beside other threads, one search does not prove that the rest is unmapped. */
+		if ((!extent->mapped || vb_threads_alone()) && move_out_strays(extent, live))
+			retire(extent);
+	}
+	next_retry = vb_now() + (vb_now() - began) * RETRY_PAUSE;
+}
+
+bool vb_extents_reap_leftovers(void)
+{
+	struct vb_mapping_walk walk;
+	struct vb_mapping mapping;
+	struct vb_extent *extent = NULL;
+
+	if (!vb_mappings_readable())
+		return vb_extents_any_leftover();
+	while ((extent = next_leftover(extent)))
+		extent->misses++;
+	for (vb_mappings_walk_shared(&walk); vb_mappings_next(&walk, &mapping);) {
+		if (mapping.kind == VB_MAPPING_POOLED && (extent = vb_extent_of(&mapping)))
+			extent->misses = 0;
+	}
+	for (extent = NULL; (extent = next_leftover(extent));) {
+		if (extent->misses >= SURE_MISSES)
+			retire(extent);
+	}
+	return vb_extents_any_leftover();
+}
+
+uint32_t vb_extents_count(void)
+{
+	return live_count;
 }
 
 bool vb_extents_any_strayed(void)
@@ -203,6 +266,6 @@ void vb_extents_forget(void)
 	while (slots_used)
 		extents[--slots_used].position = 0;
 	live_count = 0;
-	last_position = 0;
+	last_position = next_retry = 0;
 	vb_budget_reset();
 }

@@ -4,6 +4,8 @@
 #include <errno.h>
 
 #include "memory/change.h"
+#include "memory/extent.h"
+#include "memory/move.h"
 #include "memory/pool.h"
 
 #define MOVED_KINDS (1U << VB_MAPPING_POOLED | 1U << VB_MAPPING_REMNANT)
@@ -34,9 +36,18 @@ void verbena_after_replacing(void *address, size_t length)
 	vb_change_end();
 }
 
+static bool is_leftover(const struct vb_mapping *mapping)
+{
+	const struct vb_extent *extent = vb_extent_of(mapping);
+
+	return extent && !extent->windows;
+}
+
 /* The pages stay in the pool for their regions, as pinned pages would. */
 static void detach(const struct vb_mapping *mapping)
 {
+	if (is_leftover(mapping))
+		vb_pool_discard_mapped(mapping);
 	vb_replace_with_zeros(mapping->range, mapping->protection);
 }
 
@@ -65,24 +76,35 @@ void verbena_before_shmdt(const void *address)
 	vb_change_end();
 }
 
-static void discard(const struct vb_mapping *mapping)
-{
-	vb_pool_discard(mapping->position, vb_range_size(mapping->range));
-}
-
 static void discard_unless_locked(const struct vb_mapping *mapping)
 {
 	if (!vb_is_locked(mapping->range))
-		discard(mapping);
+		vb_pool_discard_mapped(mapping);
 }
 
-static void zero_pooled(void *address, size_t length, int advice)
+/* Without its private pages, a remnant would show the pool again. */
+static void zero_remnants(struct vb_range pages, int advice)
+{
+	struct vb_mapping_walk walk;
+	struct vb_mapping mapping;
+
+	for (vb_mappings_walk(&walk, pages); vb_mappings_next(&walk, &mapping);) {
+		if (mapping.kind == VB_MAPPING_REMNANT &&
+		    (advice == MADV_DONTNEED_LOCKED || !vb_is_locked(mapping.range)))
+			vb_remnant_zero(&mapping);
+	}
+}
+
+static void zero_moved(void *address, size_t length, int advice)
 {
 	struct vb_range pages;
 
 	if (!vb_change_begin(address, length, &pages))
 		return;
-	vb_change_pooled(pages, advice == MADV_DONTNEED ? discard_unless_locked : discard);
+	vb_change_pooled(pages,
+			 advice == MADV_DONTNEED ? discard_unless_locked : vb_pool_discard_mapped);
+	if (vb_remnants_ever())
+		zero_remnants(pages, advice);
 	vb_change_end();
 }
 
@@ -121,7 +143,7 @@ int verbena_madvise(vb_madvise_call *next, void *address, size_t length, int adv
 	switch (advice) {
 	case MADV_DONTNEED:
 	case MADV_DONTNEED_LOCKED:
-		zero_pooled(address, length, advice);
+		zero_moved(address, length, advice);
 		break;
 	case MADV_FREE:
 		return free_lazily(next, address, length);

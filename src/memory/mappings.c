@@ -7,7 +7,10 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
+#include "base/descriptor.h"
 #include "memory/pool.h"
+#include "memory/proc.h"
+#include "memory/threads.h"
 
 /* The argument of PROCMAP_QUERY, which older kernel headers lack. */
 struct query {
@@ -25,27 +28,51 @@ enum {
 	QUERY_THIS_OR_NEXT = 0x10,
 };
 
-static int own_fd = -1;
-static bool quick;
+static struct vb_descriptor kept;
+static int passing_fd = -1;
+static bool known, quick;
 static atomic_bool advice_given;
+
+static int own_fd(void)
+{
+	int fd = vb_descriptor_number(kept);
+
+	if (fd < 0 && passing_fd < 0)
+		passing_fd = vb_proc_open("/proc/thread-self/maps");
+	return fd < 0 ? passing_fd : fd;
+}
 
 void vb_mappings_open(void)
 {
 	struct query probe = { .size = sizeof(probe), .flags = QUERY_THIS_OR_NEXT };
 
-	if (own_fd < 0)
-		own_fd = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
-	quick = !syscall(SYS_ioctl, (long)own_fd, QUERY_MAPPING, &probe);
+	/* The main thread's file outlasts that thread, but is empty if it is opened afterwards. */
+	if (!vb_descriptor_is_set(kept) && !vb_threads_main_ended())
+		kept = vb_descriptor_keep(vb_proc_open("/proc/self/maps"));
+	known = vb_mappings_readable();
+	quick = !syscall(SYS_ioctl, (long)own_fd(), QUERY_MAPPING, &probe);
 }
 
 void vb_mappings_close(void)
 {
-	vb_close(&own_fd);
+	vb_descriptor_close(&kept);
+	vb_mappings_end_walks();
+	known = false;
 }
 
 bool vb_mappings_known(void)
 {
-	return own_fd >= 0;
+	return known;
+}
+
+bool vb_mappings_readable(void)
+{
+	return own_fd() >= 0;
+}
+
+void vb_mappings_end_walks(void)
+{
+	vb_close(&passing_fd);
 }
 
 bool vb_mappings_quick(void)
@@ -71,10 +98,16 @@ static enum vb_mapping_kind kind_of(bool shared, uint64_t inode, const char *nam
 	return !*name || !strcmp(name, "[heap]") ? VB_MAPPING_ANONYMOUS : VB_MAPPING_SPECIAL;
 }
 
+static void classify(struct vb_mapping *mapping, uint64_t inode, const char *name)
+{
+	mapping->kind = kind_of(mapping->shared, inode, name);
+	mapping->io_ring = starts_with(name, "/[aio]") || starts_with(name, VB_IO_URING_NAME);
+}
+
 static bool query_next(struct vb_mapping_walk *walk, struct vb_mapping *mapping)
 {
 	struct query query = { .size = sizeof(query),
-			       .flags = QUERY_THIS_OR_NEXT,
+			       .flags = QUERY_THIS_OR_NEXT | (walk->only_shared ? QUERY_SHARED : 0),
 			       .address = walk->left.start,
 			       .name_size = sizeof(walk->text),
 			       .name = (uintptr_t)walk->text };
@@ -86,7 +119,7 @@ static bool query_next(struct vb_mapping_walk *walk, struct vb_mapping *mapping)
 	mapping->position = query.position;
 	mapping->protection = (int)(query.permissions & QUERY_PROTECTION);
 	mapping->shared = query.permissions & QUERY_SHARED;
-	mapping->kind = kind_of(mapping->shared, query.inode, walk->text);
+	classify(mapping, query.inode, walk->text);
 	return true;
 }
 
@@ -129,14 +162,15 @@ static bool parse(char *line, struct vb_mapping *mapping)
 
 	uint64_t inode = strtoull(strchrnul(at + 1, ' '), &at, 10);
 
-	mapping->kind = kind_of(mapping->shared, inode, at + strspn(at, " "));
+	classify(mapping, inode, at + strspn(at, " "));
 	return true;
 }
 
 static bool read_next(struct vb_mapping_walk *walk, struct vb_mapping *mapping)
 {
 	for (char *line; (line = next_line(walk));) {
-		if (parse(line, mapping) && mapping->whole.end > walk->left.start)
+		if (parse(line, mapping) && mapping->whole.end > walk->left.start &&
+		    (mapping->shared || !walk->only_shared))
 			return true;
 	}
 	return false;
@@ -147,6 +181,7 @@ void vb_mappings_walk_file(struct vb_mapping_walk *walk, int fd, struct vb_range
 	walk->left = range;
 	walk->fd = fd;
 	walk->as_text = !quick;
+	walk->only_shared = false;
 	walk->used = walk->filled = 0;
 	if (walk->as_text)
 		lseek(fd, 0, SEEK_SET);
@@ -154,7 +189,13 @@ void vb_mappings_walk_file(struct vb_mapping_walk *walk, int fd, struct vb_range
 
 void vb_mappings_walk(struct vb_mapping_walk *walk, struct vb_range range)
 {
-	vb_mappings_walk_file(walk, own_fd, range);
+	vb_mappings_walk_file(walk, own_fd(), range);
+}
+
+void vb_mappings_walk_shared(struct vb_mapping_walk *walk)
+{
+	vb_mappings_walk(walk, VB_ALL_ADDRESSES);
+	walk->only_shared = true;
 }
 
 bool vb_mappings_next(struct vb_mapping_walk *walk, struct vb_mapping *mapping)
@@ -183,7 +224,7 @@ void vb_mappings_expect_advice(void)
 
 unsigned vb_mappings_advice(struct vb_range range)
 {
-	int fd = advice_given ? open("/proc/self/smaps", O_RDONLY | O_CLOEXEC) : -1;
+	int fd = advice_given ? vb_proc_open("/proc/thread-self/smaps") : -1;
 	struct vb_mapping mapping = { 0 };
 	struct vb_mapping_walk walk;
 	unsigned advice = 0;

@@ -6,6 +6,7 @@
 #include "memory/system.h"
 
 #define VB_ALL_ADDRESSES ((struct vb_range){ 0, UINT64_MAX })
+#define VB_IO_URING_NAME "anon_inode:[io_uring]"
 
 enum vb_mapping_kind {
 	VB_MAPPING_ANONYMOUS,
@@ -21,13 +22,14 @@ struct vb_mapping {
 	uint64_t position; /* of `range.start` in the file */
 	int protection;
 	bool shared;
+	bool io_ring; /* of Linux AIO or of io_uring */
 	enum vb_mapping_kind kind;
 };
 
 struct vb_mapping_walk {
 	struct vb_range left;
 	int fd;
-	bool as_text;
+	bool as_text, only_shared;
 	size_t used, filled;
 	char text[PATH_MAX + 256];
 };
@@ -36,13 +38,23 @@ struct vb_mapping_walk {
 void vb_mappings_open(void);
 void vb_mappings_close(void);
 
+/* Whether the mappings could be read when the device was opened. */
 bool vb_mappings_known(void);
+
+/* Whether they can be now. If not, a walk finds nothing. */
+bool vb_mappings_readable(void);
+
+/* Without a descriptor of its own, a walk opens one. This closes it. */
+void vb_mappings_end_walks(void);
 
 /* Whether a walk costs only what it visits. Before Linux 6.11 it reads all that lies below. */
 bool vb_mappings_quick(void);
 
 /* One walk at a time, under the registry's lock. It may replace the mapping that it stands on. */
 void vb_mappings_walk(struct vb_mapping_walk *walk, struct vb_range range);
+
+/* The same for all the shared mappings, which is quicker. */
+void vb_mappings_walk_shared(struct vb_mapping_walk *walk);
 
 /* With a descriptor of some process's `maps`. */
 void vb_mappings_walk_file(struct vb_mapping_walk *walk, int fd, struct vb_range range);

@@ -9,11 +9,14 @@
  */
 uint64_t vb_move_in(struct vb_range pages, uint64_t mapping_end, uint64_t position);
 
-/* Makes a pooled mapping private again, and frees its pages in the pool. */
+/* Makes a pooled mapping private again, if that is safe, and frees its pages in the pool. */
 bool vb_move_out(const struct vb_mapping *mapping);
 
-/* A private copy of a pooled mapping's bytes, somewhere else. 0 if there is no room. */
-uint64_t vb_copy_pooled(const struct vb_mapping *mapping);
+/* Whether a move has ever left a remnant. */
+bool vb_remnants_ever(void);
 
-/* Puts such a copy in the mapping's place. */
-bool vb_replace_pooled(const struct vb_mapping *mapping, uint64_t copy);
+/* Puts anonymous zeros in a remnant's place. */
+void vb_remnant_zero(const struct vb_mapping *mapping);
+
+/* Makes remnants anonymous memory, where that is safe by now. */
+void vb_remnants_replace(void);

@@ -3,13 +3,23 @@
 
 #include <errno.h>
 
+#include "base/clock.h"
 #include "base/spin.h"
 #include "fabric/guard.h"
+#include "fabric/service.h"
 #include "memory/exchange.h"
 #include "memory/peers.h"
 #include "memory/pool.h"
+#include "memory/proc.h"
 #include "memory/registry.h"
 #include "memory/survey.h"
+#include "memory/threads.h"
+
+#define REAP_INTERVAL (100 * VB_MILLISECOND)
+
+enum {
+	REAP_PAUSE = 100 /* times as long as the last search took */
+};
 
 static void lock_for_moving(void)
 {
@@ -17,16 +27,40 @@ static void lock_for_moving(void)
 	vb_registry_lock();
 }
 
+/* free() unmaps without the shim's knowledge, so we look while there is anything to find. */
+static void reap_leftovers(struct vb_timer *timer)
+{
+	vb_registry_lock();
+
+	uint64_t began = vb_now();
+	bool more = vb_extents_reap_leftovers();
+
+	vb_registry_unlock();
+	if (more)
+		vb_timer_arm(timer,
+			     vb_now() + VB_MAX(REAP_INTERVAL, (vb_now() - began) * REAP_PAUSE));
+}
+
+static struct vb_timer reaper = { .fire = reap_leftovers };
+
 static void release(uint64_t address, uint64_t serial)
 {
 	lock_for_moving();
 
 	struct vb_record *record = vb_record_find(address, serial);
+	bool touched_pool = record && record->touches_pool;
 
+	if (touched_pool)
+		vb_extents_retry_leftovers(vb_registry_intervals(), false);
 	if (record)
 		vb_record_drop(record);
+
+	bool leftovers = touched_pool && vb_extents_any_leftover();
+
 	vb_registry_unlock();
 	vb_registry_unlock_moves();
+	if (leftovers)
+		vb_timer_arm(&reaper, vb_now() + REAP_INTERVAL);
 }
 
 int vb_memory_attach(void)
@@ -39,11 +73,16 @@ int vb_memory_attach(void)
 	}
 	if (!vb_self && !vb_process_join(&error))
 		return error.code;
-	vb_registry_lock();
+	lock_for_moving();
+	vb_proc_hold();
 	vb_mappings_open();
-	if (vb_mappings_known() && vb_settings()->memory != VB_MEMORY_COPY)
+	vb_threads_note_service(true);
+	vb_extents_retry_leftovers(vb_registry_intervals(), true);
+	/* Only one pool is known at a time, and leftovers may still need the last. */
+	if (vb_mappings_known() && vb_settings()->memory != VB_MEMORY_COPY && !vb_extents_count())
 		vb_pool_open();
 	vb_registry_unlock();
+	vb_registry_unlock_moves();
 	return vb_exchange_open(release);
 }
 
@@ -62,8 +101,9 @@ static void open_window(struct vb_record *record, struct vb_extent *extent, stru
 	uint64_t extent_size = vb_range_size(extent->home);
 	struct vb_range bytes = { region->address, region->address + region->length };
 
-	/* The mapping may have grown past the extent, where no view reaches. */
-	if (position - extent->position + vb_range_size(pages) > extent_size)
+	/* The mapping may have grown past the extent, where no view reaches, or outlived its pool.
+	 */
+	if (position - extent->position + vb_range_size(pages) > extent_size || vb_pool_fd() < 0)
 		return;
 	bytes = vb_range_common(bytes, pages);
 	region->window = (struct vb_window){

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "base/cancellation.h"
 #include "base/random.h"
 
 enum {
@@ -12,30 +13,54 @@ static pthread_mutex_t moves_mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t registry_mutex = PTHREAD_MUTEX_INITIALIZER;
 static VB_THREAD_LOCAL volatile bool inside;
 
+/* The holder of a lock reads files, and must not be cancelled there. Each belongs to the holder. */
+static int moves_cancel_state, registry_cancel_state;
+
+struct block {
+	struct block *next;
+	struct vb_record records[RECORDS_PER_BLOCK];
+};
+
+static struct block *blocks;
 static struct vb_interval *intervals, *spares;
 static atomic_size_t record_count;
 static uint64_t last_serial;
 
+static void lock(pthread_mutex_t *mutex, int *cancel_state)
+{
+	int state = vb_cancellation_disable();
+
+	pthread_mutex_lock(mutex);
+	*cancel_state = state;
+}
+
+static void unlock(pthread_mutex_t *mutex, int cancel_state)
+{
+	pthread_mutex_unlock(mutex);
+	vb_cancellation_restore(&cancel_state);
+}
+
 void vb_registry_lock(void)
 {
 	inside = true;
-	pthread_mutex_lock(&registry_mutex);
+	lock(&registry_mutex, &registry_cancel_state);
 }
 
 void vb_registry_unlock(void)
 {
-	pthread_mutex_unlock(&registry_mutex);
+	vb_mappings_end_walks();
+	unlock(&registry_mutex, registry_cancel_state);
 	inside = false;
 }
 
 void vb_registry_lock_moves(void)
 {
-	pthread_mutex_lock(&moves_mutex);
+	lock(&moves_mutex, &moves_cancel_state);
 }
 
 void vb_registry_unlock_moves(void)
 {
-	pthread_mutex_unlock(&moves_mutex);
+	unlock(&moves_mutex, moves_cancel_state);
 }
 
 bool vb_registry_watching(void)
@@ -62,13 +87,14 @@ static void keep_spare(struct vb_record *record)
 struct vb_record *vb_record_new(void)
 {
 	if (!spares) {
-		struct vb_record *block =
-			vb_pointer(vb_map_zeros(RECORDS_PER_BLOCK * sizeof(*block)));
+		struct block *block = vb_pointer(vb_map_zeros(sizeof(*block)));
 
 		if (!block)
 			return NULL;
+		block->next = blocks;
+		blocks = block;
 		for (size_t i = 0; i < RECORDS_PER_BLOCK; i++)
-			keep_spare(&block[i]);
+			keep_spare(&block->records[i]);
 	}
 	/* At random, so that another process's region in the same place has another number. */
 	if (!last_serial)
@@ -106,8 +132,7 @@ void vb_record_drop(struct vb_record *record)
 		record->extent->windows--;
 	for (struct vb_extent *extent = NULL;
 	     record->touches_pool && (extent = vb_extent_next(extent));) {
-		if (extent == record->extent || (extent->strayed && !extent->windows) ||
-		    vb_range_size(vb_range_common(extent->home, pages)))
+		if (extent == record->extent || vb_range_size(vb_range_common(extent->home, pages)))
 			vb_extent_settle(extent, pages, intervals);
 	}
 	keep_spare(record);
@@ -141,11 +166,25 @@ void vb_record_end_change(const struct vb_record *record)
 	atomic_fetch_and(&record->region->state, ~(uint64_t)VB_STATE_BUSY);
 }
 
+void vb_registry_clear(void)
+{
+	while (intervals)
+		vb_record_drop(record_of(intervals));
+	while (blocks) {
+		struct block *block = blocks;
+
+		blocks = block->next;
+		vb_unmap((uintptr_t)block, sizeof(*block));
+	}
+	spares = NULL;
+}
+
 void vb_registry_forget(void)
 {
-	intervals = spares = NULL;
+	intervals = NULL;
 	record_count = 0;
 	last_serial = 0;
+	vb_registry_clear();
 	/* Another thread of the parent may have held it. */
 	pthread_mutex_init(&registry_mutex, NULL);
 	vb_registry_unlock_moves();

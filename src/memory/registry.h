@@ -46,5 +46,8 @@ bool vb_record_is_current(const struct vb_record *record);
 bool vb_record_begin_change(const struct vb_record *record);
 void vb_record_end_change(const struct vb_record *record);
 
+/* Drops every record, and frees their storage. */
+void vb_registry_clear(void);
+
 /* In a forked child, whose regions are all its parent's. Also frees both locks. */
 void vb_registry_forget(void);

@@ -78,7 +78,7 @@ static void note(struct surveyor *surveyor, const struct vb_mapping *mapping)
 
 static bool needs_walk(struct vb_range pages, struct vb_range whole_pages)
 {
-	if (!vb_mappings_known())
+	if (!vb_mappings_known() || !vb_mappings_readable())
 		return false;
 	return vb_mappings_quick() || vb_range_size(whole_pages) ||
 	       vb_range_size(pages) > SMALL_RANGE || vb_record_next(pages, NULL) ||
@@ -98,7 +98,8 @@ bool vb_survey_range(struct vb_survey *survey, struct vb_range bytes, bool writa
 		return true;
 	if (bytes.end < bytes.start || bytes.end > pages.end)
 		return false;
-	if (vb_extents_welcome())
+	if (vb_page_floor(bytes.end) > vb_round_up(bytes.start, vb_page_size()) &&
+	    vb_extents_welcome())
 		surveyor.whole_pages = (struct vb_range){ vb_round_up(bytes.start, vb_page_size()),
 							  vb_page_floor(bytes.end) };
 	if (!needs_walk(pages, surveyor.whole_pages)) {

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <stdbool.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -98,6 +99,15 @@ static inline bool vb_relocate(uint64_t from, uint64_t to, uint64_t size)
 	       -1;
 }
 
+/* Maps the pages of a shared mapping a second time. Returns 0 for a private one. */
+static inline uint64_t vb_map_again(struct vb_range range)
+{
+	long address =
+		syscall(SYS_mremap, range.start, 0L, vb_range_size(range), (long)MREMAP_MAYMOVE);
+
+	return address == -1 ? 0 : (uint64_t)address;
+}
+
 static inline bool vb_advise(struct vb_range range, int advice)
 {
 	return !syscall(SYS_madvise, range.start, vb_range_size(range), (long)advice);
@@ -107,6 +117,17 @@ static inline bool vb_advise(struct vb_range range, int advice)
 static inline bool vb_is_locked(struct vb_range range)
 {
 	return syscall(SYS_msync, range.start, vb_range_size(range), (long)MS_INVALIDATE) != 0;
+}
+
+VB_UNCHECKED static inline bool vb_is_zero_page(uint64_t page, uint64_t page_size)
+{
+	const uint64_t *words = vb_pointer(page);
+
+	for (size_t i = 0; i < page_size / sizeof(*words); i += 4) {
+		if (words[i] | words[i + 1] | words[i + 2] | words[i + 3])
+			return false;
+	}
+	return true;
 }
 
 /* Reads or writes all of `length` at a position in a file, or fails. */
@@ -128,7 +149,10 @@ static inline bool vb_file_transfer(int fd, uint64_t position, uint64_t address,
 
 static inline void vb_close(int *fd)
 {
+	int error = errno;
+
 	if (*fd >= 0)
 		close(*fd);
 	*fd = -1;
+	errno = error;
 }

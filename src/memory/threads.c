@@ -1,62 +1,78 @@
 #include "memory/threads.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/spin.h"
 #include "fabric/guard.h"
+#include "memory/proc.h"
 
 #define GUARD_PATIENCE (10 * VB_MILLISECOND)
+#define EXIT_PATIENCE (20 * VB_MILLISECOND)
+
+static bool service_ended;
+
+/* 0 if they cannot be counted. The directory has "." and "..", then one link for each thread. */
+static nlink_t count_threads(void)
+{
+	struct stat tasks;
+
+	return vb_proc_stat("/proc/self/task", &tasks) ? tasks.st_nlink - 2 : 0;
+}
+
+bool vb_threads_main_ended(void)
+{
+	char program[2];
+
+	return gettid() != getpid() &&
+	       !vb_proc_read_link("/proc/self/exe", program, sizeof(program)) && errno == ENOENT;
+}
 
 bool vb_threads_alone(void)
 {
-	/* "." and "..", then one link for each thread. */
-	const nlink_t two_threads = 4;
-	struct stat tasks;
+	/* The main thread stays in the count after it has ended. */
+	nlink_t expected = (service_ended ? 1U : 2U) + vb_threads_main_ended();
 
-	return !stat("/proc/self/task", &tasks) && tasks.st_nlink == two_threads;
+	return count_threads() == expected;
+}
+
+void vb_threads_note_service(bool running)
+{
+	service_ended = !running;
+}
+
+void vb_threads_await_alone(void)
+{
+	uint64_t deadline = vb_now() + EXIT_PATIENCE;
+
+	for (unsigned rounds = 0; !vb_threads_alone() && vb_now() < deadline;)
+		vb_back_off(&rounds);
 }
 
 /* libc keeps a thread's list of robust mutexes at the top of its stack. */
-static bool has_stack_in(pid_t thread, struct vb_range range)
+static bool has_stack_elsewhere(int thread, void *range)
 {
 	uint64_t list = 0;
 	size_t size;
 
-	if (thread <= 0 || thread == getpid())
-		return false;
-	return syscall(SYS_get_robust_list, (long)thread, &list, &size) ||
-	       vb_range_has(range, list);
+	if (thread == getpid())
+		return true;
+	return !syscall(SYS_get_robust_list, (long)thread, &list, &size) &&
+	       !vb_range_has(*(struct vb_range *)range, list);
 }
 
 /* In the procfs of another PID namespace, our threads have numbers that mean nothing here. */
 static bool is_procfs_ours(void)
 {
-	char number[16] = "";
+	char number[16];
 
-	return readlink("/proc/self", number, sizeof(number) - 1) > 0 &&
+	return vb_proc_read_link("/proc/self", number, sizeof(number)) &&
 	       strtol(number, NULL, 10) == getpid();
 }
 
 bool vb_threads_stack_in(struct vb_range range)
 {
-	_Alignas(struct dirent64) char entries[2048];
-	int fd = open("/proc/self/task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	bool found = fd < 0 || !is_procfs_ours();
-
-	for (ssize_t size; !found && (size = getdents64(fd, entries, sizeof(entries))) > 0;) {
-		for (ssize_t at = 0; !found && at < size;) {
-			const struct dirent64 *entry = (const void *)(entries + at);
-
-			found = has_stack_in((pid_t)strtol(entry->d_name, NULL, 10), range);
-			at += entry->d_reclen;
-		}
-	}
-	vb_close(&fd);
-	return found;
+	return !is_procfs_ours() || !vb_proc_all("/proc/self/task", has_stack_elsewhere, &range);
 }
 
 static bool moves_on(const struct vb_guard *guard, uint64_t deadline)

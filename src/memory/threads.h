@@ -6,6 +6,15 @@
 /* Whether the caller and the service thread are the only threads. */
 bool vb_threads_alone(void);
 
+/* Says whether there is a service thread to count. */
+void vb_threads_note_service(bool running);
+
+/* Waits a little for that, because a thread is still counted just after it has been joined. */
+void vb_threads_await_alone(void);
+
+/* Whether the main thread has called pthread_exit(). */
+bool vb_threads_main_ended(void);
+
 /* Whether a stack may reach down into the range, whose end is the end of a mapping. */
 bool vb_threads_stack_in(struct vb_range range);
 
