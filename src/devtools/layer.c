@@ -32,16 +32,11 @@ static struct {
 				    struct ibv_recv_wr **bad_wr);
 } own;
 
-/* The keys are a QP's number for its sends, and an object's address for its events. */
-static void release_object(const void *object)
-{
-	vb_tsan_release((uintptr_t)object);
-}
-
+/* A QP's sends go by its number, which is all that a completion tells of the sender. */
 static void release_sends(const struct ibv_qp *qp)
 {
 	vb_tsan_release(qp->qp_num);
-	release_object(qp->send_cq);
+	vb_tsan_release_object(qp->send_cq);
 }
 
 static void define_sges(const struct ibv_sge *sges, size_t count)
@@ -105,7 +100,7 @@ static void wr_set_inline_data_list(struct ibv_qp_ex *qp, size_t count,
 
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	release_object(qp->recv_cq);
+	vb_tsan_release_object(qp->recv_cq);
 	vb_receives_post(qp, wr);
 
 	int err = below.post_recv(qp, wr, bad_wr);
@@ -190,7 +185,7 @@ static int next_poll(struct ibv_cq_ex *cq)
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
-	release_object(cq);
+	vb_tsan_release_object(cq);
 	return below.req_notify_cq(cq, solicited_only);
 }
 
@@ -199,16 +194,37 @@ static int get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq)
 	int err = below.get_cq_event(channel, cq);
 
 	if (!err)
-		vb_tsan_acquire((uintptr_t)*cq);
+		vb_tsan_acquire_object(*cq);
 	return err;
+}
+
+static bool names_an_object(enum ibv_event_type type)
+{
+	switch (type) {
+	case IBV_EVENT_CQ_ERR:
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_SQ_DRAINED:
+	case IBV_EVENT_PATH_MIG:
+	case IBV_EVENT_PATH_MIG_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+	case IBV_EVENT_SRQ_ERR:
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+	case IBV_EVENT_WQ_FATAL:
+		return true;
+	default:
+		return false;
+	}
 }
 
 static int get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
 	int err = below.get_async_event(context, event);
 
-	if (!err)
-		vb_tsan_acquire((uintptr_t)event->element.qp);
+	if (!err && names_an_object(event->event_type))
+		vb_tsan_acquire_object(event->element.qp);
 	return err;
 }
 
@@ -231,7 +247,7 @@ static struct ibv_cq_ex *create_cq(struct ibv_context *context,
 		cq->start_poll = start_poll;
 		cq->next_poll = next_poll;
 	}
-	release_object(cq);
+	vb_tsan_release_object(cq);
 	return cq;
 }
 
@@ -268,14 +284,14 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_
 
 	if (extended)
 		cover_builders(extended);
-	release_object(qp);
+	vb_tsan_release_object(qp);
 	return qp;
 }
 
 static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	/* A move to the error state causes an event, and completions. */
-	release_object(qp);
+	vb_tsan_release_object(qp);
 	vb_tsan_release(qp->qp_num);
 
 	int err = below.modify_qp(qp, attr, mask);
@@ -297,7 +313,7 @@ static int destroy_qp(struct ibv_qp *qp)
 
 static int modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
-	release_object(srq);
+	vb_tsan_release_object(srq);
 	return below.modify_srq(srq, attr, mask);
 }
 
@@ -314,7 +330,7 @@ static struct ibv_wq *create_wq(struct ibv_context *context, struct ibv_wq_init_
 		own.post_wq_recv = wq->post_recv;
 		wq->post_recv = post_wq_recv;
 	}
-	release_object(wq);
+	vb_tsan_release_object(wq);
 	return wq;
 }
 

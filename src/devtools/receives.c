@@ -20,15 +20,15 @@ struct receive {
 struct queue {
 	struct queue *next;
 	uint32_t qp_num;
-	uintptr_t key;		 /* what its receives release: the QP, or its SRQ */
+	const void *source;	 /* where its receives are posted: the QP, or its SRQ */
 	struct vb_list receives; /* oldest first */
 };
 
 static struct queue *buckets[256];
 static struct vb_spinlock lock;
 
-/* The key for a completion whose queue we cannot tell: one of XRC or RSS. */
-#define ANY_SHARED_QUEUE ((uintptr_t)buckets)
+/* Stands for the queue of a completion that does not tell which it was: one of XRC or RSS. */
+#define ANY_SHARED_QUEUE ((const void *)buckets)
 
 /* Its holder may be a thread that the child does not have. */
 static void free_lock_in_child(void)
@@ -77,7 +77,7 @@ void vb_receives_follow(const struct ibv_qp *qp, const struct ibv_srq *srq)
 	if (!queue)
 		return;
 	*queue = (struct queue){ .qp_num = qp->qp_num,
-				 .key = srq ? ~(uintptr_t)srq : ~(uintptr_t)qp };
+				 .source = srq ? (const void *)srq : qp };
 	vb_list_init(&queue->receives);
 	vb_spin_lock(&lock);
 	*find(qp->qp_num) = queue;
@@ -111,7 +111,7 @@ static void remember(struct queue *queue, const struct ibv_recv_wr *wr)
 
 void vb_receives_post(const struct ibv_qp *qp, const struct ibv_recv_wr *wr)
 {
-	vb_tsan_release(~(uintptr_t)qp);
+	vb_tsan_release_object(qp);
 	if (!vb_valgrind_is_present())
 		return;
 	vb_spin_lock(&lock);
@@ -138,8 +138,8 @@ void vb_receives_withdraw(const struct ibv_qp *qp, const struct ibv_recv_wr *ref
 /* A completion does not say which of these it took, so they count as written from now on. */
 void vb_receives_post_shared(const void *queue, const struct ibv_sge *sges, int count)
 {
-	vb_tsan_release(~(uintptr_t)queue);
-	vb_tsan_release(ANY_SHARED_QUEUE);
+	vb_tsan_release_object(queue);
+	vb_tsan_release_object(ANY_SHARED_QUEUE);
 	if (vb_valgrind_is_present())
 		define_all(sges, count);
 }
@@ -176,7 +176,7 @@ void vb_receives_complete(const struct ibv_wc *wc)
 
 	struct queue *queue = *find(wc->qp_num);
 
-	vb_tsan_acquire(queue ? queue->key : ANY_SHARED_QUEUE);
+	vb_tsan_acquire_object(queue ? queue->source : ANY_SHARED_QUEUE);
 	/* A failure may be a send's. The receives of a QP in error go when it is reset. */
 	if (queue && wc->status == IBV_WC_SUCCESS)
 		finish(queue, wc);

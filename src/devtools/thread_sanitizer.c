@@ -60,6 +60,18 @@ void vb_tsan_acquire(uintptr_t key)
 		__tsan_acquire(address_of(key));
 }
 
+void vb_tsan_release_object(const void *object)
+{
+	if (key_bytes && object)
+		__tsan_release((void *)object);
+}
+
+void vb_tsan_acquire_object(const void *object)
+{
+	if (key_bytes && object)
+		__tsan_acquire((void *)object);
+}
+
 static void begin_ignoring(void)
 {
 	AnnotateIgnoreWritesBegin(__FILE__, __LINE__);

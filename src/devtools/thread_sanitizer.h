@@ -24,3 +24,7 @@ void vb_tsan_hide_library(enum vb_tsan_locks locks);
 /* What a thread did before it released a key comes before what follows an acquire of that key. */
 void vb_tsan_release(uintptr_t key);
 void vb_tsan_acquire(uintptr_t key);
+
+/* The same for an object, or NULL. This order ends when it is freed, and so misleads no successor. */
+void vb_tsan_release_object(const void *object);
+void vb_tsan_acquire_object(const void *object);
