@@ -9,6 +9,7 @@
 #include "base/thread.h"
 #include "dat/cno.h"
 #include "dat/connection.h"
+#include "devtools/valgrind.h"
 
 struct vb_worker {
 	struct vb_ia *ia; /* NULL once it is to stop */
@@ -138,6 +139,7 @@ static void *work(void *argument)
 	struct vb_worker *worker = argument;
 	struct pollfd sources[SOURCES];
 
+	vb_valgrind_note_thread();
 	while (worker->ia) {
 		await_sources(worker, sources);
 		if (worker->ia)

@@ -5,6 +5,7 @@
 
 #include "base/thread.h"
 #include "cm/rsocket/socket.h"
+#include "devtools/valgrind.h"
 
 /* TCP makes a client beyond the backlog try again. We can only refuse it, so we do that late. */
 enum {
@@ -84,6 +85,7 @@ static void *serve(void *argument)
 	struct pollfd fds[] = { { .fd = server->listener.stop_fd, .events = POLLIN },
 				{ .fd = server->channel->fd, .events = POLLIN } };
 
+	vb_valgrind_note_thread();
 	while (!fds[0].revents)
 		if (poll(fds, VB_COUNT(fds), -1) > 0 && fds[1].revents)
 			take_request(server);
