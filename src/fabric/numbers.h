@@ -79,7 +79,7 @@ static inline uint32_t vb_entry_arena(uint64_t entry)
 /* What a guard calls the object. vb_number_slot() takes a name as it takes the number. */
 static inline uint32_t vb_number_name(enum vb_table table, uint32_t number)
 {
-	return (uint32_t)table << VB_NUMBER_BITS | (number & vb_table_slot_mask(table));
+	return (uint32_t)table << VB_NUMBER_BITS | (number & VB_NUMBER_MASK);
 }
 
 /* Reserves a number for an object, which nobody can find yet. 0 if there is none to be had. */

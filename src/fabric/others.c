@@ -26,6 +26,8 @@ struct search {
 	unsigned visits, place_count;
 	struct vb_file_id places[MOST_PLACES];
 
+	bool lacked_descriptors;
+
 	bool found, is_in_our_place;
 	char fabric[VB_MAX_FABRIC_NAME + 1];
 	uid_t user;
@@ -36,10 +38,13 @@ struct search {
 };
 
 /* Raw calls, because the shim and the sanitizers must not see those of a thread set aside. */
-static int open_at(int directory, const char *name, int flags)
+static int open_at(struct search *search, int directory, const char *name, int flags)
 {
-	return (int)syscall(SYS_openat, directory, name,
-			    flags | O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	int fd = (int)syscall(SYS_openat, directory, name,
+			      flags | O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+
+	search->lacked_descriptors |= fd < 0 && errno == EMFILE;
+	return fd;
 }
 
 static void close_if_open(int fd)
@@ -96,13 +101,14 @@ static vb_pid look_for_listener(const struct search *search, int fd)
 		     bucket, sizeof(bucket)))
 		return 0;
 	for (const struct vb_port *port = bucket; port < bucket + VB_PORT_WAYS; port++) {
-		struct vb_port_name bound = vb_port_name_of(port);
+		struct vb_port_view view = vb_port_view(port);
 
-		if (port->host == search->host && bound.port == search->port->port &&
-		    bound.space == search->port->space && (bound.flags & VB_PORT_LISTENING) &&
-		    vb_port_covers(&bound, search->port->address) &&
-		    read_process(fd, port->owner, &process))
-			return port->owner;
+		if (view.host == search->host && view.name.port == search->port->port &&
+		    view.name.space == search->port->space &&
+		    (view.name.flags & VB_PORT_LISTENING) &&
+		    vb_port_covers(&view.name, search->port->address) &&
+		    read_process(fd, view.owner, &process))
+			return view.owner;
 	}
 	return 0;
 }
@@ -119,8 +125,8 @@ static bool is_another_fabric(int fd, struct stat *status)
 
 static void visit_fabric(struct search *search, int place, const char *name)
 {
-	int directory = open_at(place, name, O_PATH | O_DIRECTORY);
-	int fd = open_at(directory, VB_FABRIC_FILE, 0);
+	int directory = open_at(search, place, name, O_PATH | O_DIRECTORY);
+	int fd = open_at(search, directory, VB_FABRIC_FILE, 0);
 	struct vb_process process;
 	struct stat status;
 
@@ -178,7 +184,7 @@ static void visit_place(struct search *search, int parent, const char *name)
 	    !S_ISDIR(status.st_mode) || !is_new_place(search, &status))
 		return;
 
-	int place = open_at(parent, name, O_DIRECTORY);
+	int place = open_at(search, parent, name, O_DIRECTORY);
 
 	if (place >= 0)
 		visit_entries(search, place, "", visit_fabric);
@@ -198,7 +204,7 @@ static void visit_users_place(struct search *search, int shared, const char *nam
 
 static void visit_shared(struct search *search, int parent, const char *path)
 {
-	int shared = search->found ? -1 : open_at(parent, path, O_DIRECTORY);
+	int shared = search->found ? -1 : open_at(search, parent, path, O_DIRECTORY);
 
 	if (shared >= 0)
 		visit_entries(search, shared, "verbena-", visit_users_place);
@@ -220,9 +226,13 @@ static void run(void *argument)
 
 static bool say(struct vb_phrase *phrase, struct search *search)
 {
-	/* Aside, so that it works at the descriptor limit and takes no number from the program. */
-	if (!vb_run_aside(run, search))
-		run(search);
+	const struct search fresh = *search;
+
+	run(search);
+	if (!search->found && search->lacked_descriptors) {
+		*search = fresh;
+		vb_run_aside(run, search);
+	}
 	if (search->found) {
 		vb_say(phrase, "pid %d (%.*s) in fabric '%s'", search->holder.pid,
 		       (int)sizeof(search->holder.program), search->holder.program, search->fabric);

@@ -57,18 +57,19 @@ static bool say_neighbours(struct vb_phrase *why, const struct vb_cm_failure *fa
 		const struct vb_port *port =
 			&vb_fabric->ports[(wanted + buckets - 8 + i / VB_PORT_WAYS) % buckets]
 					 [i % VB_PORT_WAYS];
-		vb_pid owner = atomic_load(&port->owner);
-		struct vb_port_name bound = vb_port_name_of(port);
+		struct vb_port_view view = vb_port_view(port);
+		struct vb_port_name bound = view.name;
+		vb_pid owner = view.owner;
 		bool listens = bound.flags & VB_PORT_LISTENING;
 
-		if (!owner || !vb_process_alive(owner) ||
+		if (!(view.claim & VB_PORT_BOUND) || !vb_process_alive(owner) ||
 		    (same_port ? bound.port != wanted || (!listens && owner == vb_self) : !listens))
 			continue;
 		vb_say(why, "%s", count++ ? ", " : "; ");
 		vb_say_process(why, owner);
 		vb_say(why, " %s ", listens ? "listens on" : "has bound, but does not listen on,");
 		say_address(why, &bound);
-		if (port->host != failure->peer->host)
+		if (view.host != failure->peer->host)
 			vb_say(why, " in another network namespace");
 	}
 	return count;
