@@ -6,8 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/sysmacros.h>
 
 #include "base/descriptor.h"
+#include "base/random.h"
+#include "devtools/valgrind.h"
 #include "memory/pool.h"
 #include "memory/proc.h"
 #include "memory/threads.h"
@@ -50,7 +53,8 @@ void vb_mappings_open(void)
 	if (!vb_descriptor_is_set(kept) && !vb_threads_main_ended())
 		kept = vb_descriptor_keep(vb_proc_open("/proc/self/maps"));
 	known = vb_mappings_readable();
-	quick = !syscall(SYS_ioctl, (long)own_fd(), QUERY_MAPPING, &probe);
+	quick = !vb_valgrind_is_present() &&
+		!syscall(SYS_ioctl, (long)own_fd(), QUERY_MAPPING, &probe);
 }
 
 void vb_mappings_close(void)
@@ -98,8 +102,9 @@ static enum vb_mapping_kind kind_of(bool shared, uint64_t inode, const char *nam
 	return !*name || !strcmp(name, "[heap]") ? VB_MAPPING_ANONYMOUS : VB_MAPPING_SPECIAL;
 }
 
-static void classify(struct vb_mapping *mapping, uint64_t inode, const char *name)
+static void classify(struct vb_mapping *mapping, dev_t device, uint64_t inode, const char *name)
 {
+	mapping->file = vb_mix(vb_mix(device) + inode);
 	mapping->kind = kind_of(mapping->shared, inode, name);
 	mapping->io_ring = starts_with(name, "/[aio]") || starts_with(name, VB_IO_URING_NAME);
 }
@@ -119,7 +124,7 @@ static bool query_next(struct vb_mapping_walk *walk, struct vb_mapping *mapping)
 	mapping->position = query.position;
 	mapping->protection = (int)(query.permissions & QUERY_PROTECTION);
 	mapping->shared = query.permissions & QUERY_SHARED;
-	classify(mapping, query.inode, walk->text);
+	classify(mapping, makedev(query.major, query.minor), query.inode, walk->text);
 	return true;
 }
 
@@ -160,9 +165,11 @@ static bool parse(char *line, struct vb_mapping *mapping)
 	mapping->shared = at[4] == 's';
 	mapping->position = strtoull(at + 5, &at, 16);
 
-	uint64_t inode = strtoull(strchrnul(at + 1, ' '), &at, 10);
+	unsigned major = (unsigned)strtoul(at, &at, 16);
+	unsigned minor = (unsigned)strtoul(at + 1, &at, 16);
+	uint64_t inode = strtoull(at, &at, 10);
 
-	classify(mapping, inode, at + strspn(at, " "));
+	classify(mapping, makedev(major, minor), inode, at + strspn(at, " "));
 	return true;
 }
 

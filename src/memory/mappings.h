@@ -20,6 +20,7 @@ struct vb_mapping {
 	struct vb_range range; /* cut to the range that is being walked */
 	struct vb_range whole;
 	uint64_t position; /* of `range.start` in the file */
+	uint64_t file;	   /* a hash of its device and inode */
 	int protection;
 	bool shared;
 	bool io_ring; /* of Linux AIO or of io_uring */

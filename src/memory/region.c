@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/spin.h"
-#include "fabric/guard.h"
+#include "devtools/valgrind.h"
 #include "fabric/service.h"
 #include "memory/exchange.h"
 #include "memory/peers.h"
@@ -79,7 +79,8 @@ int vb_memory_attach(void)
 	vb_threads_note_service(true);
 	vb_extents_retry_leftovers(vb_registry_intervals(), true);
 	/* Only one pool is known at a time, and leftovers may still need the last. */
-	if (vb_mappings_known() && vb_settings()->memory != VB_MEMORY_COPY && !vb_extents_count())
+	if (vb_mappings_known() && vb_settings()->memory != VB_MEMORY_COPY &&
+	    !vb_valgrind_is_present() && !vb_extents_count())
 		vb_pool_open();
 	vb_registry_unlock();
 	vb_registry_unlock_moves();
@@ -151,24 +152,18 @@ static void lock_atomics_of(struct vb_extent *extent)
 
 /*
  * An atomic that goes through the kernel is a read and a write under a lock, so those that come
- * through windows on the same pages must take that lock too. Returns whether any did not.
+ * through windows on the same pages must take that lock too.
  */
-static bool lock_atomics_on(struct vb_range pages)
+static void lock_atomics_on(struct vb_range pages)
 {
-	bool changed = false;
-
 	for (struct vb_extent *extent = NULL; (extent = vb_extent_next(extent));) {
 		if (!extent->locked_atomics &&
-		    (extent->strayed || vb_range_size(vb_range_common(extent->home, pages)))) {
+		    (extent->strayed || vb_range_size(vb_range_common(extent->home, pages))))
 			lock_atomics_of(extent);
-			changed = true;
-		}
 	}
-	return changed;
 }
 
-static int enter(const struct vb_arena *arena, struct vb_region *region, unsigned flags,
-		 bool *atomics_changed)
+static int enter(const struct vb_arena *arena, struct vb_region *region, unsigned flags)
 {
 	struct vb_range bytes = { region->address, region->address + region->length };
 	struct vb_range pages = vb_pages_around(region->address, region->length);
@@ -187,6 +182,7 @@ static int enter(const struct vb_arena *arena, struct vb_region *region, unsigne
 	record->region = region;
 	record->arena_id = arena->id;
 	record->flags = flags;
+	region->file_identity = survey.file_identity;
 	region->direct_for = on_demand ? VB_PID_NEVER_ALIVE : region->owner;
 	region->state = record->pages.tag << VB_STATE_SERIAL_SHIFT |
 			(on_demand ? VB_STATE_ON_DEMAND : 0) |
@@ -196,7 +192,10 @@ static int enter(const struct vb_arena *arena, struct vb_region *region, unsigne
 
 	record->touches_pool = beside_window || record->extent;
 	vb_record_add(record);
-	*atomics_changed = beside_window && lock_atomics_on(pages);
+	if (beside_window) {
+		region->state |= VB_STATE_BESIDE_WINDOW;
+		lock_atomics_on(pages);
+	}
 	return 0;
 }
 
@@ -204,7 +203,6 @@ int vb_region_register(const struct vb_arena *arena, struct vb_region *region, v
 		       size_t length, unsigned flags)
 {
 	int err = vb_exchange_is_open() ? 0 : vb_memory_attach();
-	bool atomics_changed = false;
 
 	if (err)
 		return err;
@@ -212,10 +210,8 @@ int vb_region_register(const struct vb_arena *arena, struct vb_region *region, v
 				      .address = (uintptr_t)address,
 				      .length = length };
 	lock_for_moving();
-	err = enter(arena, region, flags, &atomics_changed);
+	err = enter(arena, region, flags);
 	vb_registry_unlock();
-	if (atomics_changed)
-		vb_guard_wait(VB_GUARD_LOCK_FREE_ATOMIC);
 	vb_registry_unlock_moves();
 	return err;
 }

@@ -26,6 +26,8 @@ struct vb_region {
 	_Atomic vb_pid direct_for; /* the owner, while it can use `address` without risk */
 	uint64_t address, length;
 	struct vb_window window;
+	/* Names its first byte in any process, if it lies in one shared mapping; otherwise 0. */
+	uint64_t file_identity;
 	_Atomic uint64_t state; /* see memory/state.h */
 	/* The addresses that the owner has unmapped, or a range that holds them all. */
 	_Atomic uint64_t gone_start, gone_end;

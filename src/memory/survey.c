@@ -110,6 +110,9 @@ bool vb_survey_range(struct vb_survey *survey, struct vb_range bytes, bool writa
 	while (vb_mappings_next(&walk, &mapping) && mapping.range.start == reached &&
 	       can_pin(&mapping, writable)) {
 		note(&surveyor, &mapping);
+		if (survey->aliased && vb_range_size(mapping.range) == vb_range_size(pages))
+			survey->file_identity = mapping.file * vb_page_size() + mapping.position +
+						(bytes.start - pages.start);
 		reached = mapping.range.end;
 	}
 	return reached == pages.end;

@@ -4,8 +4,9 @@
 #include "memory/mappings.h"
 
 struct vb_survey {
-	bool aliased;	       /* part of it may be a shared mapping of the program's */
-	struct vb_range fresh; /* the longest run of pages that could move in */
+	bool aliased;		/* part of it may be a shared mapping of the program's */
+	uint64_t file_identity; /* as in struct vb_region */
+	struct vb_range fresh;	/* the longest run of pages that could move in */
 	uint64_t fresh_mapping_end;
 	struct vb_mapping pooled; /* the longest part that is in the pool already */
 	unsigned pooled_count;
