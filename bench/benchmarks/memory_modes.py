@@ -1,4 +1,4 @@
-"""What sharing pages costs a short registration, and gains a program with several threads."""
+"""What sharing pages costs a short registration and a fork, and gains a threaded program."""
 
 from bench.benchmark import Benchmark, Probe, at_least, at_most
 from bench.programs import in_mode, named_figure, on_one_cpu
@@ -19,7 +19,19 @@ def threaded(mode: str, figure: str) -> Probe:
     return Probe(f"--memory {mode}", lambda: named_figure(command, figure))
 
 
+def fork_registered(label: str, figure: str) -> Probe:
+    command = in_mode("auto", BUILD / "bench/fork_registered", 1024 * MIB)
+    return Probe(label, lambda: named_figure(command, figure))
+
+
 BENCHMARKS = [
+    Benchmark(
+        "fork-registered",
+        "ms",
+        at_most(1.5),
+        fork_registered("fork", "fork"),
+        fork_registered("one copy", "copy"),
+    ),
     *(
         Benchmark(name, "us", at_most(1.5), *(register_once(m, written) for m in ("auto", "copy")))
         for name, written in [("register-write-all", MIB), ("register-write-8", 8)]

@@ -1,5 +1,6 @@
 #include "memory/owner.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -7,6 +8,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -25,6 +27,13 @@ struct job {
 struct endpoint *owner;
 static struct peer *initiator;
 
+static void install_filter(struct sock_filter *filter, unsigned short length)
+{
+	REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+	REQUIRE(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+		      &(struct sock_fprog){ length, filter }) == 0);
+}
+
 static void refuse_map_queries(void)
 {
 	const uint32_t procmap_query = 0xc0686611;
@@ -36,10 +45,20 @@ static void refuse_map_queries(void)
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOTTY),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
-	struct sock_fprog program = { .len = COUNT_OF(filter), .filter = filter };
 
-	REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-	REQUIRE(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
+	install_filter(filter, COUNT_OF(filter));
+}
+
+void refuse_barriers(void)
+{
+	struct sock_filter filter[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	install_filter(filter, COUNT_OF(filter));
 }
 
 static bool write_file(const char *path, const char *text)
@@ -79,6 +98,11 @@ static bool enter_pid_namespace(void)
 	_exit(waitpid(child, &status, 0) != child || status != 0);
 }
 
+void finish_owner(void)
+{
+	peer_send(initiator, &(struct command){ 0 }, sizeof(struct command));
+}
+
 static void be_owner(struct peer *parent, const void *argument)
 {
 	const struct job *job = argument;
@@ -89,11 +113,13 @@ static void be_owner(struct peer *parent, const void *argument)
 		return;
 	if (job->setting == OWNER_ON_OLD_KERNEL)
 		refuse_map_queries();
+	if (job->setting == OWNER_WITHOUT_BARRIER)
+		refuse_barriers();
 	initiator = parent;
 	owner = ENDPOINT(.buffer = map_memory(PAGE, MAP_SHARED), .size = PAGE);
 	connect_peer(owner, parent);
 	job->body(job->argument);
-	peer_send(parent, &(struct command){ 0 }, sizeof(struct command));
+	finish_owner();
 }
 
 static enum ibv_wc_status obey(struct endpoint *endpoint, const struct command *command)
@@ -196,9 +222,9 @@ uint8_t *fresh_pages(size_t count)
 	return guarded + PAGE;
 }
 
-static size_t measure_shared(uintptr_t start, uintptr_t end, bool counting)
+static size_t measure_shared(uintptr_t start, uintptr_t end, bool counting, bool remnants)
 {
-	FILE *maps = fopen("/proc/self/maps", "r");
+	FILE *maps = fopen("/proc/thread-self/maps", "r");
 	size_t total = 0;
 	char line[512];
 
@@ -209,7 +235,7 @@ static size_t measure_shared(uintptr_t start, uintptr_t end, bool counting)
 
 		low = low > start ? low : start;
 		high = high < end ? high : end;
-		if (strstr(line, "verbena-pages") && at[4] == 's' && low < high)
+		if (strstr(line, "verbena-pages") && (remnants || at[4] == 's') && low < high)
 			total += counting ? 1 : high - low;
 	}
 	(void)fclose(maps);
@@ -218,12 +244,47 @@ static size_t measure_shared(uintptr_t start, uintptr_t end, bool counting)
 
 size_t shared_bytes(const void *start, size_t length)
 {
-	return measure_shared((uintptr_t)start, (uintptr_t)start + length, false);
+	return measure_shared((uintptr_t)start, (uintptr_t)start + length, false, false);
 }
 
 size_t shared_mappings(void)
 {
-	return measure_shared(0, UINTPTR_MAX, true);
+	return measure_shared(0, UINTPTR_MAX, true, false);
+}
+
+size_t pool_mappings(void)
+{
+	return measure_shared(0, UINTPTR_MAX, true, true);
+}
+
+size_t count_pools(size_t *bytes)
+{
+	DIR *descriptors = opendir("/proc/thread-self/fd");
+	size_t count = 0;
+
+	REQUIRE(descriptors);
+	*bytes = 0;
+	for (const struct dirent *entry; (entry = readdir(descriptors));) {
+		char target[64] = "";
+		struct stat status;
+
+		if (readlinkat(dirfd(descriptors), entry->d_name, target, sizeof(target) - 1) > 0 &&
+		    strstr(target, "verbena-pages") &&
+		    !fstatat(dirfd(descriptors), entry->d_name, &status, 0)) {
+			*bytes += (size_t)status.st_blocks * 512;
+			count++;
+		}
+	}
+	closedir(descriptors);
+	return count;
+}
+
+size_t pooled_bytes(void)
+{
+	size_t bytes;
+
+	count_pools(&bytes);
+	return bytes;
 }
 
 static bool mode_is(const char *mode)

@@ -19,6 +19,7 @@ enum owner_setting {
 	PLAIN_OWNER,
 	OWNER_ON_OLD_KERNEL, /* which has no PROCMAP_QUERY */
 	OWNER_IN_PID_NAMESPACE,
+	OWNER_WITHOUT_BARRIER, /* as in a container that forbids userfaultfd */
 };
 
 void run_owner_as(enum owner_setting setting, void (*body)(const void *argument),
@@ -35,6 +36,12 @@ void run_owner_as(enum owner_setting setting, void (*body)(const void *argument)
 /* The rest is for the owner. */
 
 extern struct endpoint *owner;
+
+/* For a body that does not return. */
+void finish_owner(void);
+
+/* Makes userfaultfd() fail from now on. */
+void refuse_barriers(void);
 
 /* With full access. release() deregisters. */
 struct ibv_mr *enrol(void *bytes, size_t length);
@@ -56,6 +63,13 @@ uint8_t *fresh_pages(size_t count);
 /* Bytes of the range, or mappings in this process, that are shared pages of some pool. */
 size_t shared_bytes(const void *start, size_t length);
 size_t shared_mappings(void);
+
+/* The same with remnants, which are private mappings of a pool. */
+size_t pool_mappings(void);
+
+/* Counts this process's descriptors of pools, and adds up their storage. */
+size_t count_pools(size_t *bytes);
+size_t pooled_bytes(void);
 
 /* Whether this configuration shares eligible pages, in a program with or without other threads. */
 bool shares(bool threaded);

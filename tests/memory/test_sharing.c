@@ -2,10 +2,8 @@
 #include "memory/kinds.h"
 #include "memory/scribbler.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -124,37 +122,6 @@ OWNER_TEST(random_overlapping_regions_all_see_the_same_bytes)
 			release(mrs[i]);
 	}
 	assert_int_equal(shared_mappings(), 0);
-}
-
-/* Visits this process's descriptors of pools. Returns their number, and adds up their storage. */
-static size_t count_pools(size_t *bytes)
-{
-	DIR *descriptors = opendir("/proc/self/fd");
-	size_t count = 0;
-
-	REQUIRE(descriptors);
-	*bytes = 0;
-	for (const struct dirent *entry; (entry = readdir(descriptors));) {
-		char target[64] = "";
-		struct stat status;
-
-		if (readlinkat(dirfd(descriptors), entry->d_name, target, sizeof(target) - 1) > 0 &&
-		    strstr(target, "verbena-pages") &&
-		    !fstatat(dirfd(descriptors), entry->d_name, &status, 0)) {
-			*bytes += (size_t)status.st_blocks * 512;
-			count++;
-		}
-	}
-	closedir(descriptors);
-	return count;
-}
-
-static size_t pooled_bytes(void)
-{
-	size_t bytes;
-
-	count_pools(&bytes);
-	return bytes;
 }
 
 OWNER_TEST(the_pool_holds_only_touched_pages_of_live_regions)

@@ -1,0 +1,182 @@
+/* Deregistered pages take no memory and show nothing, even where they cannot move out at once. */
+#include "memory/owner.h"
+#include "memory/scribbler.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#define SIZE (COUNT * PAGE)
+
+enum {
+	COUNT = 1100, /* more than one step of a move */
+	SEED = 3,
+};
+
+static void expect_private_in_child(uint8_t *pages)
+{
+	int status;
+
+	fill_pattern(pages, SIZE, SEED);
+
+	uint8_t last = pages[SIZE - 1];
+	pid_t child = fork();
+
+	if (!child) {
+		bool same = pages[SIZE - 1] == last;
+
+		memset(pages, 0xc1, SIZE);
+		_exit(!same);
+	}
+	REQUIRE(waitpid(child, &status, 0) == child && status == 0);
+	expect_pattern(pages, SIZE, SEED);
+}
+
+static void deregister_beside_thread(const void *unused __attribute__((unused)))
+{
+	uint8_t *pages = fresh_pages(COUNT);
+	struct ibv_mr *mr = enrol(pages, SIZE);
+	struct scribbler scribbler;
+
+	scribbler_start(&scribbler, pages, 4);
+	release(mr);
+	scribbler_stop(&scribbler);
+	assert_int_equal(shared_mappings(), 0);
+	if (shares(true))
+		assert_int_equal(pool_mappings(), 0);
+	memset(pages, 1, SIZE);
+	assert_int_equal(pooled_bytes(), 0);
+	REQUIRE(madvise(pages, SIZE, MADV_DONTNEED) == 0);
+	expect_filled(pages, SIZE, 0);
+	memset(pages, 2, SIZE);
+	assert_int_equal(pooled_bytes(), 0);
+}
+
+TEST(pages_deregistered_beside_a_thread_leave_the_pool_for_good)
+{
+	run_owner_as(PLAIN_OWNER, deregister_beside_thread, NULL);
+	run_owner_as(OWNER_WITHOUT_BARRIER, deregister_beside_thread, NULL);
+}
+
+/* Nothing moves at the descriptor limit. */
+static uint8_t *make_leftover(void)
+{
+	uint8_t *pages = fresh_pages(COUNT);
+	struct ibv_mr *mr = enrol(pages, SIZE);
+	struct rlimit limit;
+
+	memset(pages, 1, SIZE);
+	REQUIRE(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+	REQUIRE(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, limit.rlim_max }) == 0);
+	release(mr);
+	expect_private_in_child(pages);
+	REQUIRE(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+	assert_int_equal(pooled_bytes(), shares(false) ? SIZE : 0);
+	return pages;
+}
+
+OWNER_TEST(leftovers_behave_as_private_memory)
+{
+	uint8_t *pages = make_leftover();
+
+	expect_private_in_child(pages);
+	REQUIRE(madvise(pages, SIZE, MADV_DONTNEED) == 0);
+	assert_int_equal(pooled_bytes(), 0);
+	expect_filled(pages, SIZE, 0);
+	fill_pattern(pages, SIZE, SEED);
+	pages = mremap(pages, SIZE, 2 * SIZE, MREMAP_MAYMOVE);
+	REQUIRE(pages != MAP_FAILED);
+	expect_pattern(pages, SIZE, SEED);
+	expect_filled(pages + SIZE, SIZE, 0);
+	REQUIRE(munmap(pages, 2 * SIZE) == 0);
+	assert_int_equal(pooled_bytes(), 0);
+}
+
+OWNER_TEST(leftovers_are_freed_when_libc_unmaps_them)
+{
+	REQUIRE(syscall(SYS_munmap, make_leftover(), SIZE) == 0);
+	WAIT_UNTIL(pooled_bytes() == 0);
+}
+
+static void cycle(uint8_t *pages, bool shared)
+{
+	struct ibv_mr *mr = enrol(pages, SIZE);
+
+	assert_int_equal(shared_bytes(pages, SIZE), shared ? SIZE : 0);
+	expect_private_in_child(pages);
+	release(mr);
+	assert_int_equal(shared_mappings(), 0);
+	expect_pattern(pages, SIZE, SEED);
+}
+
+OWNER_TEST(pages_move_in_a_process_that_is_not_dumpable)
+{
+	REQUIRE(prctl(PR_SET_DUMPABLE, 0) == 0);
+	cycle(fresh_pages(COUNT), shares(false));
+}
+
+OWNER_TEST(pages_that_were_locked_while_shared_stay_locked)
+{
+	uint8_t *pages = fresh_pages(1);
+	struct ibv_mr *mr = enrol(pages, PAGE);
+
+	*pages = 1;
+	REQUIRE(syscall(SYS_mlock, pages, PAGE) == 0);
+	release(mr);
+	assert_int_equal(shared_mappings(), 0);
+	assert_int_equal(madvise(pages, PAGE, MADV_DONTNEED), -1);
+	assert_int_equal(*pages, 1);
+}
+
+static void fork_without_proc(const void *unused __attribute__((unused)))
+{
+	uint8_t *pages = fresh_pages(COUNT);
+	int root = open("/", O_PATH);
+
+	REQUIRE(chroot("/dev") == 0);
+
+	struct ibv_mr *mr = enrol(pages, SIZE);
+
+	/* Only shared memory has a backing to remove, and the shim would hide that. */
+	assert_int_equal(syscall(SYS_madvise, pages, PAGE, (long)MADV_REMOVE) == 0, shares(false));
+	expect_private_in_child(pages);
+	release(mr);
+	REQUIRE(fchdir(root) == 0 && chroot(".") == 0);
+	assert_int_equal(pool_mappings(), 0);
+	expect_pattern(pages, SIZE, SEED);
+}
+
+TEST(pages_move_and_fork_without_proc)
+{
+	/* Its user namespace allows chroot(). */
+	run_owner_as(OWNER_IN_PID_NAMESPACE, fork_without_proc, NULL);
+}
+
+static void *outlive_main(void *main_thread)
+{
+	REQUIRE(pthread_join(*(pthread_t *)main_thread, NULL) == 0);
+	WAIT_UNTIL(access("/proc/self/exe", F_OK) != 0);
+	cycle(fresh_pages(COUNT), shares(false));
+	finish_owner();
+	_exit(0);
+}
+
+static void end_main_thread(const void *unused __attribute__((unused)))
+{
+	static pthread_t main_thread;
+	pthread_t thread;
+
+	main_thread = pthread_self();
+	REQUIRE(pthread_create(&thread, NULL, outlive_main, &main_thread) == 0);
+	pthread_exit(NULL);
+}
+
+TEST(pages_move_after_the_main_thread_has_ended)
+{
+	run_owner_as(PLAIN_OWNER, end_main_thread, NULL);
+	run_owner_as(OWNER_ON_OLD_KERNEL, end_main_thread, NULL);
+}
