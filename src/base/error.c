@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/stderr.h"
 #include "base/utf8.h"
 
 /* Besides the two ranges of controls, Unicode has line breaks and marks that reorder a line. */
@@ -84,7 +85,8 @@ void vb_line_format(struct vb_line *line, const char *format, va_list arguments)
 
 void vb_line_write_to_stderr(const struct vb_line *line)
 {
-	vb_line_write(STDERR_FILENO, line);
+	if (vb_stderr_is_intact())
+		vb_line_write(STDERR_FILENO, line);
 }
 
 void vb_log(const char *format, ...)

@@ -14,7 +14,7 @@ struct vb_error {
 /* Fills `error` and returns false, for `return vb_fail(...)`. */
 bool vb_fail(struct vb_error *error, int code, const char *format, ...) VB_PRINTF(3, 4);
 
-/* Prints "verbena: " and one line on stderr. Keeps errno. */
+/* Prints "verbena: " and one line on stderr, if the program still has one. Keeps errno. */
 void vb_log(const char *format, ...) VB_PRINTF(1, 2);
 
 /* The steps of vb_log(), for a line that may go elsewhere. */

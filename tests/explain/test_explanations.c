@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "explain/listen.h"
+#include "support/listen.h"
 
 static struct endpoint *a, *b;
 

@@ -1,4 +1,4 @@
-#include "explain/listen.h"
+#include "support/listen.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>

@@ -1,0 +1,55 @@
+/* The calls by which a program chooses a new stderr, which is then where explanations go. */
+#include "base/stderr.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "shim/next.h"
+
+VB_DEFINE_NEXT(dup)
+VB_DEFINE_NEXT(dup2)
+VB_DEFINE_NEXT(dup3)
+VB_DEFINE_NEXT(freopen)
+VB_DEFINE_NEXT(freopen64)
+
+static int note_number(int fd)
+{
+	if (fd == STDERR_FILENO)
+		verbena_stderr_chosen();
+	return fd;
+}
+
+static FILE *note_stream(FILE *stream)
+{
+	if (stream == stderr)
+		note_number(fileno(stream));
+	return stream;
+}
+
+/* Copying stdin or stdout is an old way to fill the gap. Any other copy lands there by chance. */
+VB_EXPORT int dup(int fd)
+{
+	int copy = next_dup()(fd);
+
+	return fd < STDERR_FILENO ? note_number(copy) : copy;
+}
+
+VB_EXPORT int dup2(int fd, int fd2)
+{
+	return note_number(next_dup2()(fd, fd2));
+}
+
+VB_EXPORT int dup3(int fd, int fd2, int flags)
+{
+	return note_number(next_dup3()(fd, fd2, flags));
+}
+
+VB_EXPORT FILE *freopen(const char *filename, const char *modes, FILE *stream)
+{
+	return note_stream(next_freopen()(filename, modes, stream));
+}
+
+VB_EXPORT FILE *freopen64(const char *filename, const char *modes, FILE *stream)
+{
+	return note_stream(next_freopen64()(filename, modes, stream));
+}
