@@ -50,22 +50,22 @@ void vb_environment_visit(void (*visit)(const struct vb_variable *variable))
 
 char *vb_variable_merge(const struct vb_variable *variable)
 {
-	char *merged = vb_text("%s", variable->value);
 	const char *current = getenv(variable->name);
 
 	if (!variable->separators || !current || !*current)
-		return merged;
+		return vb_text("%s", variable->value);
 
+	/* This is as long as the result can be. The entries that stay are written over it. */
+	char *merged = vb_text("%s:%s", variable->value, current);
+	char *end = merged + strlen(variable->value);
 	char *entries = vb_text("%s", current);
+
+	*end = '\0';
 	for (char *rest = entries; rest;) {
 		const char *entry = strsep(&rest, variable->separators);
-		if (!strcmp(entry, variable->value) ||
-		    (variable->replaces && variable->replaces(entry)))
-			continue;
-
-		char *longer = vb_text("%s:%s", merged, entry);
-		free(merged);
-		merged = longer;
+		if (strcmp(entry, variable->value) != 0 &&
+		    !(variable->replaces && variable->replaces(entry)))
+			end = stpcpy(stpcpy(end, ":"), entry);
 	}
 	free(entries);
 	return merged;

@@ -19,10 +19,15 @@ static bool has_seed;
 
 static void add_notice(const struct vb_rule *rule)
 {
-	notices = reallocarray(notices, ++notice_count, sizeof(*notices));
+	static size_t capacity;
+
+	if (notice_count == capacity) {
+		capacity = 2 * capacity + 1;
+		notices = reallocarray(notices, capacity, sizeof(*notices));
+	}
 	if (!notices)
 		vb_die(VB_EXIT_SETUP, "out of memory");
-	memcpy(notices[notice_count - 1].text, rule->text, sizeof(rule->text));
+	memcpy(notices[notice_count++].text, rule->text, sizeof(rule->text));
 }
 
 static void read_file(const struct vb_option *option VB_UNUSED, const char *value)

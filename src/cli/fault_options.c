@@ -1,6 +1,8 @@
 #include "cli/fault_options.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "base/lines.h"
 #include "base/random.h"
@@ -65,14 +67,42 @@ static void pass_on_seed(uint64_t seed)
 	free(text);
 }
 
+/* Linux starts no program that has a longer variable, counting its name and its final NUL. */
+static size_t longest_variable(void)
+{
+	return 32 * (size_t)sysconf(_SC_PAGESIZE);
+}
+
+/* The variable grows in place, because setenv() keeps every value that it has been given. */
+static void append_to_variable(const char *text)
+{
+	static const char name[] = VB_FAULTS_VARIABLE "=";
+	static char *variable, *end;
+
+	if (!variable) {
+		const char *inherited = getenv(VB_FAULTS_VARIABLE);
+
+		variable = malloc(longest_variable());
+		if (!variable)
+			vb_die(VB_EXIT_SETUP, "out of memory");
+		end = stpcpy(stpcpy(variable, name), inherited ? inherited : "");
+		if (putenv(variable))
+			vb_die(VB_EXIT_SETUP, "out of memory");
+	}
+
+	const char *separator = end == variable + strlen(name) ? "" : ";";
+
+	if ((size_t)(end - variable) + strlen(separator) + strlen(text) >= longest_variable())
+		vb_die(VB_EXIT_USAGE,
+		       "too many rules: they travel in %s, which Linux limits to %zu bytes; "
+		       "give the rest to the running program with 'verbena fault --faults FILE'",
+		       VB_FAULTS_VARIABLE, longest_variable() - sizeof(name));
+	end = stpcpy(stpcpy(end, separator), text);
+}
+
 void vb_pass_on_rule(const struct vb_rule *rule)
 {
-	const char *earlier = getenv(VB_FAULTS_VARIABLE);
-	char *rules = earlier && *earlier ? vb_text("%s;%s", earlier, rule->text)
-					  : vb_text("%s", rule->text);
-
-	vb_environment_set(VB_FAULTS_VARIABLE, rules);
-	free(rules);
+	append_to_variable(rule->text);
 	if (rule->rate > 0 && !getenv(VB_SEED_VARIABLE))
 		pass_on_seed(vb_fresh_seed());
 }

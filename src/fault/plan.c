@@ -10,6 +10,7 @@
 #include "base/random.h"
 #include "fabric/notices.h"
 #include "fabric/service.h"
+#include "fault/agenda.h"
 #include "fault/events.h"
 #include "fault/requests.h"
 #include "fault/tally.h"
@@ -39,13 +40,15 @@ bool vb_fault_awaits_request(const struct vb_fault *fault)
 
 static void add(const struct vb_rule *rule, uint64_t given_at, uint64_t seed, unsigned position)
 {
-	struct vb_fault *fault = calloc(1, sizeof(*fault));
+	static size_t count;
+	struct vb_fault *fault = vb_agenda_reserve(count + 1) ? calloc(1, sizeof(*fault)) : NULL;
 
 	if (!fault) {
 		vb_log("no memory for the fault %s", rule->text);
 		return;
 	}
 	*fault = (struct vb_fault){ .rule = *rule,
+				    .index = count++,
 				    .seed = seed,
 				    .stream = vb_mix(vb_mix(seed) + position + 1),
 				    .starts_at = given_at + rule->after,
@@ -57,6 +60,8 @@ static void add(const struct vb_rule *rule, uint64_t given_at, uint64_t seed, un
 		fault->rule.nth = 1;
 	*end_of_plan = fault;
 	end_of_plan = &fault->next;
+	if (fault->due)
+		vb_agenda_note_change();
 	vb_fault_hooks = &vb_request_hooks;
 }
 
@@ -122,21 +127,12 @@ static void read_notices(void)
 	}
 }
 
-static struct vb_fault *next_event(void)
-{
-	struct vb_fault *next = NULL;
-
-	vb_for_each_fault(fault)
-	{
-		if (fault->due && (!next || fault->due < next->due))
-			next = fault;
-	}
-	return next;
-}
-
 static void end_rules_before(const struct vb_fault *last)
 {
-	for (struct vb_fault *fault = vb_first_fault; fault != last; fault = fault->next) {
+	/* Earlier calls have ended the rules before this link. */
+	static struct vb_fault *_Atomic *live = &vb_first_fault;
+
+	for (struct vb_fault *fault; (fault = *live)->index < last->index; live = &fault->next) {
 		fault->ended = true;
 		fault->due = 0;
 	}
@@ -148,7 +144,7 @@ void vb_plan_catch_up(void)
 
 	pthread_mutex_lock(&plan_mutex);
 	read_notices();
-	while ((event = next_event()) && event->due <= vb_now()) {
+	while ((event = vb_agenda_next()) && event->due <= vb_now()) {
 		if (event->rule.kind == VB_FAULT_CLEAR)
 			end_rules_before(event);
 		else
@@ -173,6 +169,7 @@ void vb_fault_set_off(struct vb_fault *fault, const struct vb_occasion *occasion
 	fault->device = occasion->device;
 	fault->qpn = occasion->qpn;
 	fault->due = now;
+	vb_agenda_note_change();
 	vb_timer_arm(&event_timer, now);
 }
 

@@ -6,6 +6,7 @@
 
 struct vb_fault {
 	struct vb_rule rule;
+	size_t index;	       /* in the order given */
 	uint64_t seed, stream; /* what the user gave, and this rule's share of it */
 	uint64_t starts_at;
 	_Atomic uint64_t seen; /* occasions so far */
