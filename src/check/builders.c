@@ -20,20 +20,30 @@ static void start(struct ibv_qp_ex *qp)
 
 	struct vb_queues *queues = tracked->queues;
 
-	vb_spin_lock(&queues->sends.posting);
-	queues->batch = (struct vb_checked_batch){ 0 };
+	if (!vb_queues_in_own_batch(queues)) {
+		vb_spin_lock(&queues->sends.posting);
+		queues->batch = (struct vb_checked_batch){ 0 };
+		queues->batch_thread = pthread_self();
+	}
 	queues->below.builders.wr_start(qp);
+}
+
+static void close_batch(struct vb_queues *queues)
+{
+	queues->batch.latest = NULL;
+	queues->sends.staged = 0;
+	queues->batch_thread = 0;
+	vb_spin_unlock(&queues->sends.posting);
 }
 
 static void abandon(struct ibv_qp_ex *qp)
 {
 	struct vb_queues *queues = queues_of(qp);
 
-	if (!queues)
+	if (!queues || !queues->batch_thread)
 		return;
 	queues->below.builders.wr_abort(qp);
-	queues->sends.staged = 0;
-	vb_spin_unlock(&queues->sends.posting);
+	close_batch(queues);
 }
 
 static int complete(struct ibv_qp_ex *qp)
@@ -41,6 +51,8 @@ static int complete(struct ibv_qp_ex *qp)
 	static const char verb[] = "ibv_wr_complete";
 	struct vb_queues *queues = queues_of(qp);
 
+	if (queues && !queues->batch_thread)
+		return vb_check_result(verb, queues->below.builders.wr_complete(qp));
 	if (!queues || queues->batch.is_spoiled) {
 		abandon(qp);
 		return EINVAL;
@@ -50,7 +62,7 @@ static int complete(struct ibv_qp_ex *qp)
 	int err = queues->below.builders.wr_complete(qp);
 
 	vb_queues_confirm(queues, &queues->sends, verb, err ? 0 : queues->batch.count, err);
-	vb_spin_unlock(&queues->sends.posting);
+	close_batch(queues);
 	return vb_check_result(verb, err);
 }
 
@@ -59,7 +71,7 @@ static struct vb_queues *begin(struct ibv_qp_ex *qp, void *caller, bool is_writt
 {
 	struct vb_queues *queues = queues_of(qp);
 
-	if (!queues)
+	if (!queues || !queues->batch_thread)
 		return NULL;
 
 	struct vb_posted *posted = vb_ring_stage(&queues->sends, qp->wr_id, caller);

@@ -70,6 +70,8 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
 	struct vb_queues *queues = tracked->queues;
 	uint32_t accepted = 0;
 
+	if (vb_queues_in_own_batch(queues))
+		return vb_check_result(verb, tracked->below->post_send(qp, wr, bad_wr));
 	vb_spin_lock(&queues->sends.posting);
 	for (const struct ibv_send_wr *each = wr; each; each = each->next)
 		stage_send(queues, each, CALLER);
@@ -97,6 +99,8 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 
 	struct vb_queues *queues = tracked->queues;
 
+	if (vb_queues_in_own_batch(queues))
+		return vb_check_result(verb, tracked->below->bind_mw(qp, mw, bind));
 	vb_spin_lock(&queues->sends.posting);
 	stage_send(queues, &wr, CALLER);
 	vb_queues_commit(queues, &queues->sends, verb);

@@ -1,6 +1,8 @@
 /* The requests that the program has posted and not yet seen complete. */
 #pragma once
 
+#include <pthread.h>
+
 #include "check/buffers.h"
 
 struct vb_posted {
@@ -61,7 +63,14 @@ struct vb_queues {
 		int (*post_wq_recv)(struct ibv_wq *, struct ibv_recv_wr *, struct ibv_recv_wr **);
 	} below;
 	struct vb_checked_batch batch;
+	_Atomic pthread_t batch_thread; /* holds `sends.posting` for an open batch; else 0 */
 };
+
+/* If so, posting is a mistake that the device refuses, and `sends.posting` must not be awaited. */
+static inline bool vb_queues_in_own_batch(const struct vb_queues *queues)
+{
+	return queues->batch_thread == pthread_self();
+}
 
 /* False if there is no memory. The CQs and the SRQ may be NULL. */
 bool vb_queues_create(struct vb_tracked *owner, const struct ibv_qp_init_attr_ex *init);

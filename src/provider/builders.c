@@ -36,7 +36,7 @@ static void note(struct vb_batch *batch, int err)
 		return;
 	if (!batch->err)
 		batch->err = err;
-	batch->wqe = NULL;
+	batch->wqe = batch->dataless = NULL;
 }
 
 VB_COLD static int refuse_unaddressed(void)
@@ -59,31 +59,94 @@ VB_COLD static void refuse_builder(struct vb_soft_qp *qp, enum ibv_wr_opcode opc
 				      vb_word_for_opcode(opcode)));
 }
 
+/* With the requester's lock. */
+VB_INLINE void open_batch(struct vb_soft_qp *qp)
+{
+	qp->batch.thread = vb_this_thread();
+	qp->batch.end = vb_sq_posted(&qp->requester.qp->sq);
+	qp->batch.err = 0;
+}
+
+VB_INLINE void close_batch(struct vb_batch *batch)
+{
+	*batch = (struct vb_batch){ .err = EINVAL };
+}
+
+VB_APART static void start_after_waiting(struct vb_soft_qp *qp, bool has_lock)
+{
+	if (has_lock)
+		vb_spin_unlock(&qp->requester.lock);
+
+	int err = vb_batch_lock_to_post(&qp->batch, &qp->requester.lock);
+
+	if (err)
+		note(&qp->batch, err);
+	else
+		open_batch(qp);
+	vb_spin_unlock(&qp->requester.lock);
+}
+
+/* Whatever has to wait is out of line, so that the usual case needs no stack frame. */
 static void start(struct ibv_qp_ex *extended)
 {
 	struct vb_soft_qp *qp = qp_of(extended);
 
-	vb_spin_lock(&qp->requester.lock);
-	qp->batch = (struct vb_batch){ .end = vb_sq_posted(&qp->requester.qp->sq) };
+	if (vb_unlikely(!vb_spin_try_lock(&qp->requester.lock))) {
+		start_after_waiting(qp, false);
+	} else if (vb_unlikely(qp->batch.thread)) {
+		start_after_waiting(qp, true);
+	} else {
+		open_batch(qp);
+		vb_spin_unlock(&qp->requester.lock);
+	}
+}
+
+VB_COLD static int refuse_batch(const struct vb_batch *batch)
+{
+	if (!batch->thread)
+		return vb_refuse(EINVAL, "no batch is open: ibv_wr_start comes first");
+	return batch->err ? batch->err : batch->lacks_address ? refuse_unaddressed() : 0;
+}
+
+/* A failed or empty batch leaves the position alone, which is not ours on a tag-matching SRQ. */
+VB_COLD static int complete_nothing(struct vb_soft_qp *qp)
+{
+	int err = refuse_batch(&qp->batch);
+
+	if (!err && qp->batch.wqe)
+		err = vb_refuse(EINVAL, "the QP was moved to RESET after ibv_wr_start");
+	close_batch(&qp->batch);
+	vb_progress_run_and_unlock(qp);
+	return err;
 }
 
 static int complete(struct ibv_qp_ex *extended)
 {
 	struct vb_soft_qp *qp = qp_of(extended);
-	int err = qp->batch.err		    ? qp->batch.err
-		  : qp->batch.lacks_address ? refuse_unaddressed()
-					    : 0;
+	struct vb_batch *batch = &qp->batch;
 
-	/* An empty batch must not move the position, which is not ours on a tag-matching SRQ. */
-	if (vb_likely(!err && qp->batch.wqe))
-		vb_sq_publish(&qp->requester.qp->sq, qp->batch.end);
+	vb_spin_lock(&qp->requester.lock);
+
+	const struct vb_send_wqe *last = batch->wqe;
+
+	if (vb_unlikely(!last || batch->err || batch->lacks_address || batch->was_reset))
+		return complete_nothing(qp);
+	if (last->opcode == IBV_WR_RDMA_WRITE)
+		vb_shortcut_foresee_write(&qp->requester.shortcut, last->remote.rkey,
+					  last->remote.address);
+	vb_sq_publish(&qp->requester.qp->sq, batch->end);
+	close_batch(batch);
 	vb_progress_run_and_unlock(qp);
-	return err;
+	return 0;
 }
 
 static void abandon(struct ibv_qp_ex *extended)
 {
-	vb_progress_run_and_unlock(qp_of(extended));
+	struct vb_soft_qp *qp = qp_of(extended);
+
+	vb_spin_lock(&qp->requester.lock);
+	close_batch(&qp->batch);
+	vb_spin_unlock(&qp->requester.lock);
 }
 
 /* The new request, or NULL if the batch has failed. */
@@ -103,7 +166,7 @@ VB_INLINE struct vb_send_wqe *begin(struct ibv_qp_ex *extended, enum ibv_wr_opco
 	wqe = vb_wqe_start(qp, batch->end++, opcode, extended->wr_id, extended->wr_flags);
 	wqe->immediate = immediate;
 	batch->lacks_address = qp->addressed_opcodes >> opcode & 1;
-	return batch->wqe = wqe;
+	return batch->wqe = batch->dataless = wqe;
 }
 
 VB_INLINE void begin_remote(struct ibv_qp_ex *qp, enum ibv_wr_opcode opcode, uint32_t immediate,
@@ -130,8 +193,10 @@ static void atomic_write(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, 
 {
 	struct vb_send_wqe *wqe = begin(qp, IBV_WR_ATOMIC_WRITE, 0);
 
-	if (wqe)
-		vb_wqe_set_atomic_write(wqe, rkey, address, bytes);
+	if (!wqe)
+		return;
+	vb_wqe_set_atomic_write(wqe, rkey, address, bytes);
+	qp_of(qp)->batch.dataless = NULL;
 }
 
 static void rdma_read(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
@@ -141,8 +206,6 @@ static void rdma_read(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
 
 static void rdma_write(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
 {
-	if (!qp_of(qp)->batch.wqe)
-		vb_shortcut_foresee_write(&qp_of(qp)->requester.shortcut, rkey, address);
 	begin_remote(qp, IBV_WR_RDMA_WRITE, 0, rkey, address, 0, 0);
 }
 
@@ -190,38 +253,54 @@ static void bind_window(struct ibv_qp_ex *qp, struct ibv_mw *mw, uint32_t rkey,
 		note(&qp_of(qp)->batch, vb_wqe_set_bind(wqe, mw, IBV_MW_TYPE_2, rkey, info));
 }
 
-VB_COLD static int refuse_data(const struct vb_batch *batch)
+VB_COLD static void refuse_data(struct vb_batch *batch)
 {
-	return batch->err ? batch->err
-			  : vb_refuse(EINVAL,
-				      "data is set once, after the call that begins a request");
+	if (!batch->err)
+		note(batch,
+		     vb_refuse(EINVAL, "data is set once, after the call that begins a request"));
 }
 
-static void set_sge_list(struct ibv_qp_ex *extended, size_t count, const struct ibv_sge *sges)
+/*
+ * The request that a data setter applies to, or NULL. SGEs and inline bytes lie in the same place,
+ * so even an empty setter uses up the request's one turn.
+ */
+VB_INLINE struct vb_send_wqe *to_fill(struct vb_batch *batch)
 {
-	struct vb_soft_qp *qp = qp_of(extended);
+	struct vb_send_wqe *wqe = batch->dataless;
 
-	note(&qp->batch, qp->batch.wqe ? vb_wqe_set_sges(qp, qp->batch.wqe, sges, count)
-				       : refuse_data(&qp->batch));
+	if (vb_unlikely(!wqe))
+		refuse_data(batch);
+	batch->dataless = NULL;
+	return wqe;
 }
 
-static void set_sge(struct ibv_qp_ex *extended, uint32_t lkey, uint64_t address, uint32_t length)
+VB_INLINE void fill_with_sges(struct vb_soft_qp *qp, const struct ibv_sge *sges, size_t count)
 {
-	struct vb_soft_qp *qp = qp_of(extended);
-	const struct ibv_sge sge = { address, length, lkey };
+	struct vb_send_wqe *wqe = to_fill(&qp->batch);
 
-	note(&qp->batch,
-	     qp->batch.wqe ? vb_wqe_set_sges(qp, qp->batch.wqe, &sge, 1) : refuse_data(&qp->batch));
+	if (vb_likely(wqe))
+		note(&qp->batch, vb_wqe_set_sges(qp, wqe, sges, count));
+}
+
+static void set_sge_list(struct ibv_qp_ex *qp, size_t count, const struct ibv_sge *sges)
+{
+	fill_with_sges(qp_of(qp), sges, count);
+}
+
+static void set_sge(struct ibv_qp_ex *qp, uint32_t lkey, uint64_t address, uint32_t length)
+{
+	fill_with_sges(qp_of(qp), &(struct ibv_sge){ address, length, lkey }, 1);
 }
 
 static void set_inline_list(struct ibv_qp_ex *extended, size_t count,
 			    const struct ibv_data_buf *buffers)
 {
 	struct vb_soft_qp *qp = qp_of(extended);
-	int err = qp->batch.wqe && !qp->batch.wqe->length ? 0 : refuse_data(&qp->batch);
+	struct vb_send_wqe *wqe = to_fill(&qp->batch);
+	int err = 0;
 
-	for (size_t i = 0; !err && i < count; i++)
-		err = vb_wqe_add_inline(qp, qp->batch.wqe, buffers[i].addr, buffers[i].length);
+	for (size_t i = 0; wqe && !err && i < count; i++)
+		err = vb_wqe_add_inline(qp, wqe, buffers[i].addr, buffers[i].length);
 	note(&qp->batch, err);
 }
 
@@ -267,6 +346,7 @@ void vb_builders_install(struct vb_soft_qp *qp, uint64_t send_ops)
 	qp->builder_opcodes = (uint32_t)opcodes_in(send_ops);
 	for (unsigned opcode = 0; names_its_target && opcode < VB_OPCODES; opcode++)
 		qp->addressed_opcodes |= (uint32_t)!vb_operations[opcode].is_local << opcode;
+	close_batch(&qp->batch);
 	table->wr_start = start;
 	table->wr_complete = complete;
 	table->wr_abort = abandon;

@@ -1,6 +1,8 @@
 /* Completion queues. */
 #pragma once
 
+#include <pthread.h>
+
 #include "object/cq_view.h"
 #include "provider/context.h"
 
@@ -15,6 +17,7 @@ struct vb_soft_cq {
 	struct vb_cq_view rings;
 	_Atomic uint32_t completions_reported; /* events taken from the channel */
 	struct vb_spinlock iterator_lock;      /* from ibv_start_poll to ibv_end_poll */
+	_Atomic pthread_t iterating_thread;    /* the same, once there is a completion; else 0 */
 	struct ibv_wc current;
 	struct vb_wc_details details;
 	union {

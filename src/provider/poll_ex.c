@@ -22,19 +22,36 @@ static int next_poll(struct ibv_cq_ex *extended)
 
 static void end_poll(struct ibv_cq_ex *cq)
 {
+	atomic_store_explicit(&cq_of(cq)->iterating_thread, 0, memory_order_relaxed);
 	vb_spin_unlock(&cq_of(cq)->iterator_lock);
+}
+
+/* Waiting for this thread's own iteration would never end. */
+VB_COLD static int await_iterator(struct vb_soft_cq *cq)
+{
+	if (atomic_load_explicit(&cq->iterating_thread, memory_order_relaxed) == pthread_self())
+		return vb_refuse(EINVAL, "this thread has called ibv_start_poll on the CQ, and not "
+					 "yet ibv_end_poll");
+	vb_spin_lock(&cq->iterator_lock);
+	return 0;
 }
 
 static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 {
 	if (attr && attr->comp_mask)
 		return vb_refuse(EINVAL, "comp_mask must be 0");
-	vb_spin_lock(&cq_of(cq)->iterator_lock);
 
-	int err = next_poll(cq);
+	struct vb_soft_cq *soft = cq_of(cq);
+	int err = vb_spin_try_lock(&soft->iterator_lock) ? 0 : await_iterator(soft);
 
 	if (err)
-		end_poll(cq);
+		return err;
+	err = next_poll(cq);
+	if (err)
+		vb_spin_unlock(&soft->iterator_lock);
+	else
+		atomic_store_explicit(&soft->iterating_thread, pthread_self(),
+				      memory_order_relaxed);
 	return err;
 }
 

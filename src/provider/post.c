@@ -75,13 +75,12 @@ static int queue(struct vb_soft_qp *qp, const struct ibv_send_wr *wr)
 int vb_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct vb_soft_qp *qp = vb_soft_qp(verbs);
-	int err = 0;
+	int err = vb_batch_lock_to_post(&qp->batch, &qp->requester.lock);
 
-	vb_spin_lock(&qp->requester.lock);
 	if (wr && wr->opcode == IBV_WR_RDMA_WRITE)
 		vb_shortcut_foresee_write(&qp->requester.shortcut, wr->wr.rdma.rkey,
 					  wr->wr.rdma.remote_addr);
-	while (wr && !(err = queue(qp, wr)))
+	while (!err && wr && !(err = queue(qp, wr)))
 		wr = wr->next;
 	vb_progress_run_and_unlock(qp);
 	if (vb_unlikely(err))
@@ -94,12 +93,12 @@ int vb_bind_mw(struct ibv_qp *verbs, struct ibv_mw *mw, struct ibv_mw_bind *bind
 	struct vb_soft_qp *qp = vb_soft_qp(verbs);
 	struct vb_sq_record *sq = &qp->requester.qp->sq;
 	struct vb_send_wqe *wqe;
-
-	vb_spin_lock(&qp->requester.lock);
-
+	int err = vb_batch_lock_to_post(&qp->batch, &qp->requester.lock);
 	uint32_t position = vb_sq_posted(sq);
-	int err = vb_wqe_begin(qp, position, IBV_WR_BIND_MW, bind->wr_id, bind->send_flags, &wqe);
 
+	if (!err)
+		err = vb_wqe_begin(qp, position, IBV_WR_BIND_MW, bind->wr_id, bind->send_flags,
+				   &wqe);
 	if (!err)
 		err = vb_wqe_set_bind(wqe, mw, IBV_MW_TYPE_1, ibv_inc_rkey(mw->rkey),
 				      &bind->bind_info);

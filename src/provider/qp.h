@@ -2,17 +2,10 @@
 #pragma once
 
 #include "object/flow.h"
+#include "provider/batch.h"
 #include "provider/cq.h"
 #include "provider/parking.h"
 #include "transport/requester.h"
-
-/* The requests between ibv_wr_start and ibv_wr_complete: in the ring, but not yet posted. */
-struct vb_batch {
-	struct vb_send_wqe *wqe; /* that setters apply to; NULL if none may be called */
-	uint32_t end;
-	int err;
-	bool lacks_address;
-};
 
 struct vb_soft_qp {
 	struct vb_proxy proxy;
@@ -28,8 +21,9 @@ struct vb_soft_qp {
 	struct vb_rss rss;	   /* if it has a table, the QP has no queues */
 	struct ibv_wq *work_queue; /* the work queue that this QP is, if any */
 
-	/* Under the requester's lock. */
 	struct vb_batch batch;
+
+	/* Under the requester's lock. */
 	bool reported_last_wqe;
 	bool owes_drained_event;
 

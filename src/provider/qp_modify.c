@@ -53,6 +53,7 @@ static void reset(struct vb_soft_qp *qp)
 	struct vb_qp_record *record = qp->requester.qp;
 
 	vb_qp_empty(qp);
+	qp->batch.was_reset = qp->batch.thread != NULL;
 	memset(&record->attr, 0, sizeof(record->attr));
 	atomic_store(&record->expected_psn, 0);
 	atomic_store(&record->established, false);

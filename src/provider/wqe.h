@@ -1,6 +1,6 @@
 /*
- * Writing requests into a send queue, with the requester's lock held. Requests past the queue's
- * `posted` position are invisible to the link until the caller moves it.
+ * Writing requests into a send queue, with the requester's lock or an open batch. Requests past the
+ * queue's `posted` position are invisible to the link until the caller moves it.
  */
 #pragma once
 
@@ -80,8 +80,6 @@ static inline int vb_wqe_set_sges(const struct vb_soft_qp *qp, struct vb_send_wq
 
 	if (vb_wqe_has_too_many_sges(qp, count))
 		return EINVAL;
-	if (vb_unlikely(wqe->length))
-		return vb_refuse(EINVAL, "the request has its data already");
 	for (size_t i = 0; i < count; i++) {
 		wqe->sges[i] = sges[i];
 		length += sges[i].length;
