@@ -22,6 +22,10 @@ OWN_CONFIGURATIONS = {
     "scale/test_objects": [Configuration(), WIRE],
     "scale/test_processes": [Configuration(), COPY_DENIED],
     "scale/test_room": [Configuration()],
+    "scale/test_waiting": [Configuration(), Configuration("copy")],
+    "soak/test_bystanders": [Configuration(), Configuration("copy")],
+    "soak/test_killed_importers": [Configuration(), Configuration("copy")],
+    "soak/test_stops": [Configuration(), Configuration("copy")],
     "soak/test_kills": [Configuration(), COPY_DENIED, Configuration(sanitized=True), WIRE],
     "soak/test_remains": [Configuration(), COPY_DENIED],
 }
