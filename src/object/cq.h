@@ -8,11 +8,6 @@
 #include "fabric/lock.h"
 #include "object/object.h"
 
-enum {
-	VB_CQE_PAYLOAD = 64,
-	VB_CQE_TAGGED_PAYLOAD = 48
-};
-
 /* For IBV_WC_TM_RECV. */
 struct vb_cqe_match {
 	uint64_t tag;
@@ -20,32 +15,23 @@ struct vb_cqe_match {
 	vb_ref finished; /* the posted tag that polling frees, if any */
 };
 
-/* A receive with up to 16 bytes of payload fills only the first cache line. */
+/* One cache line. The message is in its buffer by the time that this is published. */
 struct vb_cqe {
 	VB_OWN_LINE _Atomic uint32_t sequence; /* its position plus one, stored last */
 	uint8_t status;
 	uint8_t opcode;
 	uint8_t wc_flags;
-	uint8_t carried; /* bytes in `payload`, which the poller copies to the receive buffer */
+	uint8_t vendor_err;
 	uint64_t wr_id;
 	uint32_t byte_len;
 	uint32_t immediate;
 	uint32_t qp_num;
 	vb_ref retired; /* the counter of the queue in which polling frees a slot, if any */
-	uint64_t buffer_address;
-	uint32_t buffer_key;
 	uint32_t src_qp : 24;
 	uint32_t sl : 8;
-	union {
-		unsigned char payload[VB_CQE_PAYLOAD];
-		struct {
-			unsigned char tagged_payload[VB_CQE_TAGGED_PAYLOAD];
-			struct vb_cqe_match match;
-		};
-	};
+	uint16_t slid; /* only on InfiniBand */
 	uint64_t timestamp;
-	uint16_t slid;	     /* only on InfiniBand */
-	uint16_t vendor_err; /* only if `status` is an error */
+	struct vb_cqe_match match;
 };
 
 enum vb_arming {

@@ -10,6 +10,8 @@ enum {
 	PREFETCH_AHEAD = 8,
 	/* A deep queue has spare slots, so that it can prefetch even while it is kept full. */
 	DEEP = 64,
+	/* From here on they would double a ring that is large already. */
+	VERY_DEEP = 4096,
 };
 
 static uint64_t ring_size(const struct vb_rq_record *rq)
@@ -22,7 +24,7 @@ bool vb_rq_alloc_ring(struct vb_rq_record *rq, const struct vb_allocator *alloca
 {
 	rq->depth = depth;
 	rq->max_sge = max_sge;
-	rq->mask = vb_power_of_two(depth >= DEEP ? depth + PREFETCH_AHEAD : depth) - 1;
+	rq->mask = vb_power_of_two(depth >= DEEP && depth < VERY_DEEP ? depth + PREFETCH_AHEAD : depth) - 1;
 	rq->stride = (uint32_t)vb_round_up(
 		sizeof(struct vb_recv_wqe) + max_sge * sizeof(struct ibv_sge), STRIDE_UNIT);
 

@@ -2,9 +2,7 @@
 #include <sched.h>
 
 #include "provider/cq.h"
-#include "provider/limits.h"
 #include "provider/progress.h"
-#include "transport/receive.h"
 #include "transport/verdict.h"
 
 /* A poller that finds nothing for this long may be keeping its sender off the CPU. */
@@ -40,19 +38,17 @@ static void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, str
 		.wr_id = entry->wr_id,
 		.status = entry->status,
 		.opcode = entry->opcode,
-		.vendor_err = entry->status ? entry->vendor_err : 0,
+		.vendor_err = entry->vendor_err,
 		.byte_len = entry->byte_len,
 		.imm_data = entry->immediate,
 		.qp_num = entry->qp_num,
 		.src_qp = entry->src_qp,
 		.wc_flags = entry->wc_flags,
 		.sl = entry->sl,
-		.slid = vb_limits.is_infiniband ? entry->slid : 0,
+		.slid = entry->slid,
 	};
 	if (vb_unlikely(entry->status) && entry->status != IBV_WC_WR_FLUSH_ERR)
 		vb_verdict_announce_number(entry->qp_num);
-	if (entry->carried && !vb_receive_unload(cq->arena, entry))
-		wc->status = IBV_WC_GENERAL_ERR;
 	if (details) {
 		*details = (struct vb_wc_details){ .timestamp = cq->record->wants_timestamps
 									? entry->timestamp

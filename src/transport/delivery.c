@@ -13,9 +13,8 @@ void vb_delivery_start(struct vb_delivery *delivery, const struct vb_destination
 	delivery->invalidating = NULL;
 	delivery->filled = 0;
 	delivery->is_partial = request && request->to_come;
-	memset(entry, 0, offsetof(struct vb_cqe, payload));
+	memset(entry, 0, sizeof(*entry));
 	entry->opcode = IBV_WC_RECV;
-	entry->slid = 0;
 	entry->qp_num = to->qp->object.number;
 	if (!request)
 		return;
@@ -80,27 +79,6 @@ static void keep_open(const struct vb_delivery *delivery)
 	atomic_store(delivery->commit_word, delivery->commit_value);
 }
 
-/*
- * A small message travels in its completion: one cache line, and no way into the receiver needed.
- */
-static bool can_carry(const struct vb_delivery *delivery, const struct vb_spans *buffers,
-		      uint32_t length)
-{
-	uint32_t room =
-		delivery->entry.opcode == IBV_WC_TM_RECV ? VB_CQE_TAGGED_PAYLOAD : VB_CQE_PAYLOAD;
-
-	return length <= room && buffers->count == 1 && buffers->items[0].region &&
-	       vb_poller_reaches(delivery->to->cq, buffers->items[0].region);
-}
-
-char *vb_delivery_carry(struct vb_delivery *delivery, const struct ibv_sge *buffer, uint32_t length)
-{
-	delivery->entry.carried = (uint8_t)length;
-	delivery->entry.buffer_address = buffer->addr;
-	delivery->entry.buffer_key = buffer->lkey;
-	return (char *)delivery->entry.payload;
-}
-
 enum vb_outcome vb_delivery_scatter(struct vb_delivery *delivery, const struct ibv_sge *sges,
 				    uint32_t count, const struct vb_span *data, uint32_t length)
 {
@@ -120,10 +98,6 @@ enum vb_outcome vb_delivery_scatter(struct vb_delivery *delivery, const struct i
 		return VB_DONE;
 	if (!vb_spans_add_sges(&buffers, &who, sges, end, IBV_ACCESS_LOCAL_WRITE))
 		return VB_BAD_RECEIVE_LKEY;
-	if (can_carry(delivery, &buffers, end) && sges[0].length)
-		buffers.items[0] =
-			(struct vb_span){ .bytes = vb_delivery_carry(delivery, sges, length),
-					  .length = length };
 	return vb_copy_outcome(
 		vb_unlikely(delivery->filled)
 			? vb_spans_copy_part(buffers.items, delivery->filled, data, 0, length)
@@ -134,15 +108,8 @@ enum vb_outcome vb_delivery_scatter(struct vb_delivery *delivery, const struct i
 static void copy_entry(struct vb_cqe *to, const struct vb_cqe *from)
 {
 	const size_t start = offsetof(struct vb_cqe, status);
-	const size_t payload_in_first_line = VB_CACHE_LINE - offsetof(struct vb_cqe, payload);
 
-	memcpy((char *)to + start, (const char *)from + start, VB_CACHE_LINE - start);
-	if (from->carried > payload_in_first_line || from->opcode == IBV_WC_TM_RECV)
-		memcpy(to->payload, from->payload, sizeof(to->payload));
-	if (from->slid)
-		to->slid = from->slid;
-	if (from->status)
-		to->vendor_err = from->vendor_err;
+	memcpy((char *)to + start, (const char *)from + start, sizeof(*to) - start);
 }
 
 enum vb_outcome vb_delivery_complete(struct vb_delivery *delivery, enum vb_outcome outcome)

@@ -28,17 +28,7 @@ const struct vb_recv_wqe *vb_delivery_take_oldest(struct vb_delivery *delivery);
 /* Chooses the receive that is open. On UC a message that follows a lost one starts it afresh. */
 void vb_delivery_resume(struct vb_delivery *delivery, bool continues);
 
-/* Whether the CQ's poller can itself put bytes in the region. */
-static inline bool vb_poller_reaches(const struct vb_cq_record *cq, const struct vb_region *region)
-{
-	return region->direct_for == cq->object.owner;
-}
-
-/* Has the message travel in its completion. Returns where it goes. */
-char *vb_delivery_carry(struct vb_delivery *delivery, const struct ibv_sge *buffer,
-			uint32_t length);
-
-/* Puts `length` bytes in the buffer that the SGEs describe, or in the completion if they fit. */
+/* Puts `length` bytes in the buffer that the SGEs describe. */
 enum vb_outcome vb_delivery_scatter(struct vb_delivery *delivery, const struct ibv_sge *sges,
 				    uint32_t count, const struct vb_span *data, uint32_t length);
 

@@ -148,25 +148,3 @@ void vb_receive_abandon(struct vb_arena *arena, struct vb_qp_record *qp)
 	if (to.who.guard)
 		vb_guard_drop_all(to.who.guard);
 }
-
-bool vb_receive_unload(struct vb_arena *arena, const struct vb_cqe *entry)
-{
-	struct vb_guard *guard = vb_guard_get();
-
-	if (!guard)
-		return false;
-
-	/* The buffer may have been deregistered, and even freed, since the message arrived. */
-	const struct vb_key_record *key = vb_key_find(guard, arena, entry->buffer_key);
-
-	if (vb_likely(key && vb_key_covers(key, entry->buffer_address, entry->carried))) {
-		struct vb_span buffer;
-		struct vb_span payload = { .bytes = (char *)entry->payload,
-					   .length = entry->carried };
-
-		vb_key_span(&buffer, arena, key, entry->buffer_address, entry->carried);
-		vb_span_copy(&buffer, &payload);
-	}
-	vb_guard_drop_all(guard);
-	return true;
-}

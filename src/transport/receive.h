@@ -16,9 +16,3 @@ bool vb_receive_flush(struct vb_arena *arena, struct vb_qp_record *qp);
 
 /* Frees the slot of a receive that is open, with no completion. Nobody is using the QP. */
 void vb_receive_abandon(struct vb_arena *arena, struct vb_qp_record *qp);
-
-/*
- * By the poller: copies a payload that travelled in its completion to the receive's buffer. False
- * if the fabric has no room for this thread's guard.
- */
-bool vb_receive_unload(struct vb_arena *arena, const struct vb_cqe *entry);

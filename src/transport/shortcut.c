@@ -14,7 +14,7 @@ enum {
 };
 
 static void learn_key(struct vb_known_key *known, const struct vb_accessor *who,
-		      const struct ibv_sge *sge, const struct vb_cq_record *cq)
+		      const struct ibv_sge *sge)
 {
 	const struct vb_key_record *record = vb_key_check(who, sge, 0);
 
@@ -31,7 +31,6 @@ static void learn_key(struct vb_known_key *known, const struct vb_accessor *who,
 			.key = sge->lkey,
 			.name = vb_number_name(VB_TABLE_KEY, record->object.number),
 			.access = record->access,
-			.poller_reaches = cq && vb_poller_reaches(cq, region),
 			.start = record->iova + offset,
 			.length = length,
 			.bytes = bytes,
@@ -53,7 +52,7 @@ static void learn_receive(struct vb_shortcut *shortcut)
 		sge = wqe->sges[0];
 	vb_rq_unlock(to->rq);
 	who.pd = to->rq->pd;
-	learn_key(&shortcut->receive, &who, &sge, to->cq);
+	learn_key(&shortcut->receive, &who, &sge);
 }
 
 static bool learn_peer(struct vb_requester *requester, struct vb_guard *guard, unsigned opcode)
@@ -90,11 +89,11 @@ VB_COLD static void learn(struct vb_requester *requester, struct vb_guard *guard
 		*shortcut = (struct vb_shortcut){ .changes = changes, .learnt_by = vb_self };
 	if (learn_peer(requester, guard, wqe->opcode)) {
 		if (wqe->num_sge == 1)
-			learn_key(&shortcut->local, &self, wqe->sges, NULL);
+			learn_key(&shortcut->local, &self, wqe->sges);
 		if (SENDS >> wqe->opcode & 1)
 			learn_receive(shortcut);
 		else
-			learn_key(&shortcut->remote, &shortcut->to.who, &target, NULL);
+			learn_key(&shortcut->remote, &shortcut->to.who, &target);
 	}
 	vb_guard_drop_all(guard);
 }
@@ -168,8 +167,6 @@ static bool deliver(const struct vb_shortcut *shortcut, const struct vb_request 
 
 	if (vb_unlikely(!buffer))
 		return false;
-	if (request->length <= VB_CQE_PAYLOAD && shortcut->receive.poller_reaches)
-		buffer = vb_delivery_carry(&delivery, receive->sges, request->length);
 	vb_copy_in_order(buffer, message, request->length);
 	return !vb_delivery_complete(&delivery, VB_DONE);
 }

@@ -13,7 +13,6 @@ struct vb_requester;
 struct vb_known_key {
 	uint32_t key, name;
 	uint32_t access;
-	bool poller_reaches; /* so a small message for it may travel in the completion */
 	uint64_t start, length;
 	char *bytes;
 };

@@ -109,6 +109,34 @@ TEST(running_out_of_room_is_refused_until_some_is_freed)
 	peer_start(fill_with_cqs, NULL);
 }
 
+/* Ceph's messenger makes two CQs of 30,000 entries, and an SRQ of up to 32,768. */
+static void make_large_queues(struct peer *parent, const void *argument)
+{
+	struct ibv_context *context = open_device(0);
+	struct ibv_pd *pd = make_pd(context);
+	struct endpoint *a = ENDPOINT(.context = context, .pd = pd, .depth = 1024, .sges = 1,
+				      .send_cq = make_cq(context, 30000),
+				      .recv_cq = make_cq(context, 30000),
+				      .srq = make_srq(pd, 32768, 1));
+
+	(void)argument;
+	connect_to(a, endpoint_address(a));
+	expect_delivery(a, a);
+	peer_sync(parent);
+	peer_linger(parent);
+}
+
+TEST(eight_processes_with_large_queues_leave_a_quarter_free)
+{
+	struct statvfs shm;
+
+	mount_small_shm();
+	for (int i = 0; i < 8; i++)
+		peer_sync(peer_start(make_large_queues, NULL));
+	REQUIRE(!statvfs("/dev/shm", &shm));
+	assert_in_range(shm.f_bfree, shm.f_blocks / 4, shm.f_blocks);
+}
+
 /* Ends the peer if the object was refused. */
 static void *unless_refused(struct peer *parent, void *object)
 {
