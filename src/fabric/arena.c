@@ -11,6 +11,7 @@
 #include "base/explain.h"
 #include "base/fork.h"
 #include "fabric/lock.h"
+#include "fabric/shortage.h"
 #include "fabric/sparse.h"
 
 struct vb_arena_mapping vb_arena_mappings[VB_MAX_ARENAS];
@@ -176,8 +177,10 @@ uintptr_t vb_arena_await_segment(const struct vb_arena *arena, vb_ref ref)
 
 	while (ref >= vb_segment_end(segment))
 		segment++;
-	while (!vb_arena_map_segments(arena, 1U << segment))
+	while (!vb_arena_map_segments(arena, 1U << segment)) {
+		vb_shortage_note(VB_NEED_QUEUES, errno);
 		vb_back_off(&rounds);
+	}
 	return vb_arena_view(arena)->shifts[ref / VB_ARENA_GRANULE];
 }
 

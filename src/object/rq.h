@@ -1,6 +1,7 @@
 /* A receive queue: a QP's own, or a shared one. The owner posts; whoever delivers consumes. */
 #pragma once
 
+#include "fabric/bells.h"
 #include "object/cq.h"
 
 struct vb_recv_wqe {
@@ -23,7 +24,7 @@ struct vb_rq_record {
 	uint64_t xrc_domain;
 
 	VB_OWN_LINE _Atomic uint32_t limit; /* an SRQ's armed limit */
-	_Atomic vb_pid waiter;		    /* a sender to wake at the next post */
+	struct vb_waiters waiters;	    /* senders to wake at the next post */
 
 	VB_OWN_LINE struct vb_lock lock; /* for consumers, and over the rest of this line */
 	uint32_t completing_on;		 /* the number of the CQ that the holder may be filling */
@@ -63,15 +64,10 @@ void vb_rq_free_ring(struct vb_rq_record *rq, const struct vb_allocator *allocat
 int vb_rq_post(struct vb_arena *arena, struct vb_rq_record *rq, struct ibv_recv_wr *wr,
 	       struct ibv_recv_wr **bad_wr);
 
-/* Wakes a sender that found the queue empty. */
+/* Wakes the senders that found the queue empty. */
 static inline void vb_rq_wake_waiter(struct vb_rq_record *rq)
 {
-	if (vb_unlikely(atomic_load_explicit(&rq->waiter, memory_order_relaxed))) {
-		vb_pid waiter = atomic_exchange(&rq->waiter, 0);
-
-		if (waiter)
-			vb_process_wake(waiter);
-	}
+	vb_waiters_wake(&rq->waiters);
 }
 
 bool vb_rq_recover(struct vb_arena *arena, struct vb_rq_record *rq);

@@ -76,7 +76,7 @@ enum vb_outcome vb_receive(const struct vb_destination *destination,
 	if (vb_likely(completed))
 		check_limit(destination);
 	else if (outcome == VB_NO_RECEIVE && request->wake_sender)
-		atomic_store(&rq->waiter, vb_self);
+		vb_waiters_join(&rq->waiters);
 	vb_rq_unlock(rq);
 	if (vb_likely(completed) && (outcome || !request->to_come))
 		vb_cq_notify(destination->cq, request->solicited || outcome);
