@@ -14,24 +14,36 @@ static uint64_t cpu_nanoseconds(void)
 	return used.tv_sec * UINT64_C(1000000000) + used.tv_nsec;
 }
 
+static uint64_t time_copy(const char *bytes, size_t length)
+{
+	char *copy = map_zeros(length, MAP_PRIVATE);
+	uint64_t start = cpu_nanoseconds();
+
+	memcpy(copy, bytes, length);
+
+	uint64_t took = cpu_nanoseconds() - start;
+
+	require(!munmap(copy, length), "munmap");
+	return took;
+}
+
 int main(int argc, char **argv)
 {
 	if (argc != 2)
 		usage("BYTES");
 	size_t length = number_between(argv[1], 1, UINT32_MAX);
-	char *buffer = map_zeros(length, MAP_PRIVATE), *copy = map_zeros(length, MAP_PRIVATE);
+	char *buffer = map_zeros(length, MAP_PRIVATE);
 	int line;
 
 	register_memory(alloc_pd(open_first_device()), buffer, length, WRITABLE);
 	memset(buffer, 1, length);
+	/* In a virtual machine, the first use of a page also costs a fault in the host. */
+	time_copy(buffer, length);
+	report("copy", time_copy(buffer, length), 1000000);
+	require(!fflush(stdout), "fflush");
 
 	uint64_t start = cpu_nanoseconds();
 
-	memcpy(copy, buffer, length);
-	report("copy", cpu_nanoseconds() - start, 1000000);
-	require(!munmap(copy, length) && !fflush(stdout), "munmap");
-
-	start = cpu_nanoseconds();
 	if (fork_partner(&line)) {
 		tell(line, cpu_nanoseconds());
 		return 0;

@@ -10,10 +10,6 @@
 #include "memory/registry.h"
 #include "memory/threads.h"
 
-enum {
-	HUGE_PAGE = 2 << 20
-};
-
 /* Each lives in pages of its own: the heap may be among the pages that it describes. */
 struct snapshots {
 	struct snapshots *next;
@@ -26,23 +22,11 @@ struct snapshots {
 
 static struct snapshots *taken;
 
-static bool is_large_and_full(const struct vb_mapping *mapping)
-{
-	uint64_t size = vb_range_size(mapping->range);
-	struct vb_range positions = { mapping->position, mapping->position + size };
-
-	return size >= 2 * (uint64_t)HUGE_PAGE &&
-	       vb_range_size(vb_pool_next_data(positions)) == size;
-}
-
 /* A private copy of a pooled mapping's bytes, somewhere else. 0 if there is no room. */
 static uint64_t copy_of(const struct vb_mapping *mapping)
 {
 	uint64_t size = vb_range_size(mapping->range), copy = vb_map_zeros(size);
 
-	/* Getting small pages, and handing them to the child, costs more than filling them. */
-	if (copy && is_large_and_full(mapping))
-		vb_advise((struct vb_range){ copy, copy + size }, MADV_HUGEPAGE);
 	if (!copy || vb_pool_copy(mapping, copy))
 		return copy;
 	vb_unmap(copy, size);

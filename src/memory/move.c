@@ -11,6 +11,8 @@
 #include "memory/pool.h"
 #include "memory/threads.h"
 
+#define SLOW_CHECK (500 * VB_MICROSECOND)
+
 /* Pages of zeros stay holes, so untouched memory costs nothing. */
 static bool write_to_pool(struct vb_range pages, uint64_t position)
 {
@@ -41,20 +43,22 @@ static bool move_step_in(struct vb_range pages, uint64_t position, int barrier)
 	return moved;
 }
 
-/* The barrier goes up first, so that no pin or waiter can come after we have looked. */
-static bool shut_out_threads(int barrier, struct vb_range pages)
+/* A barrier goes up first, so that no pin or waiter can come after we have looked. */
+static bool is_safe(struct vb_range pages, int barrier)
 {
-	if (!vb_populate(pages, false) || !vb_barrier_raise(barrier, pages))
+	bool alone = barrier < 0;
+
+	if (!alone && (!vb_populate(pages, false) || !vb_barrier_raise(barrier, pages)))
 		return false;
 
 	uint64_t began = vb_now();
-	bool safe = vb_futexes_none(pages);
-	uint64_t waited = vb_now() - began;
+	bool safe = !vb_pins_possible(alone) && (alone || vb_futexes_none(pages));
+	uint64_t took = vb_now() - began;
 
-	/* With more busy threads than CPUs, each registration would wait for a time slice. */
-	if (safe && waited > VB_MILLISECOND)
-		vb_budget_charge(waited, 0);
-	return safe && !vb_pins_possible(false);
+	/* With many descriptors, or more busy threads than CPUs, every registration is this slow. */
+	if (safe && took > SLOW_CHECK)
+		vb_budget_charge(took, 0);
+	return safe;
 }
 
 uint64_t vb_move_in(struct vb_range pages, uint64_t mapping_end, uint64_t position)
@@ -67,7 +71,7 @@ uint64_t vb_move_in(struct vb_range pages, uint64_t mapping_end, uint64_t positi
 	if ((alone || (barrier >= 0 && !vb_threads_stack_in(reach))) && !vb_is_locked(pages) &&
 	    !vb_mappings_advice(pages)) {
 		sigset_t signals = vb_block_signals();
-		bool safe = alone ? !vb_pins_possible(true) : shut_out_threads(barrier, pages);
+		bool safe = is_safe(pages, barrier);
 
 		for (struct vb_range left = pages; safe && vb_range_size(left);
 		     left.start += VB_MOVE_STEP) {

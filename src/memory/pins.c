@@ -34,9 +34,8 @@ static bool is_io_uring(int fd)
 	char path[48], target[32];
 	struct stat status;
 
-	/* It has no file type, or on some kernels that of an empty file. */
-	if (fstat(fd, &status) || status.st_size ||
-	    ((status.st_mode & S_IFMT) && !S_ISREG(status.st_mode)))
+	/* It has no file type. */
+	if (fstat(fd, &status) || (status.st_mode & S_IFMT))
 		return false;
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
 	return vb_proc_read_link(path, target, sizeof(target)) && !strcmp(target, VB_IO_URING_NAME);
