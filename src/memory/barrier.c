@@ -52,7 +52,8 @@ int vb_barrier_open(struct vb_range pages, bool pooled)
 					 .mode = UFFDIO_REGISTER_MODE_WP };
 	int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC);
 
-	if (fd < 0 && vb_settings()->memory == VB_MEMORY_SHARE)
+	/* This kind makes system calls fail instead of wait, and a remnant is the lesser harm. */
+	if (fd < 0 && !pooled && vb_settings()->memory == VB_MEMORY_SHARE)
 		fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
 	if (fd >= 0 && (ioctl(fd, UFFDIO_API, &api) || ioctl(fd, UFFDIO_REGISTER, &watch)))
 		vb_close(&fd);

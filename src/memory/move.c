@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "base/clock.h"
+#include "fabric/settings.h"
 #include "memory/barrier.h"
 #include "memory/budget.h"
 #include "memory/futexes.h"
@@ -48,6 +49,9 @@ static bool is_safe(struct vb_range pages, int barrier)
 {
 	bool alone = barrier < 0;
 
+	/* A barrier for user mode alone would fail the very reads that we are looking for. */
+	if (!alone && vb_settings()->memory == VB_MEMORY_SHARE && vb_pins_possible(false))
+		return false;
 	if (!alone && (!vb_populate(pages, false) || !vb_barrier_raise(barrier, pages)))
 		return false;
 
@@ -55,7 +59,8 @@ static bool is_safe(struct vb_range pages, int barrier)
 	bool safe = !vb_pins_possible(alone) && (alone || vb_futexes_none(pages));
 	uint64_t took = vb_now() - began;
 
-	/* With many descriptors, or more busy threads than CPUs, every registration is this slow. */
+	/* With many descriptors, or more busy threads than CPUs, every registration is this slow.
+	 */
 	if (safe && took > SLOW_CHECK)
 		vb_budget_charge(took, 0);
 	return safe;

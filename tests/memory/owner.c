@@ -294,12 +294,21 @@ static bool mode_is(const char *mode)
 	return setting && !strcmp(setting, mode);
 }
 
+static bool has_userfaultfd(long flags)
+{
+	int fd = (int)syscall(SYS_userfaultfd, flags);
+
+	return fd >= 0 && close(fd) == 0;
+}
+
+bool has_full_barrier(void)
+{
+	return has_userfaultfd(0);
+}
+
 bool shares(bool threaded)
 {
 	if (mode_is("copy") || !threaded)
 		return !mode_is("copy");
-
-	int fd = (int)syscall(SYS_userfaultfd, mode_is("share") ? UFFD_USER_MODE_ONLY : 0);
-
-	return fd >= 0 && close(fd) == 0;
+	return has_userfaultfd(mode_is("share") ? UFFD_USER_MODE_ONLY : 0);
 }

@@ -71,5 +71,8 @@ size_t pool_mappings(void);
 size_t count_pools(size_t *bytes);
 size_t pooled_bytes(void);
 
+/* Whether userfaultfd() can hold up system calls too. */
+bool has_full_barrier(void);
+
 /* Whether this configuration shares eligible pages, in a program with or without other threads. */
 bool shares(bool threaded);

@@ -366,6 +366,7 @@ static void race_with_waiter(const void *unused __attribute__((unused)))
 
 TEST(a_waiter_that_arrives_during_a_move_is_woken)
 {
-	run_owner_as(PLAIN_OWNER, race_with_waiter, NULL);
+	if (has_full_barrier())
+		run_owner_as(PLAIN_OWNER, race_with_waiter, NULL);
 	run_owner_as(OWNER_WITHOUT_BARRIER, race_with_waiter, NULL);
 }

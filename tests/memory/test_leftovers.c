@@ -46,7 +46,7 @@ static void deregister_beside_thread(const void *unused __attribute__((unused)))
 	release(mr);
 	scribbler_stop(&scribbler);
 	assert_int_equal(shared_mappings(), 0);
-	if (shares(true))
+	if (has_full_barrier())
 		assert_int_equal(pool_mappings(), 0);
 	memset(pages, 1, SIZE);
 	assert_int_equal(pooled_bytes(), 0);
