@@ -1,5 +1,6 @@
 #include "fabric/guard.h"
 
+#include <errno.h>
 #include <pthread.h>
 
 #include "base/clock.h"
@@ -7,6 +8,7 @@
 #include "base/list.h"
 #include "base/spin.h"
 #include "fabric/dying.h"
+#include "fabric/shortage.h"
 
 VB_THREAD_LOCAL struct vb_guard *vb_own_guard;
 
@@ -92,6 +94,7 @@ struct vb_guard *vb_guard_claim(void)
 		if (take(guard))
 			return adopt(guard);
 	}
+	vb_shortage_note(VB_NEED_GUARD, ENOMEM);
 	return NULL;
 }
 

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "fabric/guard.h"
+#include "fabric/shortage.h"
 #include "fabric/word_lock.h"
 #include "memory/reach.h"
 #include "memory/state.h"
@@ -16,9 +17,14 @@ enum {
 	WORD = sizeof(uint64_t),
 };
 
+/* Our own want of resources is no fault of the region's. */
 static int blame(int err, int fault)
 {
-	return err == EFAULT || err == ENOMEM ? fault : err;
+	if (err != ENOMEM && err != EMFILE && err != ENFILE)
+		return err == EFAULT ? fault : err;
+	vb_shortage_note(VB_NEED_MEMORY, err);
+	vb_exchange_retry_in(VB_MILLISECOND);
+	return EAGAIN;
 }
 
 static int read_span(const struct vb_reach *reach, const struct vb_span *from, uint32_t at,
@@ -165,7 +171,7 @@ static int apply_in_pool(struct atomic *atomic, const struct vb_span *target)
 			       vb_page_floor(position));
 
 	if (!page)
-		return vb_process_alive(target->region->owner) ? VB_FAULT_TO : ESRCH;
+		return vb_process_alive(target->region->owner) ? blame(ENOMEM, VB_FAULT_TO) : ESRCH;
 	apply_on_cpu(atomic, vb_pointer(page + position % vb_page_size()));
 	vb_unmap(page, vb_page_size());
 	return 0;

@@ -34,8 +34,9 @@ enum vb_outcome vb_responder_find(struct vb_responder *responder, uint32_t qpn, 
 	const struct vb_qp_record *qp = responder->qp =
 		vb_number_find(responder->guard, VB_TABLE_QP, qpn, &responder->arena);
 
+	/* One that exists, but that we cannot map, has to wait. */
 	if (vb_unlikely(!qp))
-		return VB_NO_SUCH_QP;
+		return vb_number_entry(VB_TABLE_QP, qpn) ? VB_BUSY : VB_NO_SUCH_QP;
 	if (vb_unlikely(vb_port_is_down(responder->arena)))
 		return VB_PEER_PORT_DOWN;
 	if (dgid && vb_unlikely(!vb_port_has_gid(responder->arena, dgid)))

@@ -1,8 +1,10 @@
 #include "link/local/local.h"
 
 #include "base/clock.h"
+#include "fabric/shortage.h"
 #include "link/local/ethernet.h"
 #include "transport/connection.h"
+#include "transport/explanation.h"
 #include "transport/grh.h"
 #include "transport/multicast.h"
 #include "transport/responder.h"
@@ -172,6 +174,10 @@ bool vb_local_execute(struct vb_requester *requester, struct vb_guard *guard,
 	enum vb_outcome outcome = carry(&attempt, wake_me);
 
 	vb_guard_drop_all(guard);
+	if (vb_unlikely(outcome == VB_BUSY) && vb_shortage_persists())
+		outcome = VB_SHORT_OF_RESOURCES;
+	if (vb_unlikely(outcome == VB_NO_SUCH_QP))
+		vb_explain_if_stray(requester, wqe);
 	if (vb_unlikely(outcome) &&
 	    vb_requester_keeps_waiting(requester, outcome, attempt.min_rnr_timer, vb_now()))
 		return false;
