@@ -20,7 +20,7 @@ enum vb_backing {
 struct vb_key_record {
 	struct vb_object object;
 	_Atomic uint32_t key; /* 0 while it opens nothing */
-	uint32_t pd;	      /* the PD's number */
+	_Atomic uint32_t pd;  /* the PD's number */
 	uint32_t access;      /* enum ibv_access_flags */
 	uint32_t qpn;	      /* if not 0, the only QP through which it works */
 	uint64_t iova;	      /* the address that requests use for the first byte */
@@ -29,9 +29,11 @@ struct vb_key_record {
 	vb_ref memory;
 	uint64_t offset; /* of the first byte in `memory` */
 
-	/* What it keeps from being destroyed: a window's region, a region's device memory. */
-	_Atomic vb_ref base;
-	struct vb_lock lock; /* for those who change the record */
+	/* The number of a window's region, or of a region's device memory. */
+	_Atomic uint32_t base;
+	_Atomic uint32_t next_pd; /* while a region changes its PD */
+	struct vb_lock lock;	  /* for those who make, change or destroy the record */
+	uint32_t closing;	  /* the key that vb_key_try_close() has yet to finish with */
 	enum ibv_mw_type window_type;
 };
 
@@ -49,12 +51,44 @@ static inline void vb_key_close(struct vb_key_record *record)
 	vb_guard_wait(vb_number_name(VB_TABLE_KEY, record->object.number));
 }
 
+/* The same without waiting for a stopped user. If false, try again before changing the record. */
+bool vb_key_try_close(struct vb_key_record *record);
+
+/* Takes the lock, which also keeps the record from being destroyed. ENOENT if it has been. */
+int vb_key_lock(const struct vb_arena *arena, struct vb_handle handle,
+		struct vb_key_record **locked);
+
+/* The same, but EAGAIN rather than wait. */
+int vb_key_try_lock(const struct vb_arena *arena, struct vb_handle handle,
+		    struct vb_key_record **locked);
+
+/*
+ * A record's `pd`, `next_pd` and `base` are links: each keeps an object from being destroyed. This
+ * sets one that is 0, under the lock. Returns the object, or NULL if it has been destroyed.
+ */
+void *vb_key_link(const struct vb_arena *arena, _Atomic uint32_t *link, struct vb_handle target);
+
+/* Lets go of a link's object. `number` is 0, or is taken over from another link. */
+void vb_key_relink(const struct vb_arena *arena, _Atomic uint32_t *link, enum vb_kind kind,
+		   uint32_t number);
+
+/* Counts up to `most` keys that link to an object, by searching them all. Hold no guard. */
+uint32_t vb_keys_depending_on(const struct vb_arena *arena, struct vb_handle target, uint32_t most);
+
+static inline enum vb_kind vb_key_base_kind(const struct vb_key_record *record)
+{
+	return record->object.kind == VB_KIND_MW ? VB_KIND_MR : VB_KIND_DM;
+}
+
 static inline void vb_key_drop_base(const struct vb_arena *arena, struct vb_key_record *record)
 {
-	vb_ref base = atomic_exchange(&record->base, 0);
+	vb_key_relink(arena, &record->base, vb_key_base_kind(record), 0);
+}
 
-	if (base)
-		vb_object_release(vb_arena_at(arena, base));
+static inline void vb_key_publish(struct vb_key_record *record)
+{
+	vb_object_publish(&record->object);
+	vb_lock_release(&record->lock);
 }
 
 /*

@@ -6,8 +6,6 @@
 #include "fabric/departures.h"
 #include "object/key.h"
 
-#define RETIRED UINT32_MAX
-
 static const char *const kind_names[VB_KINDS] = {
 	[VB_KIND_PD] = "PDs (max_pd)",
 	[VB_KIND_MR] = "MRs (max_mr)",
@@ -103,13 +101,13 @@ void *vb_object_acquire(const struct vb_arena *arena, struct vb_handle handle)
 
 	unsigned depth = vb_guard_depth(guard);
 	struct vb_object *object = vb_object_find(guard, arena, handle);
-	uint32_t count = object ? atomic_load(&object->dependants) : RETIRED;
+	uint64_t count = object ? atomic_load(&object->dependants) : VB_RETIRED;
 
-	while (count != RETIRED &&
+	while (count != VB_RETIRED &&
 	       !atomic_compare_exchange_weak(&object->dependants, &count, count + 1))
 		;
 	vb_guard_drop_to(guard, depth);
-	return count == RETIRED ? NULL : object;
+	return count == VB_RETIRED ? NULL : object;
 }
 
 void vb_object_release(struct vb_object *object)
@@ -127,24 +125,48 @@ static void note_departure(const struct vb_object *object, enum vb_table table)
 		vb_departure_note(table, record->key, record->iova, record->length);
 }
 
+/* Counts at most `most`. */
+static uint32_t count_keys(const struct vb_arena *arena, struct vb_handle handle,
+			   uint64_t dependants, uint32_t most)
+{
+	uint32_t counted = (uint32_t)(dependants % VB_ONE_CHANGE / VB_ONE_KEY);
+
+	return counted ? vb_keys_depending_on(arena, handle, VB_MIN(counted, most)) : 0;
+}
+
+bool vb_object_has_keys(const struct vb_arena *arena, const struct vb_object *object)
+{
+	return count_keys(arena, vb_handle_of(object), atomic_load(&object->dependants), 1);
+}
+
 int vb_object_retire(const struct vb_arena *arena, struct vb_handle handle,
 		     struct vb_object **object)
 {
 	enum vb_table table = vb_kind_table(handle.kind);
 	struct vb_guard *guard = vb_guard_get();
-	uint32_t count = 0;
+	uint64_t unneeded = 0; /* a value of `dependants` that we know to mean none */
+	bool ours;
 
 	if (!guard)
 		return ENOMEM;
-	*object = vb_object_find(guard, arena, handle);
+	for (;;) {
+		uint64_t seen = unneeded;
 
-	bool ours =
-		*object && atomic_compare_exchange_strong(&(*object)->dependants, &count, RETIRED);
+		*object = vb_object_find(guard, arena, handle);
+		ours = *object &&
+		       atomic_compare_exchange_strong(&(*object)->dependants, &seen, VB_RETIRED);
+		vb_guard_drop_all(guard);
+		if (ours || !*object || seen == VB_RETIRED)
+			break;
 
-	vb_guard_drop_all(guard);
-	if (!ours && count && count != RETIRED)
-		return vb_refuse(EBUSY, "other objects still hold %u reference%s to it", count,
-				 count == 1 ? "" : "s");
+		uint32_t count =
+			(uint32_t)(seen % VB_ONE_KEY) + count_keys(arena, handle, seen, UINT32_MAX);
+
+		if (count)
+			return vb_refuse(EBUSY, "other objects still hold %u reference%s to it",
+					 count, count == 1 ? "" : "s");
+		unneeded = seen;
+	}
 	if (ours)
 		note_departure(*object, table);
 	/* Even if another began it, who may have been killed before getting this far. */

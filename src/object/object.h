@@ -65,13 +65,18 @@ static inline bool vb_port_has_gid(const struct vb_arena *arena, const uint8_t g
 	return false;
 }
 
+/* An object's `dependants`: a count of those that are not keys, of keys, and of keys' changes. */
+#define VB_ONE_KEY (UINT64_C(1) << 26)
+#define VB_ONE_CHANGE (UINT64_C(1) << 48)
+#define VB_RETIRED UINT64_MAX
+
 struct vb_object {
 	uint32_t number;
 	uint32_t serial; /* unlike a number, not reused within the arena */
 	uint16_t kind;
 	uint16_t size;
 	vb_pid owner;
-	_Atomic uint32_t dependants; /* objects that need this one */
+	_Atomic uint64_t dependants; /* objects that need this one */
 	vb_address events;	     /* where its asynchronous events go */
 	void *proxy;		     /* the owner's private half; means nothing elsewhere */
 };
@@ -102,6 +107,9 @@ void vb_object_publish(struct vb_object *object);
 
 /* The record, which lasts until the guard drops its name. NULL if the handle is stale. */
 void *vb_object_find(struct vb_guard *guard, const struct vb_arena *arena, struct vb_handle handle);
+
+/* Whether any key depends on the object, which the caller keeps alive. Hold no guard. */
+bool vb_object_has_keys(const struct vb_arena *arena, const struct vb_object *object);
 
 /* Adds a dependant, so that the object cannot be destroyed. NULL if the handle is stale. */
 void *vb_object_acquire(const struct vb_arena *arena, struct vb_handle handle);

@@ -102,20 +102,23 @@ static void free_record(const struct vb_allocator *allocator, struct vb_key_reco
 	if (memory)
 		unpin(allocator, memory);
 	vb_key_drop_base(allocator->arena, record);
-	if (record->pd)
-		vb_pd_release(allocator->arena, record->pd);
+	vb_key_relink(allocator->arena, &record->pd, VB_KIND_PD, 0);
 	vb_object_free(allocator, &record->object);
 }
 
 struct vb_key_record *vb_key_create(struct vb_proxy *proxy, enum vb_kind kind, struct ibv_pd *pd)
 {
+	struct vb_soft_pd *domain = vb_soft_pd(pd);
 	struct vb_key_record *record = vb_proxy_create_record(proxy, kind, sizeof(*record));
 
 	if (!record)
 		return vb_null(ENOMEM);
-	record->pd = vb_pd_acquire(pd, proxy);
-	if (record->pd)
+	atomic_store(&record->lock.holder, vb_self);
+	if (vb_key_link(proxy->context->allocator.arena, &record->pd, domain->proxy.handle)) {
+		if (domain->is_parent_domain)
+			vb_proxy_set_domain(proxy, &domain->proxy);
 		return record;
+	}
 	free_record(&proxy->context->allocator, record);
 	return vb_null(vb_refuse(EINVAL, "the PD has been deallocated"));
 }
@@ -127,12 +130,18 @@ uint32_t vb_key_choose(const struct vb_key_record *record)
 
 int vb_key_destroy(struct vb_proxy *proxy)
 {
-	struct vb_object *record;
-	int err = vb_proxy_retire(proxy, &record);
+	struct vb_key_record *record;
+	struct vb_object *retired;
+	int lock_err = vb_key_lock(proxy->context->allocator.arena, proxy->handle, &record);
+	/* Even without the lock, to finish what a killed destroyer began. */
+	int err = lock_err == ENOMEM ? lock_err : vb_proxy_retire(proxy, &retired);
 
-	if (err)
+	if (err) {
+		if (!lock_err)
+			vb_lock_release(&record->lock);
 		return err;
-	free_record(&proxy->context->allocator, (struct vb_key_record *)record);
+	}
+	free_record(&proxy->context->allocator, record);
 	vb_proxy_free(proxy);
 	return 0;
 }
@@ -164,7 +173,7 @@ static struct ibv_mr *finish(struct vb_soft_mr *mr, struct vb_key_record *record
 	mr->verbs.handle = record->object.number;
 	mr->verbs.lkey = mr->verbs.rkey = vb_key_choose(record);
 	atomic_store(&record->key, mr->verbs.lkey);
-	vb_object_publish(&record->object);
+	vb_key_publish(record);
 	return &mr->verbs;
 }
 
@@ -183,11 +192,11 @@ struct ibv_mr *vb_reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64
 static int cover_device_memory(struct vb_key_record *record, struct ibv_dm *verbs, uint64_t offset,
 			       size_t length)
 {
-	struct vb_dm_record *dm = vb_proxy_acquire(&vb_soft_dm(verbs)->proxy);
+	struct vb_dm_record *dm = vb_key_link(vb_arena_of(verbs->context), &record->base,
+					      vb_soft_dm(verbs)->proxy.handle);
 
 	if (!dm)
 		return EINVAL;
-	record->base = vb_arena_ref(vb_arena_of(verbs->context), dm);
 	record->backing = VB_BACKING_DEVICE;
 	record->memory = dm->bytes;
 	record->offset = offset;
@@ -228,24 +237,28 @@ static int reregister(const struct vb_allocator *allocator, struct vb_key_record
 		      struct ibv_pd *pd, const struct registration *asked, bool repin)
 {
 	uint32_t key = record->key;
-	uint32_t old_pd = record->pd;
-	uint32_t new_pd = pd ? vb_pd_acquire(pd, NULL) : old_pd;
 	vb_ref old_memory = record->memory;
 	vb_ref new_memory = old_memory;
-	int err = !new_pd ? EINVAL : repin ? pin(allocator, asked, &new_memory) : 0;
 
-	if (!err) {
-		vb_key_close(record);
-		record->pd = new_pd;
-		record->memory = new_memory;
-		describe(record, asked);
-		record->key = key;
-		if (repin)
-			unpin(allocator, old_memory);
+	if (pd && !vb_key_link(allocator->arena, &record->next_pd, vb_soft_pd(pd)->proxy.handle))
+		return EINVAL;
+
+	int err = repin ? pin(allocator, asked, &new_memory) : 0;
+
+	if (err) {
+		vb_key_relink(allocator->arena, &record->next_pd, VB_KIND_PD, 0);
+		return err;
 	}
-	if (pd && new_pd)
-		vb_pd_release(allocator->arena, err ? new_pd : old_pd);
-	return err;
+	vb_key_close(record);
+	if (pd)
+		vb_key_relink(allocator->arena, &record->pd, VB_KIND_PD, record->next_pd);
+	record->next_pd = 0;
+	record->memory = new_memory;
+	describe(record, asked);
+	record->key = key;
+	if (repin)
+		unpin(allocator, old_memory);
+	return 0;
 }
 
 static int change(const struct vb_allocator *allocator, struct vb_key_record *record, int flags,
@@ -256,8 +269,10 @@ static int change(const struct vb_allocator *allocator, struct vb_key_record *re
 
 	if (!is_pinned(record))
 		return vb_refuse(EINVAL, "the MR is not of host memory");
-	/* We are one dependant; any other is a bound window. */
-	if (record->object.dependants > 1)
+	if (!record->key)
+		return vb_refuse(EINVAL, "a process was killed while it changed the MR, which can "
+					 "now only be deregistered");
+	if (vb_object_has_keys(allocator->arena, &record->object))
 		return vb_refuse(EBUSY, "a window is bound to the MR");
 	if (!moves)
 		asked = (struct registration){ region->address, region->length, region->address,
@@ -282,11 +297,11 @@ int vb_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, 
 		unsigned access)
 {
 	struct vb_proxy *proxy = &vb_soft_mr(mr)->proxy;
-	struct vb_key_record *record = vb_attach_process() ? vb_proxy_acquire(proxy) : NULL;
+	struct vb_key_record *record;
 
-	if (!record)
+	if (!vb_attach_process() ||
+	    vb_key_lock(proxy->context->allocator.arena, proxy->handle, &record))
 		return ENOENT;
-	vb_lock_wait(&record->lock);
 
 	int err = change(
 		&proxy->context->allocator, record, flags, pd,
@@ -295,7 +310,6 @@ int vb_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, 
 	if (!err && (flags & IBV_REREG_MR_CHANGE_PD))
 		vb_proxy_set_domain(proxy, NULL);
 	vb_lock_release(&record->lock);
-	vb_object_release(&record->object);
 	return err;
 }
 

@@ -15,7 +15,7 @@ static inline struct vb_soft_mr *vb_soft_mr(struct ibv_mr *mr)
 	return vb_container_of(mr, struct vb_soft_mr, verbs);
 }
 
-/* Gives the proxy a record, in `pd`, that opens nothing yet. NULL and errno on failure. */
+/* Gives the proxy a record, in `pd`, that is locked and opens nothing. Or NULL and errno. */
 struct vb_key_record *vb_key_create(struct vb_proxy *proxy, enum vb_kind kind, struct ibv_pd *pd);
 
 /* A key for the record, with a tag that is hard to guess. */

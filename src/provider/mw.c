@@ -21,7 +21,7 @@ struct ibv_mw *vb_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	record->window_type = type;
 	mw->verbs.handle = record->object.number;
 	mw->verbs.rkey = vb_key_choose(record);
-	vb_object_publish(&record->object);
+	vb_key_publish(record);
 	return &mw->verbs;
 }
 

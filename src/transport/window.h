@@ -7,6 +7,10 @@
 enum vb_outcome vb_window_execute(struct vb_arena *arena, const struct vb_qp_record *qp,
 				  const struct vb_send_wqe *wqe);
 
+/* The same, but VB_BUSY rather than wait for a stopped process that is using the window. */
+enum vb_outcome vb_window_try(struct vb_arena *arena, const struct vb_qp_record *qp,
+			      const struct vb_send_wqe *wqe);
+
 /* The window that a SEND with invalidate may close, or NULL. */
 struct vb_key_record *vb_window_to_invalidate(const struct vb_accessor *who, uint32_t key);
 
