@@ -213,6 +213,9 @@ static struct vb_word word_of(const struct vb_span *target)
 	const struct vb_region *region = target->region;
 	uint64_t address = region->address + target->offset;
 
+	if (region->file_identity)
+		return (struct vb_word){ address, region->file_identity + target->offset,
+					 VB_WORD_IN_FILE };
 	return (struct vb_word){ address, address ^ vb_mix(region->owner),
 				 region->state & VB_STATE_ALIASED ? VB_WORD_ALIASED
 								  : VB_WORD_PRIVATE };

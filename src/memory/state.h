@@ -12,8 +12,3 @@ enum {
 	VB_STATE_BESIDE_WINDOW = 16, /* bytes outside its window may be within another's */
 	VB_STATE_SERIAL_SHIFT = 8,
 };
-
-/* Held around an atomic that takes no lock. No object has this name. */
-enum {
-	VB_GUARD_LOCK_FREE_ATOMIC = 0
-};
