@@ -43,9 +43,19 @@ def large_mr(figure: str, unit: str, is_per_size: bool) -> Benchmark:
     return Benchmark(f"large-mr-{figure}", unit, at_most(2), *probes)
 
 
+def waiting(figure: str, count: int, has_srq: bool = False) -> Probe:
+    program = under_verbena(BUILD / "bench/scale_waiting", count, int(has_srq))
+    return Probe(f"{count:,} QPs", lambda: named_figure(on_one_cpu(program), figure))
+
+
 BENCHMARKS = [
     *counted("QPs", 10_000, "create connect post destroy"),
     Benchmark("idle-qp", "B", at_most(8192), probe("16 entries", "idle", "scale_qps", 10_000)),
+    Benchmark("waiting-qps", "ns/ms", at_most(10_000), waiting("wait", 4000)),
+    *(
+        Benchmark(name, "ns", at_most(2), *(waiting("serve", n, has_srq) for n in (4000, 400)))
+        for name, has_srq in (("waiting-qp-served", False), ("waiting-srq-served", True))
+    ),
     *counted("MRs", 100_000, "register use deregister", PAGE),
     large_mr("register", "ns/MiB", is_per_size=True),
     large_mr("use", "ns", is_per_size=False),

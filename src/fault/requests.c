@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "fabric/bells.h"
 #include "fabric/service.h"
 #include "fault/plan.h"
 #include "provider/qp.h"
@@ -121,7 +122,7 @@ static void fail_responder(const struct vb_qp_record *own, enum ibv_wc_status st
 				status == IBV_WC_REM_ACCESS_ERR ? IBV_EVENT_QP_ACCESS_ERR
 				: status == IBV_WC_REM_OP_ERR	? IBV_EVENT_QP_FATAL
 								: IBV_EVENT_QP_REQ_ERR);
-		vb_process_alert(peer->object.owner, VB_ATTENTION_QUEUES);
+		vb_bell_ring_for_qp(peer->object.owner, peer->object.number);
 	}
 	vb_guard_drop_to(guard, depth);
 }

@@ -39,8 +39,5 @@ bool vb_unpark_for_bell(uint32_t bell, vb_waker *wake);
 /* Those that have been parked for longest. */
 void vb_unpark_oldest(unsigned count, vb_waker *wake);
 
-/* Those whose deadline has come. */
-void vb_unpark_overdue(uint64_t now, vb_waker *wake);
-
-/* No deadline is earlier. */
-uint64_t vb_parking_deadline(void);
+/* Those whose deadline is no later than `time`. */
+void vb_unpark_overdue(uint64_t time, vb_waker *wake);

@@ -5,8 +5,10 @@
 #include "base/clock.h"
 #include "base/faults.h"
 #include "base/fork.h"
+#include "fabric/bells.h"
 #include "fabric/notices.h"
 #include "fabric/service.h"
+#include "link/local/local.h"
 #include "transport/receive.h"
 #include "transport/responder.h"
 #include "transport/snapshot.h"
@@ -20,22 +22,29 @@
 enum {
 	QPS_PER_POLL = 2,
 	/* Between turns the service thread reads packets, which thousands of QPs would overrun. */
-	QPS_PER_TURN = 16
+	QPS_PER_TURN = 16,
+	/* No bell rings when a peer goes away, so this many parked QPs look in each long pause. */
+	QPS_PER_SWEEP = 256,
 };
 
 static void retry_on_timer(struct vb_timer *timer);
+static void sweep_parked(struct vb_timer *timer);
 
 /*
- * Over both lists and the pause. Its holder only tries requesters' locks. A QP's `stalled` is
- * cleared only with both locks, so the holder of the requester's alone can trust it when set.
+ * Over the lists, the parked QPs and the pause. Its holder only tries requesters' locks. A QP's
+ * `stalled` is cleared only with both locks, so the holder of the requester's alone can trust it
+ * when set.
  */
 static pthread_mutex_t progress_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct vb_list all_qps = VB_LIST_INIT(all_qps);
+static struct vb_list qps_by_bell[VB_BELLS];
 static struct vb_list stalled_qps = VB_LIST_INIT(stalled_qps);
 static uint64_t pause_length = SHORTEST_PAUSE;
 static unsigned left_in_round;
+static bool wants_round; /* something has happened that any stalled QP may be waiting for */
 static uint64_t next_round_due;
 static struct vb_timer retry_timer = { .fire = retry_on_timer };
+static struct vb_timer sweep_timer = { .fire = sweep_parked };
 
 _Atomic unsigned vb_stalled_count;
 
@@ -99,13 +108,19 @@ static void retry_within(uint64_t delay, uint64_t now)
 	vb_timer_arm(&retry_timer, now + VB_MAX(delay, trusted));
 }
 
-static void mark_stalled(struct vb_soft_qp *qp)
+static void add_stalled(struct vb_soft_qp *qp, struct vb_list *before)
 {
+	vb_unpark(&qp->parking);
 	if (!qp->stalled) {
 		qp->stalled = true;
-		vb_list_append(&stalled_qps, &qp->stalled_node);
+		vb_list_append(before, &qp->stalled_node);
 		vb_stalled_count++;
 	}
+}
+
+static void mark_stalled(struct vb_soft_qp *qp)
+{
+	add_stalled(qp, &stalled_qps);
 	pause_length = SHORTEST_PAUSE;
 	retry_within(pause_length, vb_now());
 }
@@ -119,23 +134,73 @@ static void unmark_stalled(struct vb_soft_qp *qp)
 	}
 }
 
+/* A QP that has been unparked is the next to be tried. */
+static void wake(struct vb_parking *parking)
+{
+	add_stalled(vb_container_of(parking, struct vb_soft_qp, parking), stalled_qps.next);
+	left_in_round++;
+	retry_within(SHORTEST_PAUSE, vb_now());
+}
+
+/* A sweep ends the parking of a QP whose retries will be used up before this. */
+static uint64_t parking_horizon(void)
+{
+	return vb_now() + 2 * LONGEST_PAUSE;
+}
+
+/* With the requester's lock. Returns the queue that the QP now waits for, or 0. */
+static uint64_t try_to_park(struct vb_soft_qp *qp)
+{
+	const struct vb_requester *requester = &qp->requester;
+
+	if (requester->waiting_on != VB_RECEIVER_NOT_READY || requester->held_up ||
+	    requester->qp->on_wire || !vb_requester_may_send(requester) ||
+	    requester->give_up_at <= parking_horizon())
+		return 0;
+
+	uint64_t queue = vb_local_await_receive(requester, vb_parking_bell);
+
+	if (!queue || !vb_park(&qp->parking, queue, requester->give_up_at))
+		return 0;
+	unmark_stalled(qp);
+	vb_timer_arm(&sweep_timer, vb_now() + LONGEST_PAUSE);
+	return queue;
+}
+
+/* A bell wakes one QP, and each then wakes the next, until one finds the queue empty again. */
+static void pass_on_bell(struct vb_soft_qp *qp, uint64_t empty_queue)
+{
+	uint64_t queue = qp->parking.woken_for;
+
+	qp->parking.woken_for = 0;
+	if (queue && queue != empty_queue)
+		vb_unpark_first(queue, wake);
+}
+
 /* Returns when the QP's wait will end at the latest. */
 static uint64_t retry(struct vb_soft_qp *qp, bool wake_me)
 {
-	if (!vb_spin_try_lock(&qp->requester.lock))
+	if (!vb_spin_try_lock(&qp->requester.lock)) {
+		pass_on_bell(qp, 0);
 		return VB_NEVER;
+	}
 
 	uint32_t completed = qp->requester.qp->sq.completed;
+	uint64_t empty_queue = 0;
 
 	if (!run(qp, wake_me))
 		unmark_stalled(qp);
 	else if (completed != qp->requester.qp->sq.completed)
 		pause_length = SHORTEST_PAUSE;
+	/* A bell costs the receiver a system call, so a poller does not ask for the first. */
+	else if (qp->stalled && (wake_me || qp->parking.woken_for))
+		empty_queue = try_to_park(qp);
 
 	uint64_t deadline = qp->requester.retry_at && qp->stalled ? qp->requester.retry_at
 								  : qp->requester.give_up_at;
 
 	vb_spin_unlock(&qp->requester.lock);
+	pass_on_bell(qp, empty_queue);
 	return deadline;
 }
 
@@ -152,31 +217,61 @@ static bool has_rendezvous(const struct vb_soft_qp *qp)
 }
 
 /* A peer can fail a QP, overrun a CQ or start a rendezvous; the rest is up to the owner. */
-static void find_work(void)
+static void find_work(struct vb_soft_qp *qp)
 {
-	vb_list_for_each(node, &all_qps) {
-		struct vb_soft_qp *qp = vb_container_of(node, struct vb_soft_qp, node);
-		struct vb_qp_record *record = qp->requester.qp;
+	struct vb_qp_record *record = qp->requester.qp;
 
-		if ((has_overrun(qp->send_cq) || has_overrun(qp->recv_cq)) && vb_qp_fail(record))
-			vb_object_raise(&record->object,
-					qp->work_queue ? IBV_EVENT_WQ_FATAL : IBV_EVENT_QP_FATAL);
-		if (vb_context_record(qp->requester.arena)->device_is_dead)
-			vb_qp_fail(record);
-		if (vb_qp_state(record) == IBV_QPS_ERR || has_rendezvous(qp)) {
-			mark_stalled(qp);
-			retry(qp, false);
-		}
+	if ((has_overrun(qp->send_cq) || has_overrun(qp->recv_cq)) && vb_qp_fail(record))
+		vb_object_raise(&record->object,
+				qp->work_queue ? IBV_EVENT_WQ_FATAL : IBV_EVENT_QP_FATAL);
+	if (vb_context_record(qp->requester.arena)->device_is_dead)
+		vb_qp_fail(record);
+	if (vb_qp_state(record) == IBV_QPS_ERR || has_rendezvous(qp)) {
+		mark_stalled(qp);
+		retry(qp, false);
 	}
+}
+
+static struct vb_list *qps_with_bell(uint32_t bell)
+{
+	if (!vb_list_linked(&qps_by_bell[bell]))
+		vb_list_init(&qps_by_bell[bell]);
+	return &qps_by_bell[bell];
+}
+
+static void answer_qp_bell(uint32_t bell)
+{
+	struct vb_list *qps = qps_with_bell(bell);
+
+	vb_list_for_each(node, qps)
+		find_work(vb_container_of(node, struct vb_soft_qp, bell_node));
+}
+
+static void answer_receive_bell(uint32_t bell)
+{
+	if (!vb_unpark_for_bell(bell, wake))
+		wants_round = true;
 }
 
 static void take_attention(void)
 {
-	_Atomic uint32_t *attention = &vb_process_get(vb_self)->attention;
+	struct vb_process *self = vb_process_get(vb_self);
 
-	if (vb_self && atomic_load_explicit(attention, memory_order_relaxed) &&
-	    (atomic_fetch_and(attention, VB_ATTENTION_NOTICE) & VB_ATTENTION_QUEUES))
-		find_work();
+	if (!vb_self || !atomic_load_explicit(&self->attention, memory_order_relaxed))
+		return;
+
+	uint32_t attention = atomic_fetch_and(&self->attention, VB_ATTENTION_NOTICE);
+
+	if (attention & ~(uint32_t)(VB_ATTENTION_RECEIVES | VB_ATTENTION_QPS))
+		wants_round = true;
+	if (attention & VB_ATTENTION_QUEUES) {
+		vb_list_for_each(node, &all_qps)
+			find_work(vb_container_of(node, struct vb_soft_qp, node));
+	}
+	if (attention & VB_ATTENTION_QPS)
+		vb_bells_answer(&self->qp_bells, answer_qp_bell);
+	if (attention & VB_ATTENTION_RECEIVES)
+		vb_bells_answer(&self->receive_bells, answer_receive_bell);
 }
 
 /* The QP goes to the back of the list. */
@@ -190,14 +285,16 @@ static uint64_t retry_next(bool wake_me)
 
 static void begin_round(void)
 {
+	wants_round = false;
 	left_in_round = vb_stalled_count;
 	next_round_due = VB_NEVER;
 }
 
-static void take_turn(void)
+static void take_turn(unsigned turns)
 {
-	left_in_round = VB_MIN(left_in_round, vb_stalled_count);
-	for (unsigned turns = VB_MIN(left_in_round, QPS_PER_TURN); turns--; left_in_round--) {
+	while ((left_in_round = VB_MIN(left_in_round, vb_stalled_count)) && turns--) {
+		left_in_round--;
+
 		uint64_t deadline = retry_next(true);
 
 		next_round_due = VB_MIN(next_round_due, deadline);
@@ -218,8 +315,9 @@ static void retry_on_alert(void)
 	vb_notices_attend(vb_fault_catch_up);
 	lock_progress();
 	take_attention();
-	begin_round();
-	take_turn();
+	if (wants_round)
+		begin_round();
+	take_turn(QPS_PER_TURN);
 	unlock_progress();
 }
 
@@ -230,14 +328,25 @@ static void retry_on_timer(struct vb_timer *timer VB_UNUSED)
 		pause_length = VB_MIN(2 * pause_length, LONGEST_PAUSE);
 		begin_round();
 	}
-	take_turn();
+	take_turn(QPS_PER_TURN);
+	unlock_progress();
+}
+
+static void sweep_parked(struct vb_timer *timer)
+{
+	lock_progress();
+	vb_unpark_overdue(parking_horizon(), wake);
+	vb_unpark_oldest(QPS_PER_SWEEP, wake);
+	take_turn(QPS_PER_SWEEP);
+	if (vb_any_parked())
+		vb_timer_arm(timer, vb_now() + LONGEST_PAUSE);
 	unlock_progress();
 }
 
 static void help_and_unlock(void)
 {
 	take_attention();
-	for (unsigned turns = VB_MIN(vb_stalled_count, QPS_PER_POLL); turns--;)
+	for (unsigned turns = VB_MIN(vb_stalled_count, QPS_PER_POLL); turns-- && vb_stalled_count;)
 		retry_next(false);
 	unlock_progress();
 }
@@ -245,7 +354,8 @@ static void help_and_unlock(void)
 void vb_progress_help(void)
 {
 	/* A failure must be visible to the poll that follows it, so that is worth waiting for. */
-	if (atomic_load(&vb_process_get(vb_self)->attention) & VB_ATTENTION_QUEUES)
+	if (atomic_load(&vb_process_get(vb_self)->attention) &
+	    (VB_ATTENTION_QUEUES | VB_ATTENTION_QPS))
 		lock_progress();
 	else if (pthread_mutex_trylock(&progress_mutex))
 		return;
@@ -318,24 +428,36 @@ void vb_progress_add(struct vb_soft_qp *qp)
 {
 	lock_progress();
 	vb_list_append(&all_qps, &qp->node);
+	vb_list_append(qps_with_bell(vb_qp_bell(qp->proxy.handle.number)), &qp->bell_node);
 	unlock_progress();
+}
+
+static void forget(struct vb_soft_qp *qp)
+{
+	unmark_stalled(qp);
+	vb_unpark(&qp->parking);
+	if (vb_list_linked(&qp->node)) {
+		vb_list_remove(&qp->node);
+		vb_list_remove(&qp->bell_node);
+	}
 }
 
 void vb_progress_remove(struct vb_soft_qp *qp)
 {
 	lock_progress();
-	unmark_stalled(qp);
-	if (vb_list_linked(&qp->node))
-		vb_list_remove(&qp->node);
+	forget(qp);
+	pass_on_bell(qp, 0);
 	unlock_progress();
 }
 
 static void forget_parents_qps(void)
 {
-	vb_list_for_each(node, &stalled_qps)
-		unmark_stalled(vb_container_of(node, struct vb_soft_qp, stalled_node));
-	while (vb_list_take(&all_qps))
-		;
+	vb_list_for_each(node, &all_qps) {
+		struct vb_soft_qp *qp = vb_container_of(node, struct vb_soft_qp, node);
+
+		forget(qp);
+		qp->parking.woken_for = 0;
+	}
 	unlock_progress();
 }
 

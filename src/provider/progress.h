@@ -1,6 +1,7 @@
 /*
  * Keeps QPs moving. Most requests finish inside the call that posts them. A QP with work that has
- * to wait is stalled, and is tried again by threads that poll a CQ and by the service thread.
+ * to wait is stalled, and is tried again by threads that poll a CQ and by the service thread. One
+ * that goes on waiting for a receive is parked instead: see provider/parking.h.
  */
 #pragma once
 

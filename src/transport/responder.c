@@ -1,5 +1,6 @@
 #include "transport/responder.h"
 
+#include "fabric/bells.h"
 #include "transport/receive.h"
 #include "transport/verdict.h"
 
@@ -23,7 +24,7 @@ VB_COLD enum vb_outcome vb_responder_suffer(struct vb_qp_record *qp, enum vb_out
 		/* The cause comes before the events that the owner's flush raises. */
 		if (rule->consequence == VB_REFUSED)
 			vb_object_raise(&qp->object, rule->event);
-		vb_process_alert(qp->object.owner, VB_ATTENTION_QUEUES);
+		vb_bell_ring_for_qp(qp->object.owner, qp->object.number);
 	}
 	return outcome;
 }

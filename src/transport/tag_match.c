@@ -2,6 +2,7 @@
 
 #include <infiniband/tm_types.h>
 
+#include "fabric/bells.h"
 #include "object/tags.h"
 
 /* A card counts in 16 bits, so it asks for the program's count long before they could wrap. */
@@ -115,7 +116,7 @@ static enum vb_outcome start_rendezvous(struct vb_delivery *delivery, const stru
 
 	if (!outcome) {
 		vb_sq_publish(&qp->sq, position + VB_RENDEZVOUS_REQUESTS);
-		vb_process_alert(qp->object.owner, VB_ATTENTION_QUEUES);
+		vb_bell_ring_for_qp(qp->object.owner, qp->object.number);
 	}
 	return outcome;
 }

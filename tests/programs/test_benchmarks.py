@@ -11,6 +11,7 @@ from harness.sandbox import DEFAULT, WIRE
         ("match_tags 10000 100", 1),
         ("import_mr 65536 2", 2),
         ("scale_mrs 4 4096 8", 3),
+        ("scale_waiting 8 1", 2),
         ("scale_processes 3 8", 4),
         ("register_once 65536 2 8", 1),
         ("threaded_write 2", 2),

@@ -135,8 +135,8 @@ static enum vb_outcome carry(struct attempt *attempt, bool wake_me)
 	union vb_grh grh;
 
 	if (vb_unlikely(vb_operations[attempt->wqe->opcode].is_local))
-		return vb_window_execute(attempt->requester->arena, attempt->requester->qp,
-					 attempt->wqe);
+		return vb_window_try(attempt->requester->arena, attempt->requester->qp,
+				     attempt->wqe);
 	data.count = 0;
 	if (type == IBV_QPT_UD)
 		vb_spans_add_bytes(&data, &grh, sizeof(grh));
@@ -198,6 +198,50 @@ bool vb_local_run(struct vb_requester *requester, bool wake_me)
 			return true;
 	}
 	return false;
+}
+
+static struct vb_rq_record *awaited_queue(const struct vb_requester *requester,
+					  struct vb_guard *guard, struct vb_arena **arena)
+{
+	const struct vb_send_wqe *wqe = vb_requester_oldest(requester);
+	struct vb_responder peer = { .guard = guard };
+
+	peer.qp = vb_number_find(guard, VB_TABLE_QP, requester->qp->attr.dest_qp_num, &peer.arena);
+	if (!wqe || !peer.qp)
+		return NULL;
+
+	struct vb_destination to = vb_destination_at(&peer);
+
+	if (peer.qp->type == IBV_QPT_XRC_RECV ? vb_destination_redirect(&to, wqe->srqn)
+					      : !peer.qp->rq)
+		return NULL;
+	*arena = to.arena;
+	/* A message that waits for a tag need not hold up those behind it. */
+	return to.rq->tags ? NULL : to.rq;
+}
+
+uint64_t vb_local_await_receive(const struct vb_requester *requester,
+				uint32_t (*bell_of)(uint64_t queue))
+{
+	struct vb_guard *guard = vb_guard_get();
+	struct vb_arena *arena;
+	uint64_t queue = 0;
+
+	if (!guard)
+		return 0;
+
+	struct vb_rq_record *rq = awaited_queue(requester, guard, &arena);
+
+	if (rq) {
+		queue = (uint64_t)arena->id << 32 | vb_arena_ref(arena, rq);
+		atomic_store(&rq->waiters.bell, bell_of(queue));
+		/* A post that takes its lock after this sees us. We see any that is earlier. */
+		if (!vb_waiters_join(&rq->waiters) || atomic_load(&rq->post_lock.held) ||
+		    vb_rq_peek(arena, rq, (uint32_t)atomic_load(&rq->consumed)))
+			queue = 0;
+	}
+	vb_guard_drop_all(guard);
+	return queue;
 }
 
 void vb_local_introduce(uint32_t qpn)

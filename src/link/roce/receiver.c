@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "base/clock.h"
+#include "fabric/bells.h"
 #include "link/roce/capture.h"
 #include "link/roce/sender.h"
 #include "transport/responder.h"
@@ -146,7 +147,7 @@ static void fail_interrupted_qp(struct vb_guard *guard)
 
 	if (qp && vb_is_reliable(qp->type) && vb_qp_fail(qp)) {
 		vb_object_raise(&qp->object, IBV_EVENT_QP_FATAL);
-		vb_process_alert(qp->object.owner, VB_ATTENTION_QUEUES);
+		vb_bell_ring_for_qp(qp->object.owner, qp->object.number);
 	}
 	vb_guard_drop_all(guard);
 }
