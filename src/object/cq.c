@@ -3,10 +3,23 @@
 #include "base/clock.h"
 #include "base/explain.h"
 
+#define RELIED_ON UINT64_C(0xffffff00)
+
+/* About as long as a running sender needs to write an event. */
+enum {
+	FIRING_SPINS = 256
+};
+
 static struct vb_cqe *entry_at(struct vb_arena *arena, const struct vb_cq_record *cq,
 			       uint32_t position)
 {
 	return (struct vb_cqe *)vb_arena_at(arena, cq->ring) + (position & cq->capacity);
+}
+
+/* Senders that take a bypass read it without the lock. */
+static void advance_tail(struct vb_cq_record *cq)
+{
+	__atomic_store_n(&cq->tail, cq->tail + 1, __ATOMIC_RELEASE);
 }
 
 VB_COLD static void finish_publishing(struct vb_arena *arena, struct vb_cq_record *cq)
@@ -16,7 +29,7 @@ VB_COLD static void finish_publishing(struct vb_arena *arena, struct vb_cq_recor
 	if (cq->commit_word)
 		atomic_store((_Atomic uint64_t *)vb_arena_at(arena, cq->commit_word),
 			     cq->commit_value);
-	cq->tail++;
+	advance_tail(cq);
 }
 
 bool vb_cq_try_lock(struct vb_arena *arena, struct vb_cq_record *cq)
@@ -82,8 +95,7 @@ void vb_cq_publish(struct vb_arena *arena, struct vb_cq_record *cq, struct vb_cq
 	atomic_store_explicit(&entry->sequence, cq->tail + 1, memory_order_release);
 	if (word)
 		atomic_store_explicit(word, value, memory_order_release);
-	atomic_signal_fence(memory_order_seq_cst);
-	cq->tail++;
+	advance_tail(cq);
 	/* Not the very next entry, on which the poller is about to spin. */
 	vb_prefetch_for_write(entry_at(arena, cq, cq->tail + 3));
 }
@@ -104,24 +116,67 @@ void vb_cq_arm(struct vb_cq_record *cq, bool solicited_only)
 static bool should_fire(uint64_t arming, bool solicited)
 {
 	/* A process that died while firing must not use up the request. */
-	if ((uint32_t)arming == VB_FIRING)
+	if ((uint8_t)arming == VB_FIRING)
 		return !vb_process_alive((vb_pid)(arming >> 32));
 	return arming == VB_ARMED_ALWAYS || (arming == VB_ARMED_SOLICITED && solicited);
+}
+
+static bool try_to_fire(struct vb_cq_record *cq, uint64_t seen)
+{
+	uint64_t firing = (uint64_t)vb_self << 32 | VB_FIRING;
+
+	if (!atomic_compare_exchange_strong(&cq->arming, &seen, firing))
+		return false;
+	vb_object_signal(&cq->object, cq->channel, 0);
+	/* Unless the program has armed the CQ again already. */
+	for (seen = firing; (seen & ~RELIED_ON) == firing &&
+			    !atomic_compare_exchange_weak(&cq->arming, &seen, VB_UNARMED);)
+		;
+	return true;
+}
+
+/* The other sender may have been stopped, so the owner is asked to see that the event comes. */
+VB_COLD static bool rely_on_firing(struct vb_cq_record *cq, uint64_t seen)
+{
+	for (int spin = 0; spin < FIRING_SPINS && atomic_load(&cq->arming) == seen; spin++)
+		vb_cpu_relax();
+
+	/* The time tells this occasion from the next. */
+	uint64_t mark = (vb_now() | 1 << 8) & RELIED_ON;
+
+	if (!atomic_compare_exchange_strong(&cq->arming, &seen, seen | mark))
+		return false;
+	vb_process_alert(cq->object.owner, VB_ATTENTION_QUEUES);
+	return true;
+}
+
+/* A firer that is this process, or the owner, is never stopped while both of those run. */
+static bool needs_watching(const struct vb_cq_record *cq, uint64_t arming)
+{
+	return (uint32_t)arming == VB_FIRING && arming >> 32 != vb_self &&
+	       arming >> 32 != cq->object.owner;
 }
 
 VB_APART void vb_cq_fire(struct vb_cq_record *cq, bool solicited)
 {
 	atomic_thread_fence(memory_order_seq_cst);
+	for (bool done = false; !done;) {
+		uint64_t seen = atomic_load(&cq->arming);
 
-	uint64_t firing = (uint64_t)vb_self << 32 | VB_FIRING;
-	uint64_t seen = atomic_load(&cq->arming);
-
-	while (should_fire(seen, solicited)) {
-		if (atomic_compare_exchange_weak(&cq->arming, &seen, firing)) {
-			vb_object_signal(&cq->object, cq->channel, 0);
-			/* Fails, as it should, if the program has armed the CQ again already. */
-			atomic_compare_exchange_strong(&cq->arming, &firing, VB_UNARMED);
-			return;
-		}
+		done = should_fire(seen, solicited)
+			       ? try_to_fire(cq, seen)
+			       : !needs_watching(cq, seen) || rely_on_firing(cq, seen);
 	}
+}
+
+uint64_t vb_cq_awaited_firing(const struct vb_cq_record *cq)
+{
+	uint64_t arming = atomic_load(&cq->arming);
+
+	return arming & RELIED_ON ? arming : 0;
+}
+
+void vb_cq_fire_instead(struct vb_cq_record *cq, uint64_t arming)
+{
+	try_to_fire(cq, arming);
 }

@@ -41,14 +41,35 @@ enum vb_arming {
 	VB_FIRING
 };
 
+enum {
+	VB_CQ_BYPASSES = 8
+};
+
+/* See object/bypass.h. */
+struct vb_cq_bypass {
+	VB_OWN_LINE struct vb_lock lock; /* for producers */
+	/* Counts of completions. `committed` lags only while one is being published. */
+	_Atomic uint32_t filled, emptied;
+	uint32_t committed;
+	uint32_t after;	 /* the ring's tail when it was filled */
+	uint32_t ticket; /* orders it among the others */
+	vb_ref commit_word;
+	uint64_t commit_value;
+	struct vb_cqe entry;
+};
+
 struct vb_cq_record {
 	struct vb_object object;
 	vb_address channel;
 	bool wants_timestamps;
 	bool ignores_overrun;
 	atomic_bool overrun, overrun_explained;
+	_Atomic uint32_t bypass_changes; /* grows when a bypass is filled */
 
-	/* enum vb_arming, and above it the process that is firing. */
+	/*
+	 * enum vb_arming in the lowest byte. While it is VB_FIRING, the high half is the process that
+	 * is firing, and the bits between are not 0 if another completion relies on that event too.
+	 */
 	VB_OWN_LINE _Atomic uint64_t arming;
 
 	VB_OWN_LINE struct vb_lock lock; /* for producers, and over the rest of this line */
@@ -61,6 +82,8 @@ struct vb_cq_record {
 	uint64_t commit_value;
 
 	VB_OWN_LINE _Atomic uint32_t head;
+
+	struct vb_cq_bypass bypasses[VB_CQ_BYPASSES];
 };
 
 /* Takes the producers' lock, and finishes what a dead holder had published. */
@@ -84,6 +107,12 @@ void vb_cq_explain_overrun(struct vb_cq_record *cq);
 
 void vb_cq_arm(struct vb_cq_record *cq, bool solicited_only);
 void vb_cq_fire(struct vb_cq_record *cq, bool solicited);
+
+/* For the owner: the value of `arming` if a completion relies on another sender's event, or 0. */
+uint64_t vb_cq_awaited_firing(const struct vb_cq_record *cq);
+
+/* Sends the event in that sender's place, unless `arming` has changed. */
+void vb_cq_fire_instead(struct vb_cq_record *cq, uint64_t arming);
 
 /* After a new completion, with no lock held. An error counts as solicited. */
 static inline void vb_cq_notify(struct vb_cq_record *cq, bool solicited)

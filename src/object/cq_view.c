@@ -5,6 +5,10 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "fabric/service.h"
+
+/* A sender that is only slow then sends its event too, and the program gets one to spare. */
+#define FIRING_PATIENCE (50 * VB_MILLISECOND)
 
 uint32_t vb_cq_view_tail(struct vb_cq_view *cq)
 {
@@ -13,7 +17,7 @@ uint32_t vb_cq_view_tail(struct vb_cq_view *cq)
 	while (vb_cq_view_received(cq, cq->received_seen))
 		cq->received_seen++;
 
-	uint64_t entry = vb_arena_ref(cq->arena, &cq->received[cq->received_seen & cq->capacity]);
+	uint64_t entry = cq->ring + (cq->received_seen & cq->capacity) * sizeof(*cq->received);
 
 	atomic_store_explicit(&cq->horizon, entry << 32 | cq->received_seen, memory_order_release);
 	return cq->received_seen;
@@ -21,7 +25,98 @@ uint32_t vb_cq_view_tail(struct vb_cq_view *cq)
 
 static uint32_t waiting(struct vb_cq_view *cq)
 {
-	return vb_cq_view_tail(cq) - cq->received_head + cq->sent_tail - cq->sent_head;
+	return vb_cq_view_tail(cq) - cq->received_head + cq->sent_tail - cq->sent_head +
+	       cq->bypassed_count;
+}
+
+static bool add_bypassed(struct vb_cq_view *cq, const struct vb_cq_bypass *bypass)
+{
+	if (waiting(cq) >= cq->capacity) {
+		vb_cq_overrun(cq->record);
+		return true;
+	}
+
+	struct vb_bypassed *copy = aligned_alloc(_Alignof(struct vb_bypassed), sizeof(*copy));
+	uint32_t floor = cq->bypassed_floor;
+
+	if (!copy)
+		return false;
+	/* A floor that has been polled past is out of date. */
+	if (floor - cq->received_head > cq->received_seen - cq->received_head ||
+	    (int32_t)(bypass->after - floor) > 0)
+		cq->bypassed_floor = bypass->after;
+	memcpy(&copy->entry, &bypass->entry, sizeof(copy->entry));
+	copy->after = cq->bypassed_floor;
+	copy->after_sent = cq->sent_tail;
+	vb_list_append(&cq->bypassed, &copy->node);
+	cq->bypassed_count++;
+	return true;
+}
+
+bool vb_cq_view_collect(struct vb_cq_view *cq)
+{
+	uint32_t changes = atomic_load(&cq->record->bypass_changes);
+
+	for (struct vb_cq_bypass *bypass; (bypass = vb_bypass_oldest(cq->record));) {
+		if (!add_bypassed(cq, bypass))
+			return false;
+		vb_bypass_empty(bypass);
+	}
+	cq->bypass_changes_seen = changes;
+	return true;
+}
+
+static struct vb_bypassed *bypassed_at(const struct vb_cq_view *cq, struct vb_list *node)
+{
+	return node == &cq->bypassed ? NULL : vb_container_of(node, struct vb_bypassed, node);
+}
+
+struct vb_bypassed *vb_cq_view_due(const struct vb_cq_view *cq)
+{
+	struct vb_bypassed *first = bypassed_at(cq, cq->bypassed.next);
+
+	if (!first || (int32_t)(cq->received_head - first->after) < 0)
+		return NULL;
+
+	bool follows_a_send =
+		cq->sent_head != cq->sent_tail && (int32_t)(first->after_sent - cq->sent_head) > 0 &&
+		(int32_t)(cq->received_head - cq->sent[cq->sent_head & cq->capacity].after) >= 0;
+
+	return follows_a_send ? NULL : first;
+}
+
+void vb_cq_view_forget(struct vb_cq_view *cq, struct vb_bypassed *bypassed)
+{
+	vb_list_remove(&bypassed->node);
+	cq->bypassed_count--;
+	free(bypassed);
+}
+
+static void attend_again(struct vb_timer *timer VB_UNUSED)
+{
+	vb_process_alert(vb_self, VB_ATTENTION_QUEUES);
+}
+
+void vb_cq_view_attend(struct vb_cq_view *cq)
+{
+	static struct vb_timer timer = { .fire = attend_again };
+	uint64_t firing = vb_cq_awaited_firing(cq->record);
+	uint64_t now = firing ? vb_now() : 0;
+
+	vb_spin_lock(&cq->lock);
+	if (vb_cq_view_has_bypassed(cq))
+		vb_cq_view_collect(cq);
+	if (firing != cq->awaited_firing)
+		cq->awaited_since = now;
+	cq->awaited_firing = firing;
+
+	uint64_t due = cq->awaited_since + FIRING_PATIENCE;
+
+	vb_spin_unlock(&cq->lock);
+	if (firing && now < due)
+		vb_timer_arm(&timer, due);
+	else if (firing)
+		vb_cq_fire_instead(cq->record, firing);
 }
 
 uint32_t vb_cq_view_position(struct vb_cq_view *cq)
@@ -79,16 +174,53 @@ static void move_received(struct vb_cqe *to, uint32_t position, const struct vb_
 	atomic_store_explicit(&to->sequence, position + 1, memory_order_relaxed);
 }
 
-/* Survivors move towards the tail, which belongs to the producers; the head follows them. */
+static bool picks(struct vb_cq_filter filter, const struct vb_cqe *entry)
+{
+	return filter.qp_num ? entry->qp_num == filter.qp_num : entry->retired == filter.receives;
+}
+
+static void purge_bypassed(struct vb_cq_view *cq, struct vb_cq_filter filter)
+{
+	for (int i = 0; i < VB_CQ_BYPASSES; i++) {
+		struct vb_cq_bypass *bypass = &cq->record->bypasses[i];
+
+		if (vb_bypass_is_full(bypass) && picks(filter, &bypass->entry)) {
+			vb_cqe_retire(cq->arena, &bypass->entry);
+			vb_bypass_empty(bypass);
+		}
+	}
+	vb_cq_view_collect(cq);
+	vb_list_for_each(node, &cq->bypassed) {
+		struct vb_bypassed *bypassed = vb_container_of(node, struct vb_bypassed, node);
+
+		if (picks(filter, &bypassed->entry)) {
+			vb_cqe_retire(cq->arena, &bypassed->entry);
+			vb_cq_view_forget(cq, bypassed);
+		}
+	}
+}
+
+/*
+ * Survivors move towards the tail, which belongs to the producers. The head follows them, and so
+ * do the places of the completions that took a bypass.
+ */
 static void purge_received(struct vb_cq_view *cq, struct vb_cq_filter filter)
 {
-	uint32_t kept = vb_cq_view_tail(cq);
+	uint32_t tail = vb_cq_view_tail(cq), kept = tail;
 
-	for (uint32_t position = kept; position-- != cq->received_head;) {
+	purge_bypassed(cq, filter);
+	if (!cq->bypassed_count || (int32_t)(tail - cq->bypassed_floor) > 0)
+		cq->bypassed_floor = tail;
+
+	struct vb_bypassed *later = bypassed_at(cq, cq->bypassed.previous);
+
+	for (uint32_t position = tail; position-- != cq->received_head;) {
 		struct vb_cqe *entry = &cq->received[position & cq->capacity];
 
-		if (filter.qp_num ? entry->qp_num != filter.qp_num
-				  : entry->retired != filter.receives) {
+		for (; later && (int32_t)(later->after - position) > 0;
+		     later = bypassed_at(cq, later->node.previous))
+			later->after += kept - (position + 1);
+		if (!picks(filter, entry)) {
 			kept--;
 			move_received(&cq->received[kept & cq->capacity], kept, entry);
 		} else {
@@ -125,6 +257,8 @@ void vb_cq_view_purge(struct vb_cq_view *cq, struct vb_cq_filter filter)
 
 void vb_cq_view_free_rings(struct vb_cq_view *cq, const struct vb_allocator *allocator)
 {
+	while (cq->bypassed_count)
+		vb_cq_view_forget(cq, bypassed_at(cq, cq->bypassed.next));
 	if (cq->received)
 		vb_heap_free(allocator, cq->received, (cq->capacity + 1) * sizeof(*cq->received));
 	free(cq->sent);
@@ -145,7 +279,7 @@ static void swap_rings(struct vb_cq_view *cq, struct vb_cq_view *spare)
 	cq->received = spare->received;
 	cq->sent = spare->sent;
 	cq->capacity = cq->record->capacity = spare->capacity;
-	cq->record->ring = vb_arena_ref(cq->arena, cq->received);
+	cq->ring = cq->record->ring = vb_arena_ref(cq->arena, cq->received);
 	vb_cq_view_tail(cq);
 	*spare = old;
 }
@@ -164,6 +298,8 @@ int vb_cq_view_resize(struct vb_cq_view *cq, const struct vb_allocator *allocato
 	if (spare.received && spare.sent) {
 		vb_cq_lock(cq->arena, cq->record);
 		vb_spin_lock(&cq->lock);
+		if (cq->received)
+			vb_cq_view_collect(cq);
 		err = cq->received && waiting(cq) > entries ? EINVAL : 0;
 		if (!err)
 			swap_rings(cq, &spare);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "object/bypass.h"
 #include "object/tags.h"
 
 struct vb_send_cqe {
@@ -33,6 +34,12 @@ struct vb_cq_view {
 	_Atomic uint64_t horizon; /* the vb_ref of that entry, above its position */
 	struct vb_send_cqe *sent;
 	uint32_t sent_head, sent_tail;
+	vb_ref ring; /* of `received` */
+	uint32_t bypass_changes_seen;
+	uint32_t bypassed_count;
+	uint32_t bypassed_floor; /* no later one may come before this position */
+	struct vb_list bypassed; /* struct vb_bypassed, oldest first */
+	uint64_t awaited_firing, awaited_since;
 };
 
 /* Gives the CQ room for at least `entries`, keeping what it holds. EINVAL if that is more. */
@@ -69,6 +76,23 @@ static inline void vb_send_cqe_retire(struct vb_arena *arena, const struct vb_se
 
 /* With the lock: the position after the last entry that has been published. */
 uint32_t vb_cq_view_tail(struct vb_cq_view *cq);
+
+static inline bool vb_cq_view_has_bypassed(const struct vb_cq_view *cq)
+{
+	return cq->bypassed_count ||
+	       atomic_load_explicit(&cq->record->bypass_changes, memory_order_acquire) !=
+		       cq->bypass_changes_seen;
+}
+
+/* With the lock: empties the bypasses into the list. False if there is no memory for that. */
+bool vb_cq_view_collect(struct vb_cq_view *cq);
+
+/* With the lock: the first of the list, if no completion in either ring comes before it. */
+struct vb_bypassed *vb_cq_view_due(const struct vb_cq_view *cq);
+void vb_cq_view_forget(struct vb_cq_view *cq, struct vb_bypassed *bypassed);
+
+/* Does what senders have asked of the owner, because another sender seems to be stopped. */
+void vb_cq_view_attend(struct vb_cq_view *cq);
 
 /* The position in the shared ring that a completion made now would come after. */
 uint32_t vb_cq_view_position(struct vb_cq_view *cq);

@@ -114,6 +114,7 @@ struct vb_qp_record {
 	enum ibv_qp_type type;
 	uint32_t pd;
 	vb_ref rq;
+	vb_ref intake; /* if `rq` is a plain SRQ: see object/intake.h */
 	vb_ref recv_cq;
 	bool blocks_own_multicast;
 	atomic_bool on_wire;

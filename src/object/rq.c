@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/explain.h"
+#include "object/bypass.h"
 
 enum {
 	/* Two requests with one SGE each share a cache line, and none straddles two. */
@@ -82,6 +83,28 @@ int vb_rq_post(struct vb_arena *arena, struct vb_rq_record *rq, struct ibv_recv_
 	return 0;
 }
 
+__attribute__((no_sanitize("thread"))) void
+vb_rq_guess_buffer(const struct vb_arena *arena, const struct vb_rq_record *rq, struct ibv_sge *sge)
+{
+	const volatile struct vb_recv_wqe *wqe =
+		vb_rq_peek(arena, rq, (uint32_t)atomic_load(&rq->consumed));
+
+	if (wqe && wqe->num_sge)
+		*sge = wqe->sges[0];
+}
+
+/* Whoever takes the lock that the dead sender had finishes its work. */
+static bool settle(struct vb_arena *arena, const struct vb_rq_record *rq, struct vb_cq_record *cq)
+{
+	struct vb_cq_bypass *bypass =
+		rq->completing_through ? vb_arena_at(arena, rq->completing_through) : NULL;
+
+	if (bypass ? !vb_bypass_try_lock(arena, cq, bypass) : !vb_cq_try_lock(arena, cq))
+		return false;
+	vb_lock_release(bypass ? &bypass->lock : &cq->lock);
+	return true;
+}
+
 /* The dead holder may have published a completion and not yet consumed its request. */
 VB_COLD bool vb_rq_recover(struct vb_arena *arena, struct vb_rq_record *rq)
 {
@@ -93,12 +116,12 @@ VB_COLD bool vb_rq_recover(struct vb_arena *arena, struct vb_rq_record *rq)
 		struct vb_handle handle = { .kind = VB_KIND_CQ, .number = rq->completing_on };
 		struct vb_cq_record *cq = vb_object_find(guard, arena, handle);
 
-		settled = !cq || vb_cq_try_lock(arena, cq);
-		if (cq && settled)
-			vb_lock_release(&cq->lock);
+		settled = !cq || settle(arena, rq, cq);
 		vb_guard_drop_to(guard, depth);
 	}
-	if (!settled)
+	if (settled)
+		rq->completing_on = rq->completing_through = 0;
+	else
 		vb_lock_abandon(&rq->lock);
 	return settled;
 }

@@ -28,8 +28,9 @@ struct vb_rq_record {
 
 	VB_OWN_LINE struct vb_lock lock; /* for consumers, and over the rest of this line */
 	uint32_t completing_on;		 /* the number of the CQ that the holder may be filling */
-	_Atomic uint64_t
-		consumed; /* the next position, and above it a count of unexpected messages */
+	vb_ref completing_through;	 /* the bypass that it may be using for that, if any */
+	/* The next position. Above it: a count of unexpected messages, or see object/intake.h. */
+	_Atomic uint64_t consumed;
 
 	/* The owner's line. */
 	VB_OWN_LINE struct vb_spinlock post_lock;
@@ -54,6 +55,21 @@ static inline struct vb_recv_wqe *vb_rq_peek(const struct vb_arena *arena,
 											  : NULL;
 }
 
+/* The same for a consumer. The owner wrote the next ones: they are fetched before they are due. */
+static inline struct vb_recv_wqe *
+vb_rq_peek_and_prefetch(const struct vb_arena *arena, const struct vb_rq_record *rq, uint32_t position)
+{
+	char *ring = vb_arena_at(arena, rq->ring);
+	size_t mask = rq->mask, stride = rq->stride;
+	struct vb_recv_wqe *wqe = (void *)(ring + (position & mask) * stride);
+
+	if (atomic_load_explicit(&wqe->sequence, memory_order_acquire) != position + 1)
+		return NULL;
+	__builtin_prefetch(ring + ((position + 1) & mask) * stride);
+	__builtin_prefetch(ring + ((position + 5) & mask) * stride);
+	return wqe;
+}
+
 bool vb_rq_alloc_ring(struct vb_rq_record *rq, const struct vb_allocator *allocator, uint32_t depth,
 		      uint32_t max_sge);
 
@@ -63,6 +79,10 @@ void vb_rq_free_ring(struct vb_rq_record *rq, const struct vb_allocator *allocat
 /* With `post_lock`. On an error `*bad_wr` is the first request that was not posted. */
 int vb_rq_post(struct vb_arena *arena, struct vb_rq_record *rq, struct ibv_recv_wr *wr,
 	       struct ibv_recv_wr **bad_wr);
+
+/* The oldest receive's first SGE, if any. It takes no lock, so the result is only a guess. */
+void vb_rq_guess_buffer(const struct vb_arena *arena, const struct vb_rq_record *rq,
+			struct ibv_sge *sge);
 
 /* Wakes the senders that found the queue empty. */
 static inline void vb_rq_wake_waiter(struct vb_rq_record *rq)

@@ -34,6 +34,12 @@ static int dismantle(struct vb_soft_cq *cq)
 	/* Finishes a dead sender's work while its receive queue can still ask us to. */
 	if (vb_cq_try_lock(allocator->arena, cq->rings.record))
 		vb_lock_release(&cq->rings.record->lock);
+	for (int i = 0; i < VB_CQ_BYPASSES; i++) {
+		struct vb_cq_bypass *bypass = &cq->rings.record->bypasses[i];
+
+		if (vb_bypass_try_lock(allocator->arena, cq->rings.record, bypass))
+			vb_lock_release(&bypass->lock);
+	}
 
 	int err = vb_proxy_retire(&cq->proxy, &record);
 
@@ -73,6 +79,7 @@ struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_
 		return vb_proxy_fail(&cq->proxy, ENOMEM);
 	cq->rings.record = record;
 	cq->rings.arena = allocator->arena;
+	vb_list_init(&cq->rings.bypassed);
 	if (vb_cq_view_resize(&cq->rings, allocator, attr->cqe)) {
 		vb_object_free(allocator, &record->object);
 		return vb_proxy_fail(&cq->proxy, ENOMEM);

@@ -31,7 +31,7 @@ static void take_sent(struct vb_cq_view *cq, const struct vb_send_cqe *entry, st
 	cq->sent_head++;
 }
 
-static void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, struct ibv_wc *wc,
+static inline void report_received(struct vb_cq_view *cq, const struct vb_cqe *entry, struct ibv_wc *wc,
 			  struct vb_wc_details *details)
 {
 	*wc = (struct ibv_wc){
@@ -58,15 +58,44 @@ static void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, str
 				(struct ibv_wc_tm_info){ entry->match.tag, entry->match.app_ctx };
 	}
 	vb_cqe_retire(cq->arena, entry);
+}
+
+static void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, struct ibv_wc *wc,
+			  struct vb_wc_details *details)
+{
+	report_received(cq, entry, wc, details);
 	atomic_store_explicit(&cq->record->head, ++cq->received_head, memory_order_release);
 	/* Or, in a CQ that has only receives, what it last saw would in time seem to lie ahead. */
 	if (vb_unlikely(!(uint16_t)cq->received_head))
 		vb_cq_view_tail(cq);
 }
 
+VB_COLD static bool take_bypassed(struct vb_cq_view *cq, struct ibv_wc *wc,
+				  struct vb_wc_details *details)
+{
+	struct vb_bypassed *due = vb_cq_view_due(cq);
+
+	if (!due)
+		return false;
+	report_received(cq, &due->entry, wc, details);
+	vb_cq_view_forget(cq, due);
+	return true;
+}
+
 /* With the lock. */
 static bool take_oldest(struct vb_cq_view *cq, struct ibv_wc *wc, struct vb_wc_details *details)
 {
+	/* First: having seen this entry, we see every bypass that its QP filled before it. */
+	const struct vb_cqe *received = vb_cq_view_received(cq, cq->received_head);
+
+	if (vb_unlikely(vb_cq_view_has_bypassed(cq))) {
+		bool is_complete = vb_cq_view_collect(cq);
+
+		if (take_bypassed(cq, wc, details))
+			return true;
+		if (!is_complete && !cq->bypassed_count)
+			return false;
+	}
 	if (cq->sent_head != cq->sent_tail) {
 		const struct vb_send_cqe *sent = &cq->sent[cq->sent_head & cq->capacity];
 
@@ -75,9 +104,6 @@ static bool take_oldest(struct vb_cq_view *cq, struct ibv_wc *wc, struct vb_wc_d
 			return true;
 		}
 	}
-
-	const struct vb_cqe *received = vb_cq_view_received(cq, cq->received_head);
-
 	if (received)
 		take_received(cq, received, wc, details);
 	return received;
@@ -86,7 +112,7 @@ static bool take_oldest(struct vb_cq_view *cq, struct ibv_wc *wc, struct vb_wc_d
 /* Remote senders count only their own ring, so the two together are checked here. */
 static void check_overrun(struct vb_cq_view *cq)
 {
-	uint32_t sent = cq->sent_tail - cq->sent_head;
+	uint32_t sent = cq->sent_tail - cq->sent_head + cq->bypassed_count;
 
 	if (sent && vb_cq_view_received(cq, cq->received_head) &&
 	    vb_cq_view_received(cq, cq->received_head + cq->capacity - sent))

@@ -149,6 +149,24 @@ static int add_own_receive_queue(struct vb_soft_qp *qp)
 	return 0;
 }
 
+static int add_intake(struct vb_soft_qp *qp)
+{
+	const struct vb_allocator *allocator = &qp->proxy.context->allocator;
+	struct vb_rq_record *intake = vb_heap_alloc(allocator, sizeof(*intake));
+
+	if (!intake)
+		return ENOMEM;
+	qp->requester.qp->intake = vb_arena_ref(allocator->arena, intake);
+	return vb_rq_alloc_ring(intake, allocator, 1, qp->rq->max_sge) ? 0 : ENOMEM;
+}
+
+static void free_receive_queue(struct vb_rq_record *rq, const struct vb_allocator *allocator)
+{
+	if (rq->ring)
+		vb_rq_free_ring(rq, allocator);
+	vb_heap_free(allocator, rq, sizeof(*rq));
+}
+
 static int add_receive_queue(struct vb_soft_qp *qp, struct ibv_cq *cq, struct ibv_srq *srq)
 {
 	struct vb_arena *arena = qp->requester.arena;
@@ -162,7 +180,7 @@ static int add_receive_queue(struct vb_soft_qp *qp, struct ibv_cq *cq, struct ib
 	qp->has_srq = srq;
 	if (srq) {
 		qp->rq = vb_proxy_acquire(&vb_soft_srq(srq)->proxy);
-		err = qp->rq ? 0 : EINVAL;
+		err = !qp->rq ? EINVAL : qp->rq->cq ? 0 : add_intake(qp);
 	} else {
 		err = add_own_receive_queue(qp);
 	}
@@ -177,13 +195,12 @@ static void free_record(struct vb_soft_qp *qp)
 	const struct vb_allocator *allocator = &qp->proxy.context->allocator;
 	struct vb_qp_record *record = qp->requester.qp;
 
-	if (qp->rq && qp->has_srq) {
+	if (record->intake)
+		free_receive_queue(vb_arena_at(allocator->arena, record->intake), allocator);
+	if (qp->rq && qp->has_srq)
 		vb_object_release(&qp->rq->object);
-	} else if (qp->rq) {
-		if (qp->rq->ring)
-			vb_rq_free_ring(qp->rq, allocator);
-		vb_heap_free(allocator, qp->rq, sizeof(*qp->rq));
-	}
+	else if (qp->rq)
+		free_receive_queue(qp->rq, allocator);
 	if (record->sq.ring)
 		vb_heap_free(allocator, vb_arena_at(allocator->arena, record->sq.ring),
 			     send_ring_size(&record->sq));

@@ -1,5 +1,6 @@
 #include "transport/delivery.h"
 
+#include "object/bypass.h"
 #include "transport/responder.h"
 #include "transport/verdict.h"
 #include "transport/window.h"
@@ -10,6 +11,7 @@ void vb_delivery_start(struct vb_delivery *delivery, const struct vb_destination
 	struct vb_cqe *entry = &delivery->entry;
 
 	delivery->to = to;
+	delivery->locked = vb_delivery_queue(to);
 	delivery->invalidating = NULL;
 	delivery->filled = 0;
 	delivery->is_partial = request && request->to_come;
@@ -29,23 +31,33 @@ void vb_delivery_start(struct vb_delivery *delivery, const struct vb_destination
 			  (request->checksums_ok ? IBV_WC_IP_CSUM_OK : 0);
 }
 
-const struct vb_recv_wqe *vb_delivery_take_oldest(struct vb_delivery *delivery)
+static const struct vb_recv_wqe *take_from_queue(struct vb_delivery *delivery)
 {
 	struct vb_arena *arena = delivery->to->arena;
 	struct vb_rq_record *rq = delivery->to->rq;
 	uint64_t consumed = atomic_load_explicit(&rq->consumed, memory_order_relaxed);
 	uint32_t next = (uint32_t)consumed + 1;
-	const struct vb_recv_wqe *wqe = vb_rq_peek(arena, rq, (uint32_t)consumed);
 
-	delivery->commit_word = &rq->consumed;
 	delivery->commit_value = consumed >> 32 << 32 | next;
+	return vb_rq_peek_and_prefetch(arena, rq, (uint32_t)consumed);
+}
+
+const struct vb_recv_wqe *vb_delivery_take_oldest(struct vb_delivery *delivery)
+{
+	struct vb_arena *arena = delivery->to->arena;
+	struct vb_rq_record *rq = delivery->to->rq;
+
+	delivery->commit_word = &delivery->locked->consumed;
+	delivery->commit_value = 0;
+
+	const struct vb_recv_wqe *wqe = vb_likely(delivery->locked == rq)
+						? take_from_queue(delivery)
+						: vb_intake_take(arena, delivery->locked, rq);
+
 	if (!wqe)
 		return NULL;
 	delivery->entry.wr_id = wqe->wr_id;
 	delivery->entry.retired = vb_arena_ref(arena, &rq->retired);
-	/* The owner wrote them: fetch them now, not while the next message waits. */
-	__builtin_prefetch(vb_rq_slot(arena, rq, next));
-	__builtin_prefetch(vb_rq_slot(arena, rq, next + 4));
 	return wqe;
 }
 
@@ -112,11 +124,70 @@ static void copy_entry(struct vb_cqe *to, const struct vb_cqe *from)
 	memcpy((char *)to + start, (const char *)from + start, sizeof(*to) - start);
 }
 
-enum vb_outcome vb_delivery_complete(struct vb_delivery *delivery, enum vb_outcome outcome)
+/* Once the completion is sure of a place, and before it is seen there. */
+static void take_effect(const struct vb_delivery *delivery, enum vb_outcome outcome)
+{
+	if (vb_unlikely(outcome) && outcome != VB_FLUSHED)
+		vb_responder_suffer(delivery->to->qp, outcome);
+	if (vb_unlikely(delivery->invalidating) && !outcome)
+		vb_window_invalidate_remotely(delivery->to->arena, delivery->invalidating);
+}
+
+static bool complete_in_ring(const struct vb_delivery *delivery, enum vb_outcome outcome)
 {
 	struct vb_arena *arena = delivery->to->arena;
 	struct vb_cq_record *cq = delivery->to->cq;
 
+	if (!vb_cq_try_lock(arena, cq))
+		return false;
+	take_effect(delivery, outcome);
+
+	struct vb_cqe *entry = vb_cq_next_entry(arena, cq);
+
+	if (vb_likely(entry)) {
+		copy_entry(entry, &delivery->entry);
+		vb_cq_publish(arena, cq, entry, delivery->commit_word, delivery->commit_value);
+	} else {
+		atomic_store(delivery->commit_word, delivery->commit_value);
+	}
+	vb_lock_release(&cq->lock);
+	return true;
+}
+
+VB_COLD VB_APART static bool complete_in_bypass(const struct vb_delivery *delivery,
+						enum vb_outcome outcome)
+{
+	struct vb_arena *arena = delivery->to->arena;
+	struct vb_cq_record *cq = delivery->to->cq;
+	bool completed = false;
+
+	for (int i = 0; !completed && i < VB_CQ_BYPASSES; i++) {
+		struct vb_cq_bypass *bypass = &cq->bypasses[i];
+
+		delivery->locked->completing_through = vb_arena_ref(arena, bypass);
+		atomic_signal_fence(memory_order_seq_cst);
+		if (!vb_bypass_try_lock(arena, cq, bypass))
+			continue;
+		completed = !vb_bypass_is_full(bypass);
+		if (completed) {
+			take_effect(delivery, outcome);
+			copy_entry(&bypass->entry, &delivery->entry);
+			vb_bypass_publish(arena, cq, bypass, delivery->commit_word,
+					  delivery->commit_value);
+		}
+		vb_lock_release(&bypass->lock);
+		atomic_signal_fence(memory_order_seq_cst);
+	}
+	delivery->locked->completing_through = 0;
+	/* The program need not be polling, and then its service thread empties them. */
+	if (!completed &&
+	    !(atomic_load(&vb_process_get(cq->object.owner)->attention) & VB_ATTENTION_QUEUES))
+		vb_process_alert(cq->object.owner, VB_ATTENTION_QUEUES);
+	return completed;
+}
+
+enum vb_outcome vb_delivery_complete(struct vb_delivery *delivery, enum vb_outcome outcome)
+{
 	if (vb_unlikely(outcome)) {
 		if (!vb_outcome_rules[outcome].receiver)
 			return outcome;
@@ -128,23 +199,14 @@ enum vb_outcome vb_delivery_complete(struct vb_delivery *delivery, enum vb_outco
 		return VB_DONE;
 	}
 	delivery->entry.vendor_err = outcome;
-	delivery->to->rq->completing_on = cq->object.number;
-	if (!vb_cq_try_lock(arena, cq))
-		return VB_BUSY;
-	/* First, so that whoever polls the error finds the QP failed. */
-	if (vb_unlikely(outcome) && outcome != VB_FLUSHED)
-		vb_responder_suffer(delivery->to->qp, outcome);
-	if (vb_unlikely(delivery->invalidating) && !outcome)
-		vb_window_invalidate_remotely(arena, delivery->invalidating);
+	/* The fences keep these notes true for whoever inherits the lock, wherever we are killed. */
+	delivery->locked->completing_on = delivery->to->cq->object.number;
+	atomic_signal_fence(memory_order_seq_cst);
 
-	struct vb_cqe *entry = vb_cq_next_entry(arena, cq);
+	bool completed = vb_likely(complete_in_ring(delivery, outcome)) ||
+			 complete_in_bypass(delivery, outcome);
 
-	if (vb_likely(entry)) {
-		copy_entry(entry, &delivery->entry);
-		vb_cq_publish(arena, cq, entry, delivery->commit_word, delivery->commit_value);
-	} else {
-		atomic_store(delivery->commit_word, delivery->commit_value);
-	}
-	vb_lock_release(&cq->lock);
-	return outcome;
+	atomic_signal_fence(memory_order_seq_cst);
+	delivery->locked->completing_on = 0;
+	return completed ? outcome : VB_BUSY;
 }

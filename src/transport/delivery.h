@@ -1,11 +1,25 @@
 /* The steps of delivering one message, which ordinary receives and tag matching share. */
 #pragma once
 
+#include "object/intake.h"
 #include "transport/request.h"
 
-/* The receive queue's lock is held throughout. */
+/* The queue whose lock a delivery holds throughout: the QP's intake, if it has one. */
+static inline struct vb_rq_record *vb_delivery_queue(const struct vb_destination *to)
+{
+	return vb_unlikely(to->qp->intake) ? vb_arena_at(to->arena, to->qp->intake) : to->rq;
+}
+
+/* After a delivery that consumed nothing, and before its lock is let go. */
+static inline void vb_delivery_undo(const struct vb_destination *to)
+{
+	if (to->qp->intake)
+		vb_intake_put_back(to->arena, vb_delivery_queue(to), to->rq);
+}
+
 struct vb_delivery {
 	const struct vb_destination *to;
+	struct vb_rq_record *locked; /* vb_delivery_queue() */
 	struct vb_key_record *invalidating;
 	const struct ibv_sge *sges; /* the buffer */
 	uint32_t num_sge;

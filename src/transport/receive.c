@@ -4,14 +4,19 @@
 #include "transport/tag_match.h"
 #include "transport/window.h"
 
-/* With the lock. */
 static void check_limit(const struct vb_destination *to)
 {
 	struct vb_rq_record *rq = to->rq;
 	uint32_t limit = atomic_load_explicit(&rq->limit, memory_order_relaxed);
 
-	if (vb_unlikely(limit) &&
-	    !vb_rq_peek(to->arena, rq, (uint32_t)atomic_load(&rq->consumed) + limit - 1) &&
+	if (vb_likely(!limit))
+		return;
+
+	uint64_t consumed = atomic_load(&rq->consumed);
+
+	/* If another QP has taken a receive meanwhile, what we saw is stale, and it looks too. */
+	if (!vb_rq_peek(to->arena, rq, (uint32_t)consumed + limit - 1) &&
+	    atomic_load(&rq->consumed) == consumed &&
 	    atomic_compare_exchange_strong(&rq->limit, &limit, 0))
 		vb_object_raise(&rq->object, IBV_EVENT_SRQ_LIMIT_REACHED);
 }
@@ -65,9 +70,9 @@ static enum vb_outcome deliver(const struct vb_destination *to, const struct vb_
 enum vb_outcome vb_receive(const struct vb_destination *destination,
 			   const struct vb_request *request, const struct vb_span *written)
 {
-	struct vb_rq_record *rq = destination->rq;
+	struct vb_rq_record *rq = destination->rq, *locked = vb_delivery_queue(destination);
 
-	if (!vb_rq_try_lock(destination->arena, rq))
+	if (!vb_rq_try_lock(destination->arena, locked))
 		return VB_BUSY;
 
 	enum vb_outcome outcome = deliver(destination, request, written);
@@ -75,12 +80,20 @@ enum vb_outcome vb_receive(const struct vb_destination *destination,
 
 	if (vb_likely(completed))
 		check_limit(destination);
-	else if (outcome == VB_NO_RECEIVE && request->wake_sender)
+	else if (outcome != VB_NO_RECEIVE)
+		vb_delivery_undo(destination);
+	else if ( request->wake_sender)
 		vb_waiters_join(&rq->waiters);
-	vb_rq_unlock(rq);
+	vb_rq_unlock(locked);
 	if (vb_likely(completed) && (outcome || !request->to_come))
 		vb_cq_notify(destination->cq, request->solicited || outcome);
 	return outcome;
+}
+
+/* With the lock. Whether the QP has taken a receive from its SRQ that cannot go back. */
+static bool is_left_with_one(const struct vb_destination *to)
+{
+	return to->qp->intake && !vb_intake_put_back(to->arena, vb_delivery_queue(to), to->rq);
 }
 
 /* With the lock. VB_FLUSHED, VB_BUSY, or VB_NO_RECEIVE once nothing is left. */
@@ -91,7 +104,7 @@ static enum vb_outcome flush_one(const struct vb_destination *to)
 	vb_delivery_start(&delivery, to, NULL);
 	if (is_open(to))
 		vb_delivery_resume(&delivery, false);
-	else if (to->rq->object.number || !vb_delivery_take_oldest(&delivery))
+	else if ((to->rq->object.number && !is_left_with_one(to)) || !vb_delivery_take_oldest(&delivery))
 		return VB_NO_RECEIVE;
 	return vb_delivery_complete(&delivery, VB_FLUSHED);
 }
@@ -102,7 +115,7 @@ static bool flush(const struct vb_destination *to)
 	enum vb_outcome outcome;
 	bool flushed = false;
 
-	if (!vb_rq_try_lock(to->arena, to->rq))
+	if (!vb_rq_try_lock(to->arena, vb_delivery_queue(to)))
 		return false;
 	/* A post that missed the QP's failure is visible once we have had its lock. */
 	if (!to->rq->object.number) {
@@ -111,7 +124,7 @@ static bool flush(const struct vb_destination *to)
 	}
 	while ((outcome = flush_one(to)) == VB_FLUSHED)
 		flushed = true;
-	vb_rq_unlock(to->rq);
+	vb_rq_unlock(vb_delivery_queue(to));
 	if (flushed)
 		vb_cq_notify(to->cq, true);
 	return outcome == VB_NO_RECEIVE;
@@ -137,11 +150,26 @@ bool vb_receive_flush(struct vb_arena *arena, struct vb_qp_record *qp)
 	return finished;
 }
 
+static void empty_intake(const struct vb_destination *to)
+{
+	struct vb_rq_record *intake = vb_delivery_queue(to);
+
+	vb_rq_lock(to->arena, intake);
+	if (is_left_with_one(to)) {
+		atomic_store(&intake->consumed, 0);
+		atomic_fetch_add(&to->rq->retired, 1);
+	}
+	vb_rq_unlock(intake);
+}
+
 void vb_receive_abandon(struct vb_arena *arena, struct vb_qp_record *qp)
 {
 	struct vb_destination to;
+	bool found = find_receives(&to, arena, qp);
 
-	if (find_receives(&to, arena, qp) && is_open(&to)) {
+	if (found && qp->intake)
+		empty_intake(&to);
+	if (found && is_open(&to)) {
 		vb_cqe_retire(to.arena, &to.open->entry);
 		atomic_store(&to.open->active, false);
 	}

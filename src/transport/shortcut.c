@@ -43,14 +43,7 @@ static void learn_receive(struct vb_shortcut *shortcut)
 	struct vb_accessor who = to->who;
 	struct ibv_sge sge = { 0 };
 
-	if (!vb_rq_try_lock(to->arena, to->rq))
-		return;
-
-	const struct vb_recv_wqe *wqe = vb_rq_peek(to->arena, to->rq, (uint32_t)to->rq->consumed);
-
-	if (wqe && wqe->num_sge)
-		sge = wqe->sges[0];
-	vb_rq_unlock(to->rq);
+	vb_rq_guess_buffer(to->arena, to->rq, &sge);
 	who.pd = to->rq->pd;
 	learn_key(&shortcut->receive, &who, &sge);
 }
@@ -178,8 +171,12 @@ static bool send_message(const struct vb_requester *requester, struct vb_guard *
 	const struct vb_destination *to = &shortcut->to;
 	const char *message = own_bytes(shortcut, wqe, &vb_operations[IBV_WR_SEND]);
 
-	if (vb_unlikely(!message || !still_holds(shortcut, guard, wqe, &shortcut->receive) ||
-			!vb_rq_try_lock(to->arena, to->rq)))
+	if (vb_unlikely(!message || !still_holds(shortcut, guard, wqe, &shortcut->receive)))
+		return false;
+
+	struct vb_rq_record *locked = vb_delivery_queue(to);
+
+	if (!vb_rq_try_lock(to->arena, locked))
 		return false;
 
 	struct vb_request request = vb_request_of(requester->qp, wqe);
@@ -188,7 +185,9 @@ static bool send_message(const struct vb_requester *requester, struct vb_guard *
 
 	bool delivered = deliver(shortcut, &request, message);
 
-	vb_rq_unlock(to->rq);
+	if (vb_unlikely(!delivered))
+		vb_delivery_undo(to);
+	vb_rq_unlock(locked);
 	if (delivered)
 		vb_cq_notify(to->cq, request.solicited);
 	return delivered;
