@@ -221,6 +221,8 @@ static void find_work(struct vb_soft_qp *qp)
 {
 	struct vb_qp_record *record = qp->requester.qp;
 
+	if (qp->recv_cq)
+		vb_cq_view_attend(&qp->recv_cq->rings);
 	if ((has_overrun(qp->send_cq) || has_overrun(qp->recv_cq)) && vb_qp_fail(record))
 		vb_object_raise(&record->object,
 				qp->work_queue ? IBV_EVENT_WQ_FATAL : IBV_EVENT_QP_FATAL);
