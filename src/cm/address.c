@@ -52,8 +52,10 @@ static int bind_address(struct vb_id *id, const struct sockaddr *address)
 
 	int err = verbena_cm.port_bind(&name, &id->port);
 
-	if (err)
+	if (err == EADDRINUSE || err == EADDRNOTAVAIL)
 		return vb_cm_refuse(err, "port %u is not free in this fabric", name.port);
+	if (err)
+		return err;
 	id->own = name;
 	id->state = VB_ID_BOUND;
 	memmove(shown, address, vb_sockaddr_size(address->sa_family));

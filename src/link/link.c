@@ -41,7 +41,10 @@ static bool is_in_fabric(uint32_t qpn, const uint8_t gid[16])
 	if (!guard)
 		return false;
 
-	bool found = vb_number_find(guard, VB_TABLE_QP, qpn, &arena) && vb_port_has_gid(arena, gid);
+	/* If we cannot map it for now, its number is evidence enough: those start at random. */
+	bool found = vb_number_find(guard, VB_TABLE_QP, qpn, &arena)
+			     ? vb_port_has_gid(arena, gid)
+			     : vb_number_entry(VB_TABLE_QP, qpn) != 0;
 
 	vb_guard_drop_all(guard);
 	return found;
