@@ -130,7 +130,8 @@ static bool say_unwilling(struct vb_phrase *why, const struct vb_qp_record *own,
 	else if (own->on_wire != peer->on_wire)
 		vb_say(why, "uses another link: give both the same --link and --capture");
 	else if (own->on_wire && vb_process_is_suspended(peer->object.owner))
-		vb_say(why, "is stopped, by a signal or a debugger, and answers no packets");
+		vb_say(why,
+		       "is ready, but no answer came; its process is stopped, which may be why");
 	else
 		return false;
 	return true;

@@ -3,6 +3,7 @@
 import shutil
 import socket
 import struct
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -60,6 +61,18 @@ def test_another_named_fabric_is_named(sandbox, kind, link):
     assert f"peer QP {other.remote.qpn:#x} " in line
     assert "does not exist in fabric 'a'" in line
     assert "(puppet) in fabric 'b'; give both ends the same --fabric" in line
+
+
+def test_the_log_is_written_at_the_descriptor_limit(sandbox):
+    one = puppet_in(sandbox, flags=["--fabric", "a", "--log", "why"])
+    other = puppet_in(sandbox, flags=["--fabric", "b"])
+    one.connect(other.remote, timeout=QUICK)
+    taken = {int(path.name) for path in Path(f"/proc/{one.process.pid}/fd").iterdir()}
+    limit = min(set(range(len(taken) + 1)) - taken)
+    sandbox.output(["prlimit", "--pid", one.process.pid, f"--nofile={limit}:"])
+    one.post(Work.SEND, 0, 8)
+    assert one.sent().status == RETRIES_EXCEEDED
+    assert "RETRY_EXC_ERR on SEND" in (sandbox.home / "why").read_text()
 
 
 def test_a_directory_that_we_do_not_know_of_is_only_suspected(sandbox, build):
