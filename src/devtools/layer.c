@@ -1,6 +1,7 @@
 /*
- * For ThreadSanitizer, posting a request comes before polling its completion, or that of the receive
- * which it filled. Threads that share no QP and no CQ stay unordered, so their races are found.
+ * For ThreadSanitizer, posting a request comes before polling its completion, or that of the
+ * receive which it filled. Threads that share no QP and no CQ stay unordered, so their races are
+ * found.
  *
  * Valgrind cannot see another process write, and would blame us for sending padding. So bytes count
  * as initialised once they are sent or received, or when a peer gets the right to reach them.
@@ -228,7 +229,7 @@ static int get_async_event(struct ibv_context *context, struct ibv_async_event *
 	return err;
 }
 
-/* Destroying an object waits for its events to be acknowledged, which releases its mutex as a key. */
+/* A destruction waits for the object's events to be acknowledged, which releases this key. */
 static int after_destroying(uintptr_t mutex, int err)
 {
 	if (!err)
@@ -375,8 +376,9 @@ static int rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addre
 	/* If the rights stay, we do not know them. */
 	if (!err)
 		note_region(start, size, (uintptr_t)start,
-			    flags & IBV_REREG_MR_CHANGE_ACCESS ? access
-							       : PEER_ACCESS | IBV_ACCESS_ON_DEMAND);
+			    flags & IBV_REREG_MR_CHANGE_ACCESS
+				    ? access
+				    : PEER_ACCESS | IBV_ACCESS_ON_DEMAND);
 	return err;
 }
 

@@ -76,8 +76,7 @@ void vb_receives_follow(const struct ibv_qp *qp, const struct ibv_srq *srq)
 	vb_receives_forget(qp->qp_num);
 	if (!queue)
 		return;
-	*queue = (struct queue){ .qp_num = qp->qp_num,
-				 .source = srq ? (const void *)srq : qp };
+	*queue = (struct queue){ .qp_num = qp->qp_num, .source = srq ? (const void *)srq : qp };
 	vb_list_init(&queue->receives);
 	vb_spin_lock(&lock);
 	*find(qp->qp_num) = queue;
@@ -129,6 +128,7 @@ void vb_receives_withdraw(const struct ibv_qp *qp, const struct ibv_recv_wr *ref
 	for (; queue && refused && !vb_list_empty(&queue->receives); refused = refused->next) {
 		struct vb_list *newest = queue->receives.previous;
 
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a removal changes `previous`. */
 		vb_list_remove(newest);
 		free(receive_at(newest));
 	}

@@ -1,4 +1,4 @@
-/* Follows each QP's receives from their posting to their completion, for the tool that is present. */
+/* Follows each QP's receives from posting to completion, for the tool that is present. */
 #pragma once
 
 #include <infiniband/verbs.h>

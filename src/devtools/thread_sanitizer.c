@@ -35,8 +35,8 @@ bool vb_tsan_is_present(void)
 }
 
 /*
- * The sanitizer keeps order at addresses, and forgets it when they are freed. So each key stands for
- * a byte here. Two keys that share one can hide a race, but never make one up.
+ * The sanitizer keeps order at addresses, and forgets it when they are freed. So each key stands
+ * for a byte here. Two keys that share one can hide a race, but never make one up.
  */
 enum {
 	KEY_BITS = 20
@@ -85,13 +85,27 @@ static void end_ignoring(void *unused VB_UNUSED)
 }
 
 /*
- * These calls must pass through the sanitizer, which is told to ignore them. It owns the heap and the
- * address space, and it runs a signal's handler only when it knows that the thread waits.
+ * These calls must pass through the sanitizer, which is told to ignore them. It owns the heap and
+ * the address space, and it runs a signal's handler only when it knows that the thread waits.
  */
-#define IGNORED_CALLS(X)                                                                       \
-	X(malloc) X(calloc) X(realloc) X(reallocarray) X(aligned_alloc) X(posix_memalign)      \
-	X(free) X(fclose) X(mmap) X(munmap) X(read) X(recv) X(recvmsg) X(eventfd_read) X(poll) \
-	X(ppoll) X(epoll_wait)
+#define IGNORED_CALLS(X)  \
+	X(malloc)         \
+	X(calloc)         \
+	X(realloc)        \
+	X(reallocarray)   \
+	X(aligned_alloc)  \
+	X(posix_memalign) \
+	X(free)           \
+	X(fclose)         \
+	X(mmap)           \
+	X(munmap)         \
+	X(read)           \
+	X(recv)           \
+	X(recvmsg)        \
+	X(eventfd_read)   \
+	X(poll)           \
+	X(ppoll)          \
+	X(epoll_wait)
 
 /* Each takes at most six integers or pointers, which travel in registers. */
 typedef long libc_call(long, long, long, long, long, long);
@@ -109,10 +123,10 @@ static long call_ignored(libc_call *call, const long arguments[6])
 	return result;
 }
 
-#define DEFINE_WRAPPER(name)                                                                  \
-	static void *intercepted_##name;                                                      \
-	static long ignored_##name(long a, long b, long c, long d, long e, long f)            \
-	{                                                                                     \
+#define DEFINE_WRAPPER(name)                                                                 \
+	static void *intercepted_##name;                                                     \
+	static long ignored_##name(long a, long b, long c, long d, long e, long f)           \
+	{                                                                                    \
 		return call_ignored(intercepted_##name, (const long[]){ a, b, c, d, e, f }); \
 	}
 IGNORED_CALLS(DEFINE_WRAPPER)
@@ -126,9 +140,27 @@ static const struct {
 
 /* The sanitizer has to follow threads, signals, libraries and the heap, so it still sees these. */
 static const char *const shown_calls[] = {
-	"pthread_create", "pthread_*join*", "pthread_detach", "pthread_exit", "pthread_setname_np",
-	"pthread_sigmask", "pthread_kill", "sig*", "*fork", "*exit", "*sleep", "pause", "dlopen",
-	"dlclose", "*addrinfo", "*ifaddrs", "*alloc", "*memalign", "mmap64", "mremap", NULL,
+	"pthread_create",
+	"pthread_*join*",
+	"pthread_detach",
+	"pthread_exit",
+	"pthread_setname_np",
+	"pthread_sigmask",
+	"pthread_kill",
+	"sig*",
+	"*fork",
+	"*exit",
+	"*sleep",
+	"pause",
+	"dlopen",
+	"dlclose",
+	"*addrinfo",
+	"*ifaddrs",
+	"*alloc",
+	"*memalign",
+	"mmap64",
+	"mremap",
+	NULL,
 };
 static const char *const lock_calls[] = { "pthread_*", "sem_*", NULL };
 

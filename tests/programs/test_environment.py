@@ -11,6 +11,7 @@ USERS_LISTS = {
     "LD_PRELOAD": "libm.so.6",
     "LD_LIBRARY_PATH": "/opt/a::/opt/b c",
     "ASAN_OPTIONS": "detect_leaks=0 verbosity=0",
+    "TSAN_OPTIONS": "verbosity=0",
     "DAT_OVERRIDE": "/opt/dat.conf",
 }
 PRINT_ENVIRONMENT = ["env", "-0", "-u", "PWD", "-u", "_", "-u", "SHLVL"]
