@@ -31,6 +31,7 @@ static struct hub {
 		struct endpoint *endpoint;
 		uint32_t notes;
 		uint64_t *count;
+		bool is_closing;
 	} own, victims;
 } hub;
 
@@ -55,8 +56,13 @@ static void serve_hub(void)
 		struct line *line =
 			arrival.qp_num == hub.own.endpoint->qp->qp_num ? &hub.own : &hub.victims;
 
-		REQUIRE(!arrival.status && arrival.imm_data == line->notes++);
-		expect_pattern(receive_buffer(arrival.wr_id), arrival.byte_len, arrival.byte_len);
+		/* A victim that is killed within a message has taken a receive. */
+		if (arrival.status != IBV_WC_WR_FLUSH_ERR || !line->is_closing) {
+			assert_int_equal(arrival.status, IBV_WC_SUCCESS);
+			assert_int_equal(arrival.imm_data, line->notes++);
+			expect_pattern(receive_buffer(arrival.wr_id), arrival.byte_len,
+				       arrival.byte_len);
+		}
 		repost(arrival.wr_id);
 	}
 }
@@ -68,6 +74,7 @@ static void open_line(struct line *line)
 		line->count = map_memory(PAGE, MAP_PRIVATE);
 	*line->count = 0;
 	line->notes = 0;
+	line->is_closing = false;
 	line->endpoint = ENDPOINT(.pd = hub.pd, .srq = hub.srq, .recv_cq = hub.cq,
 				  .buffer = line->count, .size = random_below(2) ? PAGE : PAGE / 2);
 }
@@ -115,6 +122,7 @@ static void close_victims_line(void)
 	struct endpoint *endpoint = hub.victims.endpoint;
 
 	/* Or the receives that the QP has taken would go with it. */
+	hub.victims.is_closing = true;
 	move_to(endpoint, IBV_QPS_ERR);
 	expect_event(endpoint->context, IBV_EVENT_QP_LAST_WQE_REACHED);
 	serve_hub();
