@@ -25,6 +25,8 @@ enum {
 	QPS_PER_TURN = 16,
 	/* No bell rings when a peer goes away, so this many parked QPs look in each long pause. */
 	QPS_PER_SWEEP = 256,
+	/* Up to this many QPs on the wire go on asking for a receive with packets, as NICs do. */
+	CROWD = 64,
 };
 
 static void retry_on_timer(struct vb_timer *timer);
@@ -148,14 +150,23 @@ static uint64_t parking_horizon(void)
 	return vb_now() + 2 * LONGEST_PAUSE;
 }
 
+/* One on the wire needs an answer to all that it has sent. Only a peer in this fabric can ring. */
+static bool may_park_on_wire(const struct vb_requester *requester)
+{
+	const struct vb_roce_sending *sending =
+		&vb_roce_connection(requester->arena, requester->qp)->sending;
+
+	return (vb_stalled_count > CROWD || vb_any_parked()) && sending->psn == sending->acked;
+}
+
 /* With the requester's lock. Returns the queue that the QP now waits for, or 0. */
 static uint64_t try_to_park(struct vb_soft_qp *qp)
 {
 	const struct vb_requester *requester = &qp->requester;
 
-	if (requester->waiting_on != VB_RECEIVER_NOT_READY || requester->held_up ||
-	    requester->qp->on_wire || !vb_requester_may_send(requester) ||
-	    requester->give_up_at <= parking_horizon())
+	if (!qp->stalled || requester->waiting_on != VB_RECEIVER_NOT_READY || requester->held_up ||
+	    (requester->qp->on_wire && !may_park_on_wire(requester)) ||
+	    !vb_requester_may_send(requester) || requester->give_up_at <= parking_horizon())
 		return 0;
 
 	uint64_t queue = vb_local_await_receive(requester, vb_parking_bell);
@@ -177,6 +188,26 @@ static void pass_on_bell(struct vb_soft_qp *qp, uint64_t empty_queue)
 		vb_unpark_first(queue, wake);
 }
 
+/* With the requester's lock. Returns as try_to_park() does. */
+static uint64_t run_or_park(struct vb_soft_qp *qp, bool wake_me)
+{
+	const struct vb_qp_record *record = qp->requester.qp;
+	uint32_t completed = record->sq.completed;
+	/* A try on the wire costs packets, and its answer comes later, so look first. */
+	uint64_t queue = record->on_wire ? try_to_park(qp) : 0;
+
+	if (queue)
+		return queue;
+	if (!run(qp, wake_me))
+		unmark_stalled(qp);
+	else if (completed != record->sq.completed)
+		pause_length = SHORTEST_PAUSE;
+	/* A bell costs the receiver a system call, so a poller does not ask for the first. */
+	else if (wake_me || qp->parking.woken_for || record->on_wire)
+		queue = try_to_park(qp);
+	return queue;
+}
+
 /* Returns when the QP's wait will end at the latest. */
 static uint64_t retry(struct vb_soft_qp *qp, bool wake_me)
 {
@@ -186,21 +217,16 @@ static uint64_t retry(struct vb_soft_qp *qp, bool wake_me)
 	}
 
 	uint32_t completed = qp->requester.qp->sq.completed;
-	uint64_t empty_queue = 0;
-
-	if (!run(qp, wake_me))
-		unmark_stalled(qp);
-	else if (completed != qp->requester.qp->sq.completed)
-		pause_length = SHORTEST_PAUSE;
-	/* A bell costs the receiver a system call, so a poller does not ask for the first. */
-	else if (qp->stalled && (wake_me || qp->parking.woken_for))
-		empty_queue = try_to_park(qp);
-
+	uint64_t empty_queue = run_or_park(qp, wake_me);
+	/* Until its packet has arrived, the receive that it will take would seem free to the next. */
+	bool keeps_bell = qp->requester.qp->on_wire && qp->stalled &&
+			  completed == qp->requester.qp->sq.completed;
 	uint64_t deadline = qp->requester.retry_at && qp->stalled ? qp->requester.retry_at
 								  : qp->requester.give_up_at;
 
 	vb_spin_unlock(&qp->requester.lock);
-	pass_on_bell(qp, empty_queue);
+	if (!keeps_bell)
+		pass_on_bell(qp, empty_queue);
 	return deadline;
 }
 

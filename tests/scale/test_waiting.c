@@ -72,7 +72,6 @@ TEST_EACH(each_receive_lets_one_waiting_send_through, queues)
 
 TEST(all_that_wait_notice_that_their_peers_have_gone)
 {
-	setenv("VERBENA_QUIET", "1", 0);
 	make_all_wait(false);
 	for (int i = 0; i < QPS; i++)
 		release(receivers[i]->qp);

@@ -204,10 +204,12 @@ static struct vb_rq_record *awaited_queue(const struct vb_requester *requester,
 					  struct vb_guard *guard, struct vb_arena **arena)
 {
 	const struct vb_send_wqe *wqe = vb_requester_oldest(requester);
+	const struct vb_qp_record *own = requester->qp;
 	struct vb_responder peer = { .guard = guard };
 
-	peer.qp = vb_number_find(guard, VB_TABLE_QP, requester->qp->attr.dest_qp_num, &peer.arena);
-	if (!wqe || !peer.qp)
+	if (!wqe || vb_port_is_down(requester->arena) ||
+	    vb_responder_find(&peer, own->attr.dest_qp_num, own->attr.ah_attr.grh.dgid.raw,
+			      own->type, &(struct vb_request){ 0 }))
 		return NULL;
 
 	struct vb_destination to = vb_destination_at(&peer);
