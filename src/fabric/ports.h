@@ -52,10 +52,10 @@ static inline struct vb_port_view vb_port_view(const struct vb_port *port)
 	} while (view.claim != atomic_load(&port->claim));
 	view.owner = (vb_pid)(view.claim >> 32);
 	view.host = place.host;
-	view.name =
-		(struct vb_port_name){ .space = place.space,
-				       .port = place.port,
-				       .flags = view.claim & (VB_PORT_OPTIONS | VB_PORT_LISTENING) };
+	view.name = (struct vb_port_name){ .space = place.space,
+					   .port = place.port,
+					   .flags = view.claim &
+						    (VB_PORT_OPTIONS | VB_PORT_LISTENING) };
 	memcpy(view.name.address, place.address, sizeof(place.address));
 	return view;
 }
