@@ -79,9 +79,9 @@ uint32_t vb_cq_view_tail(struct vb_cq_view *cq);
 
 static inline bool vb_cq_view_has_bypassed(const struct vb_cq_view *cq)
 {
-	return cq->bypassed_count ||
-	       atomic_load_explicit(&cq->record->bypass_changes, memory_order_acquire) !=
-		       cq->bypass_changes_seen;
+	return cq->bypassed_count |
+	       (atomic_load_explicit(&cq->record->bypass_changes, memory_order_acquire) ^
+		cq->bypass_changes_seen);
 }
 
 /* With the lock: empties the bypasses into the list. False if there is no memory for that. */

@@ -6,6 +6,62 @@ enum {
 	TAKEN = 0x5e1c7a94
 };
 
+vb_ref vb_intakes_create(const struct vb_allocator *allocator, const struct vb_rq_record *srq,
+			 unsigned count)
+{
+	struct vb_rq_record *intakes = vb_heap_alloc(allocator, count * sizeof(*intakes));
+
+	if (!intakes)
+		return 0;
+
+	vb_ref ref = vb_arena_ref(allocator->arena, intakes);
+
+	for (unsigned i = 0; i < count; i++) {
+		if (!vb_rq_alloc_ring(&intakes[i], allocator, 1, srq->max_sge)) {
+			vb_intakes_destroy(allocator, ref, count);
+			return 0;
+		}
+	}
+	return ref;
+}
+
+void vb_intakes_destroy(const struct vb_allocator *allocator, vb_ref ref, unsigned count)
+{
+	struct vb_rq_record *intakes = vb_arena_at(allocator->arena, ref);
+
+	for (unsigned i = 0; i < count && intakes[i].ring; i++)
+		vb_rq_free_ring(&intakes[i], allocator);
+	vb_heap_free(allocator, intakes, count * sizeof(*intakes));
+}
+
+static bool try_lock_idle(struct vb_arena *arena, struct vb_rq_record *intake)
+{
+	vb_pid holder = atomic_load_explicit(&intake->lock.holder, memory_order_relaxed);
+
+	return (!holder || !vb_process_alive(holder)) && vb_rq_try_lock(arena, intake);
+}
+
+struct vb_rq_record *vb_intakes_try_lock(struct vb_arena *arena, const struct vb_rq_record *srq,
+					 bool for_the_first)
+{
+	struct vb_rq_record *intakes = vb_arena_at(arena, srq->intakes);
+
+	if (for_the_first)
+		return vb_rq_try_lock(arena, intakes) ? intakes : NULL;
+	/* The last receives may be those that earlier senders could not put back. */
+	if (!vb_rq_peek(arena, srq, (uint32_t)atomic_load(&srq->consumed))) {
+		for (unsigned i = 0; i < VB_XRC_INTAKES; i++) {
+			if (atomic_load(&intakes[i].consumed) && try_lock_idle(arena, &intakes[i]))
+				return &intakes[i];
+		}
+	}
+	for (unsigned i = VB_XRC_INTAKES; i--;) {
+		if (try_lock_idle(arena, &intakes[i]))
+			return &intakes[i];
+	}
+	return NULL;
+}
+
 static uint64_t pair(uint32_t high, uint32_t position)
 {
 	return (uint64_t)high << 32 | position;

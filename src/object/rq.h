@@ -22,6 +22,7 @@ struct vb_rq_record {
 	vb_ref cq;   /* of an XRC or tag-matching SRQ */
 	vb_ref tags; /* of a tag-matching SRQ */
 	uint64_t xrc_domain;
+	vb_ref intakes; /* of an XRC SRQ: see object/intake.h */
 
 	VB_OWN_LINE _Atomic uint32_t limit; /* an SRQ's armed limit */
 	struct vb_waiters waiters;	    /* senders to wake at the next post */

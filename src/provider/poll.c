@@ -13,7 +13,7 @@ enum {
 
 static VB_THREAD_LOCAL unsigned empty_polls;
 
-static void take_sent(struct vb_cq_view *cq, const struct vb_send_cqe *entry, struct ibv_wc *wc,
+static inline void take_sent(struct vb_cq_view *cq, const struct vb_send_cqe *entry, struct ibv_wc *wc,
 		      struct vb_wc_details *details)
 {
 	*wc = (struct ibv_wc){
@@ -60,7 +60,7 @@ static inline void report_received(struct vb_cq_view *cq, const struct vb_cqe *e
 	vb_cqe_retire(cq->arena, entry);
 }
 
-static void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, struct ibv_wc *wc,
+static inline void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, struct ibv_wc *wc,
 			  struct vb_wc_details *details)
 {
 	report_received(cq, entry, wc, details);
@@ -70,40 +70,54 @@ static void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, str
 		vb_cq_view_tail(cq);
 }
 
-VB_COLD static bool take_bypassed(struct vb_cq_view *cq, struct ibv_wc *wc,
-				  struct vb_wc_details *details)
+static inline bool take_sent_if_due(struct vb_cq_view *cq, struct ibv_wc *wc,
+				    struct vb_wc_details *details)
 {
+	if (cq->sent_head == cq->sent_tail)
+		return false;
+
+	const struct vb_send_cqe *sent = &cq->sent[cq->sent_head & cq->capacity];
+
+	if ((int32_t)(cq->received_head - sent->after) < 0)
+		return false;
+	take_sent(cq, sent, wc, details);
+	return true;
+}
+
+/* As take_oldest(), once some completions have come through a bypass. */
+VB_COLD VB_APART static bool take_oldest_of_three(struct vb_cq_view *cq, struct ibv_wc *wc,
+						  struct vb_wc_details *details)
+{
+	const struct vb_cqe *received = vb_cq_view_received(cq, cq->received_head);
+
+	if (!vb_cq_view_collect(cq) && !cq->bypassed_count)
+		return false;
+
 	struct vb_bypassed *due = vb_cq_view_due(cq);
 
-	if (!due)
-		return false;
-	report_received(cq, &due->entry, wc, details);
-	vb_cq_view_forget(cq, due);
-	return true;
+	if (due) {
+		report_received(cq, &due->entry, wc, details);
+		vb_cq_view_forget(cq, due);
+		return true;
+	}
+	if (take_sent_if_due(cq, wc, details))
+		return true;
+	if (received)
+		take_received(cq, received, wc, details);
+	return received;
 }
 
 /* With the lock. */
 static bool take_oldest(struct vb_cq_view *cq, struct ibv_wc *wc, struct vb_wc_details *details)
 {
+	if (take_sent_if_due(cq, wc, details))
+		return true;
+
 	/* First: having seen this entry, we see every bypass that its QP filled before it. */
 	const struct vb_cqe *received = vb_cq_view_received(cq, cq->received_head);
 
-	if (vb_unlikely(vb_cq_view_has_bypassed(cq))) {
-		bool is_complete = vb_cq_view_collect(cq);
-
-		if (take_bypassed(cq, wc, details))
-			return true;
-		if (!is_complete && !cq->bypassed_count)
-			return false;
-	}
-	if (cq->sent_head != cq->sent_tail) {
-		const struct vb_send_cqe *sent = &cq->sent[cq->sent_head & cq->capacity];
-
-		if ((int32_t)(cq->received_head - sent->after) >= 0) {
-			take_sent(cq, sent, wc, details);
-			return true;
-		}
-	}
+	if (vb_unlikely(vb_cq_view_has_bypassed(cq)))
+		return take_oldest_of_three(cq, wc, details);
 	if (received)
 		take_received(cq, received, wc, details);
 	return received;
@@ -148,6 +162,9 @@ static inline int take(struct vb_cq_view *cq, int count, struct ibv_wc *wc,
 	vb_progress_poll();
 	vb_spin_lock(&cq->lock);
 	check_overrun(cq);
+	/* Or a steady stream of send completions would keep these waiting. */
+	if (vb_unlikely(vb_cq_view_has_bypassed(cq)) && count > 0)
+		taken = take_oldest_of_three(cq, wc, details);
 	while (taken < count && take_oldest(cq, &wc[taken], details))
 		taken++;
 	vb_spin_unlock(&cq->lock);

@@ -4,6 +4,7 @@
 #include "base/explain.h"
 #include "link/link.h"
 #include "provider/builders.h"
+#include "object/intake.h"
 #include "provider/events.h"
 #include "provider/limits.h"
 #include "provider/multicast.h"
@@ -149,22 +150,13 @@ static int add_own_receive_queue(struct vb_soft_qp *qp)
 	return 0;
 }
 
+/* A tag-matching SRQ has no intakes, as its senders must match one at a time. */
 static int add_intake(struct vb_soft_qp *qp)
 {
-	const struct vb_allocator *allocator = &qp->proxy.context->allocator;
-	struct vb_rq_record *intake = vb_heap_alloc(allocator, sizeof(*intake));
-
-	if (!intake)
-		return ENOMEM;
-	qp->requester.qp->intake = vb_arena_ref(allocator->arena, intake);
-	return vb_rq_alloc_ring(intake, allocator, 1, qp->rq->max_sge) ? 0 : ENOMEM;
-}
-
-static void free_receive_queue(struct vb_rq_record *rq, const struct vb_allocator *allocator)
-{
-	if (rq->ring)
-		vb_rq_free_ring(rq, allocator);
-	vb_heap_free(allocator, rq, sizeof(*rq));
+	if (qp->rq->tags)
+		return 0;
+	qp->requester.qp->intake = vb_intakes_create(&qp->proxy.context->allocator, qp->rq, 1);
+	return qp->requester.qp->intake ? 0 : ENOMEM;
 }
 
 static int add_receive_queue(struct vb_soft_qp *qp, struct ibv_cq *cq, struct ibv_srq *srq)
@@ -180,7 +172,7 @@ static int add_receive_queue(struct vb_soft_qp *qp, struct ibv_cq *cq, struct ib
 	qp->has_srq = srq;
 	if (srq) {
 		qp->rq = vb_proxy_acquire(&vb_soft_srq(srq)->proxy);
-		err = !qp->rq ? EINVAL : qp->rq->cq ? 0 : add_intake(qp);
+		err = qp->rq ? add_intake(qp) : EINVAL;
 	} else {
 		err = add_own_receive_queue(qp);
 	}
@@ -196,11 +188,14 @@ static void free_record(struct vb_soft_qp *qp)
 	struct vb_qp_record *record = qp->requester.qp;
 
 	if (record->intake)
-		free_receive_queue(vb_arena_at(allocator->arena, record->intake), allocator);
-	if (qp->rq && qp->has_srq)
+		vb_intakes_destroy(allocator, record->intake, 1);
+	if (qp->rq && qp->has_srq) {
 		vb_object_release(&qp->rq->object);
-	else if (qp->rq)
-		free_receive_queue(qp->rq, allocator);
+	} else if (qp->rq) {
+		if (qp->rq->ring)
+			vb_rq_free_ring(qp->rq, allocator);
+		vb_heap_free(allocator, qp->rq, sizeof(*qp->rq));
+	}
 	if (record->sq.ring)
 		vb_heap_free(allocator, vb_arena_at(allocator->arena, record->sq.ring),
 			     send_ring_size(&record->sq));

@@ -1,6 +1,7 @@
 #include "provider/srq.h"
 
 #include "base/explain.h"
+#include "object/intake.h"
 #include "provider/events.h"
 #include "provider/limits.h"
 #include "provider/pd.h"
@@ -12,6 +13,8 @@ static void free_record(struct vb_soft_srq *srq)
 	const struct vb_allocator *allocator = &srq->proxy.context->allocator;
 	struct vb_rq_record *record = srq->record;
 
+	if (record->intakes)
+		vb_intakes_destroy(allocator, record->intakes, VB_XRC_INTAKES);
 	if (record->ring)
 		vb_rq_free_ring(record, allocator);
 	if (srq->cq) {
@@ -68,7 +71,9 @@ static int add_domain(struct vb_soft_srq *srq, struct ibv_xrcd *xrcd)
 		return EINVAL;
 	srq->domain = &domain->object;
 	srq->record->xrc_domain = domain->id;
-	return 0;
+	srq->record->intakes =
+		vb_intakes_create(&srq->proxy.context->allocator, srq->record, VB_XRC_INTAKES);
+	return srq->record->intakes ? 0 : ENOMEM;
 }
 
 static int add_tags(struct vb_soft_srq *srq, const struct ibv_tm_cap *cap)

@@ -6,12 +6,12 @@
 #include "transport/window.h"
 
 void vb_delivery_start(struct vb_delivery *delivery, const struct vb_destination *to,
-		       const struct vb_request *request)
+		       struct vb_rq_record *locked, const struct vb_request *request)
 {
 	struct vb_cqe *entry = &delivery->entry;
 
 	delivery->to = to;
-	delivery->locked = vb_delivery_queue(to);
+	delivery->locked = locked;
 	delivery->invalidating = NULL;
 	delivery->filled = 0;
 	delivery->is_partial = request && request->to_come;

@@ -4,22 +4,32 @@
 #include "object/intake.h"
 #include "transport/request.h"
 
-/* The queue whose lock a delivery holds throughout: the QP's intake, if it has one. */
-static inline struct vb_rq_record *vb_delivery_queue(const struct vb_destination *to)
+/*
+ * Takes the lock that a delivery holds throughout: the receive queue's, or for an SRQ that of an
+ * intake. Returns whose it is, or NULL if it is busy.
+ */
+static inline struct vb_rq_record *vb_delivery_try_lock(const struct vb_destination *to)
 {
-	return vb_unlikely(to->qp->intake) ? vb_arena_at(to->arena, to->qp->intake) : to->rq;
+	struct vb_rq_record *queue = to->rq;
+
+	if (vb_unlikely(to->qp->intake))
+		queue = vb_arena_at(to->arena, to->qp->intake);
+	else if (vb_unlikely(queue->intakes))
+		/* A receive that is open needs the same lock for every packet, and for its flush. */
+		return vb_intakes_try_lock(to->arena, queue, to->open);
+	return vb_rq_try_lock(to->arena, queue) ? queue : NULL;
 }
 
 /* After a delivery that consumed nothing, and before its lock is let go. */
-static inline void vb_delivery_undo(const struct vb_destination *to)
+static inline void vb_delivery_undo(const struct vb_destination *to, struct vb_rq_record *locked)
 {
-	if (to->qp->intake)
-		vb_intake_put_back(to->arena, vb_delivery_queue(to), to->rq);
+	if (locked != to->rq)
+		vb_intake_put_back(to->arena, locked, to->rq);
 }
 
 struct vb_delivery {
 	const struct vb_destination *to;
-	struct vb_rq_record *locked; /* vb_delivery_queue() */
+	struct vb_rq_record *locked; /* from vb_delivery_try_lock() */
 	struct vb_key_record *invalidating;
 	const struct ibv_sge *sges; /* the buffer */
 	uint32_t num_sge;
@@ -34,7 +44,7 @@ struct vb_delivery {
 
 /* Starts the completion. `request` is NULL for a flush. */
 void vb_delivery_start(struct vb_delivery *delivery, const struct vb_destination *to,
-		       const struct vb_request *request);
+		       struct vb_rq_record *locked, const struct vb_request *request);
 
 /* Chooses the queue's oldest receive as the buffer. NULL if none is posted. */
 const struct vb_recv_wqe *vb_delivery_take_oldest(struct vb_delivery *delivery);

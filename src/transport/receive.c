@@ -40,7 +40,7 @@ static enum vb_outcome fill(struct vb_delivery *delivery, const struct vb_reques
 					  VB_REMOTE_MEMORY_GONE, VB_LOCAL_MEMORY_GONE));
 }
 
-static enum vb_outcome deliver(const struct vb_destination *to, const struct vb_request *request,
+static enum vb_outcome deliver(const struct vb_destination *to, struct vb_rq_record *locked, const struct vb_request *request,
 			       const struct vb_span *written)
 {
 	struct vb_delivery delivery;
@@ -48,7 +48,7 @@ static enum vb_outcome deliver(const struct vb_destination *to, const struct vb_
 	/* Again, under the lock: nothing may complete after IBV_EVENT_QP_LAST_WQE_REACHED. */
 	if (vb_unlikely(!vb_state_receives(vb_qp_state(to->qp))))
 		return VB_PEER_NOT_READY;
-	vb_delivery_start(&delivery, to, request);
+	vb_delivery_start(&delivery, to, locked, request);
 	if (vb_unlikely(request->operation->invalidates) &&
 	    !(delivery.invalidating = vb_window_to_invalidate(&to->who, request->immediate)))
 		return VB_BAD_REMOTE_INVALIDATE;
@@ -70,18 +70,18 @@ static enum vb_outcome deliver(const struct vb_destination *to, const struct vb_
 enum vb_outcome vb_receive(const struct vb_destination *destination,
 			   const struct vb_request *request, const struct vb_span *written)
 {
-	struct vb_rq_record *rq = destination->rq, *locked = vb_delivery_queue(destination);
+	struct vb_rq_record *rq = destination->rq, *locked = vb_delivery_try_lock(destination);
 
-	if (!vb_rq_try_lock(destination->arena, locked))
+	if (!locked)
 		return VB_BUSY;
 
-	enum vb_outcome outcome = deliver(destination, request, written);
+	enum vb_outcome outcome = deliver(destination, locked, request, written);
 	bool completed = vb_likely(!outcome) || vb_consequence(outcome) == VB_RECEIVE_FAILED;
 
 	if (vb_likely(completed))
 		check_limit(destination);
 	else if (outcome != VB_NO_RECEIVE)
-		vb_delivery_undo(destination);
+		vb_delivery_undo(destination, locked);
 	else if ( request->wake_sender)
 		vb_waiters_join(&rq->waiters);
 	vb_rq_unlock(locked);
@@ -91,20 +91,20 @@ enum vb_outcome vb_receive(const struct vb_destination *destination,
 }
 
 /* With the lock. Whether the QP has taken a receive from its SRQ that cannot go back. */
-static bool is_left_with_one(const struct vb_destination *to)
+static bool is_left_with_one(const struct vb_destination *to, struct vb_rq_record *locked)
 {
-	return to->qp->intake && !vb_intake_put_back(to->arena, vb_delivery_queue(to), to->rq);
+	return to->qp->intake && !vb_intake_put_back(to->arena, locked, to->rq);
 }
 
 /* With the lock. VB_FLUSHED, VB_BUSY, or VB_NO_RECEIVE once nothing is left. */
-static enum vb_outcome flush_one(const struct vb_destination *to)
+static enum vb_outcome flush_one(const struct vb_destination *to, struct vb_rq_record *locked)
 {
 	struct vb_delivery delivery;
 
-	vb_delivery_start(&delivery, to, NULL);
+	vb_delivery_start(&delivery, to, locked, NULL);
 	if (is_open(to))
 		vb_delivery_resume(&delivery, false);
-	else if ((to->rq->object.number && !is_left_with_one(to)) || !vb_delivery_take_oldest(&delivery))
+	else if ((to->rq->object.number && !is_left_with_one(to, locked)) || !vb_delivery_take_oldest(&delivery))
 		return VB_NO_RECEIVE;
 	return vb_delivery_complete(&delivery, VB_FLUSHED);
 }
@@ -114,17 +114,18 @@ static bool flush(const struct vb_destination *to)
 {
 	enum vb_outcome outcome;
 	bool flushed = false;
+	struct vb_rq_record *locked = vb_delivery_try_lock(to);
 
-	if (!vb_rq_try_lock(to->arena, vb_delivery_queue(to)))
+	if (!locked)
 		return false;
 	/* A post that missed the QP's failure is visible once we have had its lock. */
 	if (!to->rq->object.number) {
 		vb_spin_lock(&to->rq->post_lock);
 		vb_spin_unlock(&to->rq->post_lock);
 	}
-	while ((outcome = flush_one(to)) == VB_FLUSHED)
+	while ((outcome = flush_one(to, locked)) == VB_FLUSHED)
 		flushed = true;
-	vb_rq_unlock(vb_delivery_queue(to));
+	vb_rq_unlock(locked);
 	if (flushed)
 		vb_cq_notify(to->cq, true);
 	return outcome == VB_NO_RECEIVE;
@@ -152,10 +153,10 @@ bool vb_receive_flush(struct vb_arena *arena, struct vb_qp_record *qp)
 
 static void empty_intake(const struct vb_destination *to)
 {
-	struct vb_rq_record *intake = vb_delivery_queue(to);
+	struct vb_rq_record *intake = vb_arena_at(to->arena, to->qp->intake);
 
 	vb_rq_lock(to->arena, intake);
-	if (is_left_with_one(to)) {
+	if (is_left_with_one(to, intake)) {
 		atomic_store(&intake->consumed, 0);
 		atomic_fetch_add(&to->rq->retired, 1);
 	}

@@ -140,13 +140,13 @@ static bool transfer(const struct vb_shortcut *shortcut, struct vb_guard *guard,
 }
 
 /* With the receive queue's lock. */
-static bool deliver(const struct vb_shortcut *shortcut, const struct vb_request *request,
+static bool deliver(const struct vb_shortcut *shortcut, struct vb_rq_record *locked, const struct vb_request *request,
 		    const char *message)
 {
 	const struct vb_destination *to = &shortcut->to;
 	struct vb_delivery delivery;
 
-	vb_delivery_start(&delivery, to, request);
+	vb_delivery_start(&delivery, to, locked, request);
 
 	const struct vb_recv_wqe *receive = vb_delivery_take_oldest(&delivery);
 
@@ -174,19 +174,19 @@ static bool send_message(const struct vb_requester *requester, struct vb_guard *
 	if (vb_unlikely(!message || !still_holds(shortcut, guard, wqe, &shortcut->receive)))
 		return false;
 
-	struct vb_rq_record *locked = vb_delivery_queue(to);
+	struct vb_rq_record *locked = vb_delivery_try_lock(to);
 
-	if (!vb_rq_try_lock(to->arena, locked))
+	if (!locked)
 		return false;
 
 	struct vb_request request = vb_request_of(requester->qp, wqe);
 
 	request.slid = vb_context_record(requester->arena)->lid;
 
-	bool delivered = deliver(shortcut, &request, message);
+	bool delivered = deliver(shortcut, locked, &request, message);
 
 	if (vb_unlikely(!delivered))
-		vb_delivery_undo(to);
+		vb_delivery_undo(to, locked);
 	vb_rq_unlock(locked);
 	if (delivered)
 		vb_cq_notify(to->cq, request.solicited);

@@ -2,7 +2,10 @@
 #include "extended/extended.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
+#include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -460,6 +463,63 @@ TEST(one_gate_serves_srqs_in_other_processes)
 	}
 	peer_kill(inboxes[1]);
 	assert_int_not_equal(send_to(sender, srq), IBV_WC_SUCCESS);
+}
+
+enum {
+	BURST = 8,
+	LONGEST_RUN_NS = 20000
+};
+
+static void send_until_stopped(struct peer *parent, const void *argument)
+{
+	struct sigevent stop = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGSTOP };
+	struct endpoint *sender = sender_through_peer(parent);
+	uint32_t srq = (uint32_t)peer_hear(parent);
+	timer_t timer;
+
+	(void)argument;
+	REQUIRE(!timer_create(CLOCK_MONOTONIC, &stop, &timer));
+	for (long delay; (delay = (long)peer_hear(parent));) {
+		REQUIRE(!timer_settime(timer, 0, &(struct itimerspec){ .it_value.tv_nsec = delay },
+				       NULL));
+		for (int i = 0; i < BURST; i++)
+			post(sender, request_to(sender, srq, IBV_WR_SEND, LENGTH));
+		for (int i = 0; i < BURST; i++)
+			expect_send(sender, IBV_WC_SUCCESS);
+	}
+	REQUIRE(!timer_delete(timer));
+}
+
+TEST(a_stopped_sender_delays_no_other_to_its_srq)
+{
+	/* On the wire the receiver's own threads deliver, and a stopped peer may time out. */
+	if (link_is_wire())
+		skip();
+
+	struct peer *victim = peer_start(send_until_stopped, NULL);
+	struct ibv_xrcd *domain = open_domain(NO_FILE, O_CREAT);
+	struct endpoint *inbox = make_inbox(domain), *gate = make_gate(domain);
+	struct endpoint *bystander = sender_through(make_gate(domain));
+	struct address address;
+	int status;
+
+	peer_receive(victim, &address, sizeof(address));
+	connect_gate(gate, address);
+	address = endpoint_address(gate);
+	peer_send(victim, &address, sizeof(address));
+	peer_tell(victim, number_of(inbox));
+	for (size_t round = test_length(200); round--;) {
+		for (int i = 0; i <= BURST; i++)
+			post_receive(inbox, LENGTH);
+		peer_tell(victim, random_between(1, LONGEST_RUN_NS));
+		REQUIRE(waitpid(peer_pid(victim), &status, WUNTRACED) > 0 && WIFSTOPPED(status));
+		assert_int_equal(send_to(bystander, number_of(inbox)), IBV_WC_SUCCESS);
+		peer_continue(victim);
+		for (int i = 0; i <= BURST; i++)
+			expect_receive(inbox, IBV_WC_SUCCESS);
+	}
+	peer_tell(victim, 0);
+	peer_join(victim);
 }
 
 static const struct {
