@@ -359,8 +359,7 @@ int vb_arena_create(struct vb_arena **arena, int *fd)
 	vb_arena_file(slot, name);
 	/* A dying thread may have finished creating the file after its slot was reclaimed. */
 	unlinkat(vb_fabric_dir(), name, 0);
-	*fd = openat(vb_fabric_dir(), name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
-		     S_IRUSR | S_IWUSR);
+	*fd = vb_fabric_create_file(name);
 
 	int err = *fd < 0 ? errno : fill_file(slot, *fd, arena);
 

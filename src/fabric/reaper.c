@@ -17,8 +17,13 @@ static bool names_object_in(uint32_t name, uint32_t arena_slot)
 	enum vb_table table = name >> VB_NUMBER_BITS;
 	uint32_t slot = vb_number_slot(table, name);
 
-	return slot < vb_table_size(table) &&
-	       is_in_arena(atomic_load(&vb_fabric->numbers[table][slot]), arena_slot);
+	if (slot >= vb_table_size(table))
+		return false;
+
+	uint64_t entry = atomic_load(&vb_fabric->numbers[table][slot]);
+
+	return is_in_arena(entry, arena_slot) &&
+	       vb_entry_number(table, slot, entry) == (name & VB_NUMBER_MASK);
 }
 
 static void revoke_numbers(uint32_t arena_slot)

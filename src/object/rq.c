@@ -54,6 +54,8 @@ VB_COLD static int refuse_as_full(const struct vb_rq_record *rq)
 int vb_rq_post(struct vb_arena *arena, struct vb_rq_record *rq, struct ibv_recv_wr *wr,
 	       struct ibv_recv_wr **bad_wr)
 {
+	char *ring = vb_arena_at(arena, rq->ring);
+
 	for (; wr; wr = wr->next) {
 		uint32_t held =
 			rq->posted - atomic_load_explicit(&rq->retired, memory_order_acquire);
@@ -69,11 +71,11 @@ int vb_rq_post(struct vb_arena *arena, struct vb_rq_record *rq, struct ibv_recv_
 						   rq->max_sge);
 		}
 
-		struct vb_recv_wqe *wqe = vb_rq_slot(arena, rq, rq->posted);
+		struct vb_recv_wqe *wqe = vb_rq_slot_in(ring, rq, rq->posted);
 
 		/* A sender read it last, and the next lock would wait for the line. */
 		if (held + PREFETCH_AHEAD <= rq->mask)
-			vb_prefetch_for_write(vb_rq_slot(arena, rq, rq->posted + PREFETCH_AHEAD));
+			vb_prefetch_for_write(vb_rq_slot_in(ring, rq, rq->posted + PREFETCH_AHEAD));
 		wqe->wr_id = wr->wr_id;
 		wqe->num_sge = (uint32_t)wr->num_sge;
 		for (int i = 0; i < wr->num_sge; i++)

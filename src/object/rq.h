@@ -39,17 +39,17 @@ struct vb_rq_record {
 	_Atomic uint32_t retired; /* completions polled: only these free their slots */
 };
 
-static inline struct vb_recv_wqe *vb_rq_slot(const struct vb_arena *arena,
-					     const struct vb_rq_record *rq, uint32_t position)
+static inline struct vb_recv_wqe *vb_rq_slot_in(char *ring, const struct vb_rq_record *rq,
+						uint32_t position)
 {
-	return vb_arena_at(arena, rq->ring + (position & rq->mask) * rq->stride);
+	return (void *)(ring + (size_t)(position & rq->mask) * rq->stride);
 }
 
 /* The request at a position, if it has been posted. */
 static inline struct vb_recv_wqe *vb_rq_peek(const struct vb_arena *arena,
 					     const struct vb_rq_record *rq, uint32_t position)
 {
-	struct vb_recv_wqe *wqe = vb_rq_slot(arena, rq, position);
+	struct vb_recv_wqe *wqe = vb_rq_slot_in(vb_arena_at(arena, rq->ring), rq, position);
 
 	/* Pairs with the release in vb_rq_post(), so the rest of the request is this lap's. */
 	return atomic_load_explicit(&wqe->sequence, memory_order_acquire) == position + 1 ? wqe
@@ -61,13 +61,12 @@ static inline struct vb_recv_wqe *
 vb_rq_peek_and_prefetch(const struct vb_arena *arena, const struct vb_rq_record *rq, uint32_t position)
 {
 	char *ring = vb_arena_at(arena, rq->ring);
-	size_t mask = rq->mask, stride = rq->stride;
-	struct vb_recv_wqe *wqe = (void *)(ring + (position & mask) * stride);
+	struct vb_recv_wqe *wqe = vb_rq_slot_in(ring, rq, position);
 
 	if (atomic_load_explicit(&wqe->sequence, memory_order_acquire) != position + 1)
 		return NULL;
-	__builtin_prefetch(ring + ((position + 1) & mask) * stride);
-	__builtin_prefetch(ring + ((position + 5) & mask) * stride);
+	__builtin_prefetch(vb_rq_slot_in(ring, rq, position + 1));
+	__builtin_prefetch(vb_rq_slot_in(ring, rq, position + 5));
 	return wqe;
 }
 

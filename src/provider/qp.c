@@ -246,6 +246,19 @@ void vb_qp_enlist(struct vb_soft_qp *qp)
 	vb_progress_add(qp);
 }
 
+/* Another QP's sender may be stopped with the lock. Only a rendezvous is worth waiting for that. */
+static void abandon_tags(struct vb_soft_qp *qp, bool has_rendezvous)
+{
+	struct vb_arena *arena = qp->requester.arena;
+
+	if (has_rendezvous)
+		vb_rq_lock(arena, qp->rq);
+	else if (!vb_rq_try_lock(arena, qp->rq))
+		return;
+	vb_tags_abandon(arena, vb_arena_at(arena, qp->rq->tags), qp->proxy.handle.number);
+	vb_rq_unlock(qp->rq);
+}
+
 void vb_qp_empty(struct vb_soft_qp *qp)
 {
 	struct vb_arena *arena = qp->requester.arena;
@@ -255,16 +268,16 @@ void vb_qp_empty(struct vb_soft_qp *qp)
 		vb_cq_view_purge(&qp->recv_cq->rings, its_own);
 	if (qp->send_cq && qp->send_cq != qp->recv_cq)
 		vb_cq_view_purge(&qp->send_cq->rings, its_own);
+
+	bool has_requests = vb_requester_oldest(&qp->requester);
+
 	vb_requester_reset(&qp->requester);
 	vb_receive_abandon(arena, qp->requester.qp);
 	vb_link_reset(arena, qp->requester.qp);
 	if (qp->rq && !qp->has_srq)
 		vb_rq_reset(arena, qp->rq);
-	if (qp->rq && qp->rq->tags) {
-		vb_rq_lock(arena, qp->rq);
-		vb_tags_abandon(arena, vb_arena_at(arena, qp->rq->tags), its_own.qp_num);
-		vb_rq_unlock(qp->rq);
-	}
+	if (qp->rq && qp->rq->tags)
+		abandon_tags(qp, has_requests);
 }
 
 static int dismantle(struct vb_soft_qp *qp)

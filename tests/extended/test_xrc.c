@@ -510,7 +510,7 @@ TEST(a_stopped_sender_delays_no_other_to_its_srq)
 	peer_tell(victim, number_of(inbox));
 	for (size_t round = test_length(200); round--;) {
 		for (int i = 0; i <= BURST; i++)
-			post_receive(inbox, LENGTH);
+			await_mail(inbox);
 		peer_tell(victim, random_between(1, LONGEST_RUN_NS));
 		REQUIRE(waitpid(peer_pid(victim), &status, WUNTRACED) > 0 && WIFSTOPPED(status));
 		assert_int_equal(send_to(bystander, number_of(inbox)), IBV_WC_SUCCESS);
