@@ -10,6 +10,7 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/handover.h"
 
 struct entry {
 	struct vb_line line;
@@ -37,8 +38,7 @@ bool vb_explains(void)
 static void add_to_log(void *argument)
 {
 	struct entry *entry = argument;
-	int log = (int)syscall(SYS_openat, AT_FDCWD, log_path,
-			       O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666);
+	int log = vb_handover_open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY, 0666);
 
 	if (log < 0)
 		return;

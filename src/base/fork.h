@@ -1,16 +1,20 @@
 /*
- * What each room does when the process forks, and when it leaves its fabric. The handlers run in
+ * What each room does when the process forks, leaves its fabric or exits. The handlers run in
  * the order in which the rooms take their locks.
  */
 #pragma once
 
-/* `prepare` and `leave` run from first to last; `parent` and `child` run from last to first. */
+#include <stdbool.h>
+
+/* `parent` and `child` run from last to first, and the other hooks from first to last. */
 enum vb_fork_order {
+	VB_FORK_MEMBERSHIP,
 	VB_FORK_PROVIDER,
 	VB_FORK_PROGRESS,
 	VB_FORK_LINK,
 	VB_FORK_MANAGEMENT,
 	VB_FORK_DESCRIPTORS,
+	VB_FORK_TRAFFIC,
 	VB_FORK_PROCESS,
 	VB_FORK_SERVICE,
 	VB_FORK_ARENA,
@@ -37,3 +41,23 @@ struct vb_fork_hooks {
 void vb_fork_register(enum vb_fork_order order, const struct vb_fork_hooks *hooks);
 
 void vb_fork_run_leave_hooks(void);
+
+/* Whether this process was made without our fork handlers, and so may share its parent's memory. */
+bool vb_fork_is_vfork_child(void);
+
+/*
+ * Has `hook` called once the program's exit handlers and all destructors have run, which may still
+ * use the verbs. Other threads may be running even then. Call it from a constructor.
+ */
+void vb_exit_register(enum vb_fork_order order, void (*hook)(void));
+
+void vb_exit_gate_enter(void);
+void vb_exit_gate_leave(const int *unused);
+
+/*
+ * For a block that makes files in the fabric, which the exit hooks remove. They wait for the block.
+ * A thread that comes after they have begun sleeps until the process is gone, instead of failing.
+ */
+#define VB_HOLD_UP_EXIT                                                               \
+	const int vb_exit_gate __attribute__((cleanup(vb_exit_gate_leave), unused)) = \
+		(vb_exit_gate_enter(), 0)

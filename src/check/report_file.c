@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/compiler.h"
+#include "base/handover.h"
 
 #define OPENING "{\"version\": 1, \"findings\": ["
 #define CLOSING "\n]}\n"
@@ -68,17 +68,16 @@ static int update_locked(int fd, bool anew, const char *object)
 
 static int update(const char *path, bool anew, const char *object)
 {
-	int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666);
+	int fd = vb_handover_open(path, O_RDWR | O_CREAT | O_NOCTTY | O_NONBLOCK, 0666);
 
 	if (fd < 0)
 		return errno;
-	while (flock(fd, LOCK_EX) && errno == EINTR)
+	/* The process's own lock, because processes that changed user share one open file. */
+	while (fcntl(fd, F_SETLKW, &(struct flock){ .l_type = F_WRLCK }) && errno == EINTR)
 		continue;
 
 	int err = update_locked(fd, anew, object);
 
-	/* A child forked meanwhile would keep the lock beyond our close(). */
-	flock(fd, LOCK_UN);
 	close(fd);
 	return err;
 }
@@ -102,7 +101,7 @@ const char *vb_report_file_problem(int err)
 
 int vb_error_file_add(const char *path, size_t errors)
 {
-	int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
+	int fd = vb_handover_open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW, 0600);
 	int err = fd < 0 ? errno : 0;
 
 	while (!err && errors--)

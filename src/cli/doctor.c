@@ -61,9 +61,8 @@ static enum finding try_fabric(struct vb_phrase *note)
 
 	if (!vb_directory_join(&directory, &settings, &error))
 		return FOUND(BROKEN, note, "%s", error.text);
-	fstatvfs(directory.fd, &disk);
+	fstatvfs(vb_descriptor_number(directory.files), &disk);
 	vb_directory_leave(&directory);
-	close(directory.fd);
 
 	unsigned long long room = (unsigned long long)disk.f_bavail * disk.f_frsize;
 

@@ -28,10 +28,10 @@ static bool fabric_has_socket(const struct vb_settings *settings)
 	if (!vb_directory_join(&directory, settings, &ignored))
 		return false;
 
-	bool found = vb_directory_find(directory.fd, VB_PROCESS_FILE_PREFIX, is_wire_file);
+	bool found = vb_directory_find(vb_descriptor_number(directory.files),
+				       VB_PROCESS_FILE_PREFIX, is_wire_file);
 
 	vb_directory_leave(&directory);
-	close(directory.fd);
 	return found;
 }
 
@@ -61,9 +61,10 @@ static bool probe_capture(const char *path, bool afresh, struct vb_error *error)
 	if (afresh && truncate(path, 0) && errno != ENOENT && errno != EINVAL)
 		return vb_fail(error, errno, "cannot write the capture %s: %m", path);
 
-	int fd = vb_capture_open(path, error);
+	bool opened = vb_capture_open(path, error);
 
-	return fd >= 0 && !close(fd);
+	vb_capture_close();
+	return opened;
 }
 
 bool vb_wire_probe(const struct vb_settings *settings, bool starts_capture, struct vb_error *error)

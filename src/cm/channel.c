@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "cm/connection.h"
+#include "cm/device.h"
 #include "cm/multicast.h"
 #include "cm/refusal.h"
+#include "verbs/host_hooks.h"
 
 /*
  * The descriptor is a socket that holds one byte while the queue is not empty. Peeking at it waits
@@ -15,7 +17,8 @@
  */
 struct channel {
 	struct rdma_event_channel public;
-	int bell;
+	struct vb_file_id file; /* of `public.fd`, which the program may have closed */
+	struct vb_descriptor bell;
 	struct vb_list events;
 	uint64_t life; /* differs each time that the memory is used, and is 0 in between */
 
@@ -45,6 +48,14 @@ static struct vb_cm_event *event_at(struct vb_list *node)
 	return vb_container_of(node, struct vb_cm_event, node);
 }
 
+/* -1 if the program has closed it. */
+static int own_fd(const struct channel *channel)
+{
+	return verbena_descriptors.names_file(channel->public.fd, channel->file)
+		       ? channel->public.fd
+		       : -1;
+}
+
 static struct channel *allocate(void)
 {
 	if (retired_count <= RETIRED_KEPT)
@@ -61,15 +72,20 @@ struct rdma_event_channel *vb_channel_create(void)
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
 		return NULL;
 
-	struct channel *channel = allocate();
+	struct vb_descriptor bell = verbena_descriptors.keep(ends[1]);
+	struct channel *channel = vb_descriptor_is_set(bell) ? allocate() : NULL;
 
 	if (!channel) {
 		close(ends[0]);
-		close(ends[1]);
+		verbena_descriptors.close(&bell);
 		return NULL;
 	}
-	*channel = (struct channel){ .public.fd = ends[0], .bell = ends[1], .life = ++lives };
+	*channel = (struct channel){ .public.fd = ends[0],
+				     .file = verbena_descriptors.file_id_of(ends[0]),
+				     .bell = bell,
+				     .life = ++lives };
 	vb_list_init(&channel->events);
+	vb_cm_count_users(1);
 	return &channel->public;
 }
 
@@ -82,8 +98,10 @@ void vb_channel_destroy(struct rdma_event_channel *public)
 	channel->life = 0;
 	channel->destroyer = pthread_self();
 	channel->was_blocking = !(fcntl(public->fd, F_GETFL) & O_NONBLOCK);
-	close(public->fd);
-	close(channel->bell);
+	if (own_fd(channel) >= 0)
+		close(public->fd);
+	verbena_descriptors.close(&channel->bell);
+	vb_cm_count_users(-1);
 	vb_list_append(&retired, &channel->retired_node);
 	retired_count++;
 }
@@ -93,9 +111,10 @@ static void enqueue(struct channel *channel, struct vb_cm_event *event)
 	char byte = 0;
 
 	/* Every event rings, because edge-triggered epoll wakes for each on the kernel's device. */
-	if (send(channel->bell, &byte, 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1 &&
+	if (send(verbena_descriptors.number(channel->bell), &byte, 1,
+		 MSG_DONTWAIT | MSG_NOSIGNAL) == 1 &&
 	    !vb_list_empty(&channel->events))
-		recv(channel->public.fd, &byte, 1, MSG_DONTWAIT);
+		recv(own_fd(channel), &byte, 1, MSG_DONTWAIT);
 	vb_list_append(&channel->events, &event->node);
 	event->account->queued++;
 }
@@ -108,7 +127,7 @@ static void dequeue(struct channel *channel, struct vb_cm_event *event)
 	event->account->queued--;
 	/* A forked child shares the socket with its parent, whose queue it is. */
 	if (vb_list_empty(&channel->events) && event->account->owner == verbena_cm.self())
-		recv(channel->public.fd, &byte, 1, MSG_DONTWAIT);
+		recv(own_fd(channel), &byte, 1, MSG_DONTWAIT);
 }
 
 struct vb_cm_event *vb_channel_post(struct vb_id *account, enum rdma_cm_event_type type, int status)
@@ -225,7 +244,7 @@ static struct vb_cm_event *take(struct channel *channel)
 /* With the lock, which it releases meanwhile. An errno value. */
 static int await_bell(const struct channel *channel)
 {
-	int fd = channel->public.fd;
+	int fd = own_fd(channel);
 	char byte;
 
 	vb_cm_unlock();
@@ -313,6 +332,7 @@ VB_EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *channel)
 	vb_id_detach_all_from(channel);
 	vb_channel_destroy(channel);
 	vb_cm_unlock();
+	vb_cm_detach_if_unused();
 }
 
 /* Newer than the headers that we may be built against. */

@@ -7,8 +7,14 @@ enum {
 	VB_CM_PORT = 1
 };
 
-/* With the lock: opens the devices and starts receiving messages, once in each process. */
+/* With the lock: opens the devices and starts receiving messages, unless that has been done. */
 int vb_cm_attach(void);
+
+/* With the lock: counts the channels, ids and lists of devices that the program has. */
+void vb_cm_count_users(int change);
+
+/* Without the lock: once there are none, lets go of all that the program cannot still refer to. */
+void vb_cm_detach_if_unused(void);
 
 /* With the lock. Every address belongs to the first device. */
 void vb_id_use_device(struct vb_id *id);

@@ -117,6 +117,12 @@ void vb_exchange_forget_all(void)
 	}
 }
 
+void vb_exchange_forget_peers(void)
+{
+	while (watch_count)
+		watches[--watch_count].process = 0;
+}
+
 static void bury(struct watch *watch)
 {
 	for (struct vb_list *node; watch->process && (node = vb_list_take(&watch->ids));)

@@ -21,6 +21,9 @@ void vb_exchange_enrol(struct vb_id *id);
 void vb_exchange_forget(struct vb_id *id);
 void vb_exchange_forget_all(void);
 
+/* When the process joins a fabric, in which processes may be numbered afresh. */
+void vb_exchange_forget_peers(void);
+
 struct vb_id *vb_exchange_find(uint32_t own_id, const struct vb_cm_peer *sender);
 
 /* The passive id that a request has already made. */

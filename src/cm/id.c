@@ -33,6 +33,7 @@ struct vb_id *vb_id_create(struct rdma_event_channel *channel, void *context,
 		space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
 	vb_list_init(&id->groups);
 	vb_list_append(&ids, &id->node);
+	vb_cm_count_users(1);
 	return id;
 }
 
@@ -52,7 +53,12 @@ VB_EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_
 		*id = &created->public;
 		verbena_cm.created(*id, VB_TRACKED_CM_ID);
 	}
-	return vb_cm_unlock_with(created ? 0 : err ? err : errno);
+
+	int result = vb_cm_unlock_with(created ? 0 : err ? err : errno);
+
+	if (result)
+		vb_cm_detach_if_unused();
+	return result;
 }
 
 static void end(struct vb_id *id)
@@ -113,6 +119,7 @@ void vb_id_destroy(struct vb_id *id)
 {
 	end(id);
 	vb_list_remove(&id->node);
+	vb_cm_count_users(-1);
 	verbena_cm.destroyed(&id->public);
 	/* The program's events still point to it. */
 	if (!await_acknowledgements(id))
@@ -139,7 +146,9 @@ VB_EXPORT int rdma_destroy_id(struct rdma_cm_id *id)
 	acknowledge_kept_event(id);
 	vb_cm_lock();
 	vb_id_destroy(vb_id(id));
-	return vb_cm_unlock_with(0);
+	vb_cm_unlock();
+	vb_cm_detach_if_unused();
+	return 0;
 }
 
 int vb_id_conclude_in(const char *call, struct vb_id *id, int err)

@@ -1,6 +1,7 @@
 find_path(DAT_INCLUDE_DIR dat2/udat.h)
 if(DAT_INCLUDE_DIR)
-  file(GLOB sources CONFIGURE_DEPENDS *.c)
+  # It may run on the system's libibverbs, so it has its own copy of the descriptor checks.
+  file(GLOB sources CONFIGURE_DEPENDS *.c ../base/descriptor.c)
   # Apart from the library, so that a cross build with only the headers still compiles it.
   add_library(dat_objects OBJECT ${sources})
   target_include_directories(dat_objects SYSTEM PRIVATE ${DAT_INCLUDE_DIR})

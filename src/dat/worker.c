@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/thread.h"
 #include "dat/cno.h"
 #include "dat/connection.h"
@@ -14,7 +15,7 @@
 struct vb_worker {
 	struct vb_ia *ia; /* NULL once it is to stop */
 	pthread_t thread;
-	int doorbell;
+	struct vb_descriptor doorbell;
 	bool detached;
 };
 
@@ -100,7 +101,7 @@ static void await_sources(const struct vb_worker *worker, struct pollfd sources[
 	uint64_t now = vb_now(), deadline = ia->agents_due ? now : ia->next_deadline;
 	struct timespec left = vb_timespec(deadline > now ? deadline - now : 0);
 
-	sources[DOORBELL] = (struct pollfd){ worker->doorbell, POLLIN, 0 };
+	sources[DOORBELL] = (struct pollfd){ vb_descriptor_number(worker->doorbell), POLLIN, 0 };
 	sources[COMPLETIONS] = (struct pollfd){ ia->completions->fd, POLLIN, 0 };
 	sources[CM] = (struct pollfd){ ia->cm->fd, POLLIN, 0 };
 	sources[DEVICE] = (struct pollfd){ ia->verbs->async_fd, POLLIN, 0 };
@@ -115,7 +116,7 @@ static void serve_sources(const struct vb_worker *worker, const struct pollfd so
 	eventfd_t rings;
 
 	if (sources[DOORBELL].revents)
-		eventfd_read(worker->doorbell, &rings);
+		eventfd_read(vb_descriptor_number(worker->doorbell), &rings);
 	if (sources[COMPLETIONS].revents)
 		serve_completions(ia);
 	if (sources[DEVICE].revents)
@@ -128,8 +129,7 @@ static void serve_sources(const struct vb_worker *worker, const struct pollfd so
 
 static void free_worker(struct vb_worker *worker)
 {
-	if (worker->doorbell >= 0)
-		close(worker->doorbell);
+	vb_descriptor_close(&worker->doorbell);
 	free(worker);
 }
 
@@ -159,9 +159,11 @@ bool vb_worker_start(struct vb_ia *ia)
 
 	if (!worker)
 		return false;
-	*worker =
-		(struct vb_worker){ .ia = ia, .doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
-	if (worker->doorbell < 0 || vb_thread_start(&worker->thread, work, worker)) {
+	*worker = (struct vb_worker){
+		.ia = ia, .doorbell = vb_descriptor_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))
+	};
+	if (!vb_descriptor_is_set(worker->doorbell) ||
+	    vb_thread_start(&worker->thread, work, worker)) {
 		free_worker(worker);
 		return false;
 	}
@@ -173,7 +175,7 @@ bool vb_worker_start(struct vb_ia *ia)
 void vb_worker_wake(struct vb_ia *ia)
 {
 	if (ia->worker)
-		eventfd_write(ia->worker->doorbell, 1);
+		eventfd_write(vb_descriptor_number(ia->worker->doorbell), 1);
 }
 
 void vb_worker_stop(struct vb_ia *ia)

@@ -87,7 +87,7 @@ static bool map_range(struct file_task *task, int fd)
 
 static bool reserve_range(struct file_task *task, int fd)
 {
-	return !vb_file_reserve(fd, task->offset, task->size);
+	return !vb_file_reserve_or_explain(fd, task->offset, task->size);
 }
 
 static bool discard_range(struct file_task *task, int fd)
@@ -338,7 +338,7 @@ static int fill_file(uint32_t slot, int fd, struct vb_arena **arena)
 {
 	if (!vb_file_hold(fd))
 		return errno;
-	if (vb_file_reserve(fd, 0, VB_ARENA_FIRST_BYTES))
+	if (vb_file_reserve_or_explain(fd, 0, VB_ARENA_FIRST_BYTES))
 		return ENOMEM;
 	*arena = vb_arena_map(slot);
 	if (!*arena)

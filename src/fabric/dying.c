@@ -6,7 +6,7 @@
 #include "fabric/guard.h"
 
 static VB_THREAD_LOCAL struct {
-	vb_pid process; /* in which the rest was found: a forked child has another thread id */
+	pid_t process; /* in which the rest was found: a forked child has another thread id */
 	uint32_t id;
 	struct robust_list_head *locks;
 } thread;
@@ -17,8 +17,8 @@ void vb_kernel_copy_begin(void)
 	struct vb_guard *guard = vb_own_guard;
 	size_t size;
 
-	if (thread.process != vb_self) {
-		thread.process = vb_self;
+	if (thread.process != vb_process_get(vb_self)->linux_pid) {
+		thread.process = vb_process_get(vb_self)->linux_pid;
 		thread.id = (uint32_t)gettid();
 		if (syscall(SYS_get_robust_list, 0L, &thread.locks, &size))
 			thread.locks = NULL;

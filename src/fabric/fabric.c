@@ -4,40 +4,17 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "fabric/directory.h"
+#include "fabric/sparse.h"
 
 struct vb_fabric *vb_fabric;
 
 static struct vb_directory directory;
-
-void *vb_fabric_map(int fd, size_t size, void *replacing)
-{
-	void *base = mmap(replacing, size, PROT_READ | PROT_WRITE,
-			  MAP_SHARED | MAP_NORESERVE | (replacing ? MAP_FIXED : 0), fd, 0);
-
-	if (base == MAP_FAILED)
-		return NULL;
-	syscall(SYS_madvise, base, size, MADV_DONTDUMP);
-	return base;
-}
-
-static int map_fabric_file(void)
-{
-	/* Not the lock's descriptor: a mapping would keep its lock alive after close. */
-	int fd = openat(directory.fd, VB_FABRIC_FILE, O_RDWR | O_CLOEXEC);
-
-	if (fd < 0)
-		return errno;
-	vb_fabric = vb_fabric_map(fd, sizeof(*vb_fabric), NULL);
-
-	int err = vb_fabric ? 0 : errno;
-
-	close(fd);
-	return err;
-}
+/* Not the lock's descriptor: a mapping of that would keep the lock alive after close. */
+static struct vb_descriptor file;
 
 bool vb_fabric_open(struct vb_error *error)
 {
@@ -45,29 +22,64 @@ bool vb_fabric_open(struct vb_error *error)
 		return true;
 	if (!vb_settings_init(error) || !vb_directory_join(&directory, vb_settings(), error))
 		return false;
-
-	int err = map_fabric_file();
-
-	if (!err)
+	file = vb_descriptor_keep(openat(vb_fabric_dir(), VB_FABRIC_FILE, O_RDWR | O_CLOEXEC));
+	if (vb_descriptor_is_set(file))
+		vb_fabric = vb_map_sparse(vb_fabric_file(), 0, sizeof(*vb_fabric), NULL);
+	if (vb_fabric)
 		return true;
+	vb_fail(error, errno, "cannot map fabric %s: %m", directory.path);
+	vb_fabric_close();
+	return false;
+}
+
+void vb_fabric_close(void)
+{
+	if (vb_fabric)
+		munmap(vb_fabric, sizeof(*vb_fabric));
+	vb_fabric = NULL;
+	vb_descriptor_close(&file);
 	vb_directory_leave(&directory);
-	close(directory.fd);
-	return vb_fail(error, err, "cannot map fabric %s: %s", directory.path, strerror(err));
+}
+
+void vb_fabric_resign(void)
+{
+	vb_directory_resign(&directory);
+}
+
+bool vb_fabric_is_intact(void)
+{
+	return vb_fabric_dir() >= 0 && vb_fabric_file() >= 0;
 }
 
 int vb_fabric_dir(void)
 {
-	return directory.fd;
+	return vb_descriptor_number(directory.files);
+}
+
+int vb_fabric_home(void)
+{
+	return vb_descriptor_number(directory.home);
 }
 
 int vb_fabric_create_file(const char *name)
 {
-	return openat(vb_fabric_dir(), name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	int fd = openat(vb_fabric_dir(), name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
+			S_IRUSR | S_IWUSR);
+
+	if (fd >= 0 && directory.admits_guests)
+		fchmod(fd, DEFFILEMODE);
+	return fd;
+}
+
+void vb_fabric_share_file(const char *name)
+{
+	if (directory.admits_guests)
+		fchmodat(vb_fabric_dir(), name, DEFFILEMODE, 0);
 }
 
 int vb_fabric_file(void)
 {
-	return directory.lock_fd;
+	return vb_descriptor_number(file);
 }
 
 /* Whatever is there may be changing. */
@@ -80,7 +92,7 @@ bool vb_fabric_reserve(const void *start, size_t size)
 {
 	uintptr_t first = (uintptr_t)start, page_size = (uintptr_t)getpagesize();
 
-	if (vb_file_reserve(directory.lock_fd, first - (uintptr_t)vb_fabric, size))
+	if (vb_file_reserve_or_explain(vb_fabric_file(), first - (uintptr_t)vb_fabric, size))
 		return false;
 	/* On tmpfs, a later reservation that fails takes back the untouched pages in its range. */
 	for (uintptr_t page = first - first % page_size; page < first + size; page += page_size)
@@ -99,11 +111,4 @@ bool vb_fabric_extend(_Atomic uint32_t *count, uint32_t wanted, const void *slot
 	while (seen < wanted && !atomic_compare_exchange_weak(count, &seen, wanted))
 		;
 	return true;
-}
-
-/* The lowest priority runs last: by now the provider has closed its contexts' descriptors. */
-__attribute__((destructor(101))) static void leave_at_exit(void)
-{
-	if (vb_fabric)
-		vb_directory_leave(&directory);
 }

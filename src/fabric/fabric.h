@@ -4,19 +4,33 @@
 #include "base/error.h"
 #include "fabric/layout.h"
 
-/* NULL until vb_fabric_open() succeeds; then valid for the life of the process and its forks. */
+/* Valid from vb_fabric_open() to vb_fabric_close(), also in forked children; otherwise NULL. */
 extern struct vb_fabric *vb_fabric;
 
 /* Callers are serialised by vb_process_join(). */
 bool vb_fabric_open(struct vb_error *error);
 
-/* An O_PATH descriptor of the fabric's directory. */
+void vb_fabric_close(void);
+
+/* The same at exit, when other threads may still be using the mapping. */
+void vb_fabric_resign(void);
+
+/* False if the program has closed our descriptors behind the shim's back. */
+bool vb_fabric_is_intact(void);
+
+/* The directory of the contexts' and processes' files. -1 if there is none. */
 int vb_fabric_dir(void);
+
+/* The fabric's own directory, which may be the one above that. */
+int vb_fabric_home(void);
 
 /* Makes a file in it that every member can open. Returns a descriptor, or -1 with errno. */
 int vb_fabric_create_file(const char *name);
 
-/* A descriptor of its file. */
+/* Does the same for a FIFO or socket that has just been made. */
+void vb_fabric_share_file(const char *name);
+
+/* A descriptor of the file that `vb_fabric` maps. */
 int vb_fabric_file(void);
 
 /* Gives storage to part of the fabric. False if there is no room. */
@@ -39,12 +53,3 @@ static inline void vb_fabric_note_change(void)
 {
 	atomic_fetch_add(&vb_fabric->changes, 1);
 }
-
-/* Serialises atomics on memory that the CPU cannot reach directly. */
-static inline struct vb_lock *vb_fabric_atomic_lock(uint64_t hash)
-{
-	return &vb_fabric->atomic_locks[hash % VB_ATOMIC_LOCKS].lock;
-}
-
-/* Maps a fabric file, and keeps it out of core dumps. NULL on failure. */
-void *vb_fabric_map(int fd, size_t size, void *replacing);

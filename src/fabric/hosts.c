@@ -2,8 +2,13 @@
 
 #include <ifaddrs.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/address.h"
+
+#ifndef SO_NETNS_COOKIE
+#define SO_NETNS_COOKIE 71
+#endif
 
 static bool is_announced(const struct vb_process *process, const uint8_t address[16])
 {
@@ -40,9 +45,19 @@ static bool read_interfaces(struct vb_process *self, const uint8_t wanted[16])
 
 uint32_t vb_host_id(void)
 {
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	uint64_t cookie = 0;
+	socklen_t size = sizeof(cookie);
 	struct stat network;
 
-	return stat("/proc/self/ns/net", &network) ? 1 : (uint32_t)network.st_ino;
+	/* Since Linux 5.14 a socket names its namespace, which needs no /proc. */
+	if (fd >= 0) {
+		getsockopt(fd, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size);
+		close(fd);
+	}
+	if (cookie)
+		return (uint32_t)cookie;
+	return stat("/proc/thread-self/ns/net", &network) ? 1 : (uint32_t)network.st_ino;
 }
 
 void vb_host_announce(const uint8_t gid[16])

@@ -11,7 +11,7 @@
 
 /* Raise it whenever anything in shared memory changes shape or meaning. */
 enum {
-	VB_FABRIC_VERSION = 5
+	VB_FABRIC_VERSION = 6
 };
 
 enum {
@@ -21,7 +21,8 @@ enum {
 	VB_GUARD_NAMES = 93,
 	VB_WORD_LOCK_SETS = 128,
 	VB_WORD_LOCK_WAYS = 16,
-	VB_ATOMIC_LOCKS = 1,
+	VB_COPY_SLOTS = 32,
+	VB_COPY_SLOT_BYTES = 64 << 10,
 	VB_BELLS = 4096,
 	VB_MAX_LISTENERS = 1 << 15,
 	VB_HOST_ADDRESSES = 6,
@@ -91,7 +92,8 @@ struct vb_process {
 	VB_OWN_LINE _Atomic uint64_t life;
 	_Atomic uint32_t attention; /* enum vb_attention */
 	int32_t linux_pid;
-	uint64_t pid_namespace; /* its inode; 0 if unknown */
+	atomic_bool has_changed_user; /* since it joined */
+	uint64_t pid_namespace;	      /* its inode; 0 if unknown */
 	/* Once it uses the connection manager: its network namespace, its GID and addresses. */
 	_Atomic uint32_t host;
 	uint8_t addresses[VB_HOST_ADDRESSES][16];
@@ -144,6 +146,17 @@ struct vb_arena_slot {
 	struct vb_lock keeper;
 };
 
+/* See memory/owner_copy.h. */
+struct vb_copy_slot {
+	VB_OWN_LINE struct vb_lock asker;
+	_Atomic uint64_t state; /* the region's owner, above a stage */
+	uint64_t region_address, region_serial, offset;
+	uint64_t operand, swap;
+	uint32_t length, action;
+	int32_t result;
+	VB_OWN_LINE char bytes[VB_COPY_SLOT_BYTES];
+};
+
 enum vb_table {
 	VB_TABLE_QP,
 	VB_TABLE_KEY,
@@ -173,7 +186,7 @@ struct vb_fabric {
 	struct vb_fabric_stamp stamp;
 	uint64_t instance;   /* random: tells this fabric from an earlier one of the same name */
 	uint32_t key_secret; /* random: makes memory keys hard to guess */
-	_Atomic uint32_t process_count, arena_count, guard_count;
+	_Atomic uint32_t process_count, arena_count, guard_count, copy_slot_count;
 	_Atomic uint32_t port_bucket_count;
 	_Atomic uint32_t port_cursor;
 	_Atomic uint32_t topic_count;
@@ -182,9 +195,6 @@ struct vb_fabric {
 	VB_OWN_LINE _Atomic uint64_t changes; /* see vb_fabric_changes() */
 	struct vb_table_header tables[VB_TABLES];
 	VB_OWN_LINE _Atomic uint64_t word_locks[VB_WORD_LOCK_SETS][VB_WORD_LOCK_WAYS];
-	struct {
-		struct vb_lock lock;
-	} atomic_locks[VB_ATOMIC_LOCKS];
 	_Atomic uint32_t departure_count;
 	struct vb_departure_slot departures[VB_DEPARTURES];
 
@@ -192,6 +202,7 @@ struct vb_fabric {
 	struct vb_process processes[VB_MAX_PROCESSES];
 	struct vb_arena_slot arenas[VB_MAX_ARENAS];
 	struct vb_guard guards[VB_MAX_GUARDS];
+	struct vb_copy_slot copy_slots[VB_COPY_SLOTS];
 	struct vb_port ports[VB_PORT_BUCKETS][VB_PORT_WAYS];
 	_Atomic uint64_t topics[VB_MAX_LISTENERS]; /* see fabric/topics.h */
 	_Atomic uint64_t numbers[VB_TABLES][1 << VB_MAX_SLOT_BITS];

@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/explain.h"
 #include "base/fork.h"
 #include "base/random.h"
 #include "fabric/process.h"
@@ -23,7 +24,10 @@ enum {
 };
 
 static pthread_mutex_t kept_mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct vb_mailbox kept[KEPT_OPEN];
+static struct kept_mailbox {
+	vb_address address;
+	struct vb_descriptor descriptor;
+} kept[KEPT_OPEN];
 
 static void name_mailbox(vb_address address, char name[VB_FILE_NAME_MAX])
 {
@@ -39,18 +43,18 @@ static int open_fifo(vb_address address, int flags)
 	char name[VB_FILE_NAME_MAX];
 
 	name_mailbox(address, name);
-	return (int)syscall(SYS_openat, vb_fabric_dir(), name, O_RDWR | O_CLOEXEC | flags);
+	return (int)syscall(SYS_openat, vb_fabric_dir(), name,
+			    O_RDWR | O_NOFOLLOW | O_CLOEXEC | flags);
 }
 
-static struct vb_mailbox *kept_place(vb_address address)
+static struct kept_mailbox *kept_place(vb_address address)
 {
 	return &kept[vb_mix(address) % KEPT_OPEN];
 }
 
-static void evict(struct vb_mailbox *entry)
+static void evict(struct kept_mailbox *entry)
 {
-	if (entry->address)
-		syscall(SYS_close, entry->fd);
+	vb_descriptor_close(&entry->descriptor);
 	entry->address = 0;
 }
 
@@ -63,19 +67,17 @@ static void evict_all(void)
 /* A non-blocking descriptor, valid while `kept_mutex` is held; or -1. */
 static int reach(vb_address address)
 {
-	struct vb_mailbox *entry = kept_place(address);
+	struct kept_mailbox *entry = kept_place(address);
+	int fd = entry->address == address ? vb_descriptor_number(entry->descriptor) : -1;
 
-	if (entry->address == address)
-		return entry->fd;
+	if (fd >= 0)
+		return fd;
 	evict(entry);
-	entry->fd = open_fifo(address, O_NONBLOCK);
-	if (entry->fd < 0 && errno == EMFILE) {
-		evict_all();
-		entry->fd = open_fifo(address, O_NONBLOCK);
-	}
-	if (entry->fd >= 0)
-		entry->address = address;
-	return entry->fd;
+	entry->descriptor = vb_descriptor_keep(open_fifo(address, O_NONBLOCK));
+	if (!vb_descriptor_is_set(entry->descriptor))
+		return -1;
+	entry->address = address;
+	return vb_descriptor_number(entry->descriptor);
 }
 
 static bool write_message(int fd, const void *message, size_t size)
@@ -86,18 +88,43 @@ static bool write_message(int fd, const void *message, size_t size)
 	       syscall(SYS_write, fd, message, size) >= 0;
 }
 
+struct posting {
+	vb_address address;
+	const void *message;
+	size_t size;
+	int err;
+};
+
+static void post_aside(void *argument)
+{
+	struct posting *posting = argument;
+	int fd = open_fifo(posting->address, O_NONBLOCK);
+
+	posting->err = fd >= 0 && write_message(fd, posting->message, posting->size) ? 0 : errno;
+}
+
 bool vb_mailbox_post(vb_address address, const void *message, size_t size)
 {
+	struct posting posting = { address, message, size, 0 };
 	int saved_errno = errno;
 
 	pthread_mutex_lock(&kept_mutex);
 
 	int fd = reach(address);
-	bool posted = fd >= 0 && write_message(fd, message, size);
 
+	if (fd < 0 || !write_message(fd, message, size))
+		posting.err = errno;
+	/* An event must not be lost because its sender has used up its descriptors. */
+	if (posting.err == EMFILE)
+		vb_run_aside(post_aside, &posting);
 	pthread_mutex_unlock(&kept_mutex);
+	if (posting.err == EMFILE || posting.err == ENFILE)
+		vb_explain(
+			"pid %d (%s) cannot pass on an event, for want of both a descriptor and a "
+			"thread; raise ulimit -n or ulimit -u",
+			getpid(), program_invocation_short_name);
 	errno = saved_errno;
-	return posted;
+	return !posting.err;
 }
 
 void vb_mailboxes_let_go(void)
@@ -113,10 +140,11 @@ void vb_mailbox_withdraw(const struct vb_mailbox *mailbox, size_t size,
 {
 	int waiting = 0;
 
-	if (ioctl(mailbox->fd, FIONREAD, &waiting) || !waiting)
+	if (!vb_names_file(mailbox->fd, mailbox->file) || ioctl(mailbox->fd, FIONREAD, &waiting) ||
+	    !waiting)
 		return;
 
-	/* Without memory the messages stay, and their reader skips them. */
+	/* Without memory or a descriptor the messages stay, and their reader skips them. */
 	char *messages = malloc((size_t)waiting);
 
 	pthread_mutex_lock(&kept_mutex);
@@ -132,44 +160,109 @@ void vb_mailbox_withdraw(const struct vb_mailbox *mailbox, size_t size,
 	free(messages);
 }
 
-int vb_mailbox_open_at(struct vb_mailbox *mailbox, vb_address address)
+/* Returns a blocking descriptor, or -1. */
+static int create(vb_address address)
 {
+	VB_HOLD_UP_EXIT;
 	char name[VB_FILE_NAME_MAX];
 
 	name_mailbox(address, name);
-	if (mkfifoat(vb_fabric_dir(), name, S_IRUSR | S_IWUSR))
-		return errno == ENOSPC ? ENOMEM : errno;
-	*mailbox = (struct vb_mailbox){ address, open_fifo(address, 0) };
-	if (mailbox->fd >= 0)
-		return 0;
+	if (mkfifoat(vb_fabric_dir(), name, S_IRUSR | S_IWUSR)) {
+		errno = errno == ENOSPC ? ENOMEM : errno;
+		return -1;
+	}
+	vb_fabric_share_file(name);
 
-	int err = errno;
+	int fd = open_fifo(address, 0), err = errno;
 
-	unlinkat(vb_fabric_dir(), name, 0);
-	return err;
+	if (fd < 0)
+		unlinkat(vb_fabric_dir(), name, 0);
+	errno = err;
+	return fd;
+}
+
+static vb_address next_address(void)
+{
+	static _Atomic uint32_t next_serial = VB_MAILBOX_WELL_KNOWN;
+
+	return vb_mailbox_address(vb_self, next_serial++);
 }
 
 int vb_mailbox_open(struct vb_mailbox *mailbox)
 {
-	static _Atomic uint32_t next_serial = VB_MAILBOX_WELL_KNOWN;
+	mailbox->address = next_address();
+	mailbox->fd = create(mailbox->address);
+	if (mailbox->fd < 0)
+		return errno;
+	mailbox->file = vb_file_id_of(mailbox->fd);
+	return 0;
+}
 
-	return vb_mailbox_open_at(mailbox, vb_mailbox_address(vb_self, next_serial++));
+static void remove_name(vb_address address)
+{
+	char name[VB_FILE_NAME_MAX];
+
+	name_mailbox(address, name);
+	unlinkat(vb_fabric_dir(), name, 0);
+}
+
+int vb_mailbox_watch(struct vb_watch *watch, vb_address address)
+{
+	watch->descriptor = vb_descriptor_keep(create(address));
+
+	int err = vb_descriptor_is_set(watch->descriptor) ? vb_service_watch(watch) : errno;
+
+	if (err) {
+		vb_descriptor_close(&watch->descriptor);
+		remove_name(address);
+	}
+	return err;
 }
 
 void vb_mailbox_close(struct vb_mailbox *mailbox)
 {
-	char name[VB_FILE_NAME_MAX];
-
 	/* A forked child closes only its copy of the descriptor. */
-	if (vb_mailbox_owner(mailbox->address) == vb_self) {
-		name_mailbox(mailbox->address, name);
-		unlinkat(vb_fabric_dir(), name, 0);
-	}
-	close(mailbox->fd);
+	if (vb_self && vb_mailbox_owner(mailbox->address) == vb_self)
+		remove_name(mailbox->address);
+	vb_close_if_same(mailbox->fd, mailbox->file);
 	pthread_mutex_lock(&kept_mutex);
 	if (kept_place(mailbox->address)->address == mailbox->address)
 		evict(kept_place(mailbox->address));
 	pthread_mutex_unlock(&kept_mutex);
+}
+
+void vb_mailbox_park(struct vb_mailbox *mailbox, const char *parked_name)
+{
+	char name[VB_FILE_NAME_MAX];
+	int directory_fd = vb_fabric_dir();
+
+	if (vb_mailbox_owner(mailbox->address) != vb_self)
+		return;
+	name_mailbox(mailbox->address, name);
+	renameat(directory_fd, name, directory_fd, parked_name);
+	mailbox->address = 0;
+}
+
+void vb_mailbox_unpark(struct vb_mailbox *mailbox, const char *parked_name)
+{
+	char name[VB_FILE_NAME_MAX];
+	int directory_fd = vb_fabric_dir();
+	struct vb_mailbox fresh;
+
+	if (mailbox->address)
+		return;
+	mailbox->address = next_address();
+	name_mailbox(mailbox->address, name);
+	if (!renameat(directory_fd, parked_name, directory_fd, name) ||
+	    !vb_names_file(mailbox->fd, mailbox->file) || vb_mailbox_open(&fresh))
+		return;
+	/* After a fork, the other process has taken it. This one gets its own, at the same number.
+	 */
+	fcntl(fresh.fd, F_SETFL, fcntl(mailbox->fd, F_GETFL));
+	dup3(fresh.fd, mailbox->fd, O_CLOEXEC);
+	close(fresh.fd);
+	fresh.fd = mailbox->fd;
+	*mailbox = fresh;
 }
 
 static void lock_kept(void)
@@ -188,8 +281,9 @@ static void forget_parent(void)
 	unlock_kept();
 }
 
-__attribute__((constructor)) static void handle_forks(void)
+__attribute__((constructor)) static void install_hooks(void)
 {
 	vb_fork_register(VB_FORK_MAILBOX,
-			 &(struct vb_fork_hooks){ lock_kept, unlock_kept, forget_parent, NULL });
+			 &(struct vb_fork_hooks){ lock_kept, unlock_kept, forget_parent,
+						  vb_mailboxes_let_go });
 }

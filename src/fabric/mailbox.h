@@ -8,6 +8,7 @@
 #include <stdbool.h>
 
 #include "fabric/layout.h"
+#include "fabric/service.h"
 
 /* The owner above a serial number. Never reused; 0 is no mailbox. */
 typedef uint64_t vb_address;
@@ -19,9 +20,11 @@ enum {
 	VB_MAILBOX_WELL_KNOWN
 };
 
+/* One that the program reads. It may have closed `fd`, so `file` says whether it is still ours. */
 struct vb_mailbox {
 	vb_address address;
 	int fd;
+	struct vb_file_id file;
 };
 
 static inline vb_address vb_mailbox_address(vb_pid owner, uint32_t serial)
@@ -35,8 +38,17 @@ static inline vb_pid vb_mailbox_owner(vb_address address)
 }
 
 int vb_mailbox_open(struct vb_mailbox *mailbox);
-int vb_mailbox_open_at(struct vb_mailbox *mailbox, vb_address address);
 void vb_mailbox_close(struct vb_mailbox *mailbox);
+
+/* Makes one that the service thread reads, until the process leaves the fabric. */
+int vb_mailbox_watch(struct vb_watch *watch, vb_address address);
+
+/*
+ * A mailbox is named after its process, and goes when that leaves the fabric. These keep it under
+ * another name meanwhile, and then give it a new address. Its descriptor stays the same.
+ */
+void vb_mailbox_park(struct vb_mailbox *mailbox, const char *parked_name);
+void vb_mailbox_unpark(struct vb_mailbox *mailbox, const char *parked_name);
 
 /* Never blocks. False if the mailbox is gone or full. */
 bool vb_mailbox_post(vb_address address, const void *message, size_t size);

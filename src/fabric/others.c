@@ -214,7 +214,7 @@ static void visit_shared(struct search *search, int parent, const char *path)
 static void run(void *argument)
 {
 	struct search *search = argument;
-	int own = vb_fabric_dir();
+	int own = vb_fabric_home();
 	struct stat status;
 
 	search->own_user = syscall(SYS_fstat, own, &status) ? geteuid() : status.st_uid;

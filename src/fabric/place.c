@@ -85,14 +85,14 @@ static bool open_fabric(struct vb_directory *directory, int place, const char *n
 			       errno == ENOSPC ? "its file system is full" : strerror(errno));
 
 	/* O_PATH opens anything, so the checks see the very thing that we go on to use. */
-	directory->fd = openat(place, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	if (directory->fd < 0)
+	directory->home = vb_descriptor_keep(openat(place, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+	if (!vb_descriptor_is_set(directory->home))
 		return vb_fail(error, errno, "cannot open fabric directory %s: %m", path);
-	if (fstat(directory->fd, &status))
+	if (fstat(vb_descriptor_number(directory->home), &status))
 		vb_fail(error, errno, "cannot examine fabric directory %s: %m", path);
 	else if (check_private(path, &status, error))
 		return true;
-	close(directory->fd);
+	vb_descriptor_close(&directory->home);
 	return false;
 }
 

@@ -4,8 +4,8 @@
 #include "fabric/directory.h"
 
 /*
- * Creates if need be, checks and opens the fabric's directory. ENOENT with a valid place means that
- * its last user has just removed it: try again.
+ * Creates if need be, checks and opens the fabric's directory, as `home`. ENOENT with a valid place
+ * means that its last user has just removed it: try again.
  */
 bool vb_place_open(struct vb_directory *directory, const struct vb_settings *settings,
 		   struct vb_error *error);

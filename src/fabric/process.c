@@ -10,37 +10,26 @@
 #include <unistd.h>
 
 #include "base/fork.h"
+#include "base/handover.h"
 #include "fabric/mailbox.h"
 #include "fabric/service.h"
+#include "fabric/traffic.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the futex is the low half of `life`");
 
 enum {
 	BURIED_AT_ONCE = 64,
-	SPARE_GUARDS = 128
+	SPARE_GUARDS = 48
 };
 
 _Atomic vb_pid vb_self;
 
 static pthread_mutex_t join_mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct vb_mailbox alerts;
 static void (*alert_handler)(void);
 
 void vb_process_file(vb_pid id, const char *suffix, char name[VB_FILE_NAME_MAX])
 {
 	snprintf(name, VB_FILE_NAME_MAX, VB_PROCESS_FILE_PREFIX "%u-%s", id, suffix);
-}
-
-struct sockaddr_un vb_process_socket(vb_pid id, const char *suffix)
-{
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	char name[VB_FILE_NAME_MAX];
-
-	/* By way of the directory's descriptor: its path may be too long for a socket address. */
-	vb_process_file(id, suffix, name);
-	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/thread-self/fd/%d/%s",
-		 vb_fabric_dir(), name);
-	return address;
 }
 
 static bool remove_if_orphaned(int directory_fd, const char *name)
@@ -102,6 +91,7 @@ static void describe_self(struct vb_process *process)
 	atomic_store(&process->attention, 0);
 	atomic_store(&process->host, 0);
 	atomic_store(&process->wire, 0);
+	atomic_store(&process->has_changed_user, false);
 	memset((void *)process->drops, 0, sizeof(process->drops));
 	memset(process->addresses, 0, sizeof(process->addresses));
 	process->linux_pid = getpid();
@@ -109,7 +99,7 @@ static void describe_self(struct vb_process *process)
 	memcpy(process->identity.program, program_invocation_short_name,
 	       strnlen(program_invocation_short_name, sizeof(process->identity.program)));
 	process->pid_namespace =
-		stat("/proc/self/ns/pid", &pid_namespace) ? 0 : pid_namespace.st_ino;
+		stat("/proc/thread-self/ns/pid", &pid_namespace) ? 0 : pid_namespace.st_ino;
 }
 
 static int claim_slot(vb_pid *id)
@@ -144,9 +134,12 @@ static void take_alerts(struct vb_watch *watch)
 	char drained[256];
 
 	/* Alerts carry nothing: the reasons are in `attention`. */
-	if (read(watch->fd, drained, sizeof(drained)) > 0 && alert_handler)
+	if (read(vb_descriptor_number(watch->descriptor), drained, sizeof(drained)) > 0 &&
+	    alert_handler)
 		alert_handler();
 }
+
+static struct vb_watch alerts = { .ready = take_alerts };
 
 /* Now, because threads first need their guards where they cannot well refuse, as in a poll. */
 static bool reserve_guards(vb_pid id)
@@ -160,21 +153,14 @@ static bool reserve_guards(vb_pid id)
 /* On the service thread, whose end is the process's death as peers see it. */
 static int enrol(void)
 {
-	static struct vb_watch watch = { .ready = take_alerts };
 	vb_pid id = 0;
 	int err = claim_slot(&id);
 
 	if (!err && !reserve_guards(id))
 		err = ENOMEM;
 	if (!err)
-		err = vb_mailbox_open_at(&alerts, vb_mailbox_address(id, VB_MAILBOX_ALERTS));
-	if (err)
-		return err;
-	watch.fd = alerts.fd;
-	err = vb_service_watch(&watch);
-	if (err)
-		vb_mailbox_close(&alerts);
-	else
+		err = vb_mailbox_watch(&alerts, vb_mailbox_address(id, VB_MAILBOX_ALERTS));
+	if (!err)
 		vb_self = id;
 	return err;
 }
@@ -199,6 +185,27 @@ bool vb_process_join(struct vb_error *error)
 
 	pthread_mutex_unlock(&join_mutex);
 	return joined;
+}
+
+void vb_process_leave(void)
+{
+	pthread_mutex_lock(&join_mutex);
+	if (vb_self) {
+		_Atomic uint64_t *life = &vb_process_get(vb_self)->life;
+		uint64_t alive = atomic_load(life);
+
+		vb_traffic_save();
+		vb_service_stop();
+		/* The kernel has done this, unless the thread could not be woken. */
+		if (alive >> 32 == vb_self && (alive & FUTEX_TID_MASK))
+			atomic_compare_exchange_strong(life, &alive,
+						       alive >> 32 << 32 | FUTEX_OWNER_DIED);
+		vb_fork_run_leave_hooks();
+		vb_descriptor_close(&alerts.descriptor);
+		vb_self = 0;
+		vb_process_reap();
+	}
+	pthread_mutex_unlock(&join_mutex);
 }
 
 void vb_process_alert(vb_pid id, enum vb_attention attention)
@@ -226,14 +233,20 @@ static void unlock_joining(void)
 
 static void forget_parent(void)
 {
-	if (vb_self)
-		close(alerts.fd);
+	vb_descriptor_close(&alerts.descriptor);
 	vb_self = 0;
 	unlock_joining();
 }
 
-__attribute__((constructor)) static void handle_forks(void)
+static void leave_at_exit(void)
 {
+	vb_handover_set(NULL, 0);
+	vb_fabric_resign();
+}
+
+__attribute__((constructor)) static void install_hooks(void)
+{
+	vb_exit_register(VB_FORK_PROCESS, leave_at_exit);
 	vb_fork_register(VB_FORK_PROCESS, &(struct vb_fork_hooks){ lock_joining, unlock_joining,
 								   forget_parent, NULL });
 }

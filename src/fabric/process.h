@@ -2,17 +2,18 @@
 #pragma once
 
 #include <linux/futex.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
 #include "fabric/directory.h"
 #include "fabric/fabric.h"
 
-/* 0 until this process has joined, and again in a forked child. */
+/* 0 until this process has joined, after it has left, and in a forked child. */
 extern _Atomic vb_pid vb_self;
 
 /* Opens the fabric, takes a slot and starts the service thread. Does nothing the second time. */
 bool vb_process_join(struct vb_error *error);
+
+/* Ends the service thread and runs the rooms' leave hooks. The fabric stays open. */
+void vb_process_leave(void);
 
 static inline struct vb_process *vb_process_get(vb_pid id)
 {
@@ -35,9 +36,6 @@ static inline bool vb_process_alive(vb_pid id)
 
 /* The name of one of a process's files in the fabric, which are removed after its death. */
 void vb_process_file(vb_pid id, const char *suffix, char name[VB_FILE_NAME_MAX]);
-
-/* The address of such a file that is a Unix socket. */
-struct sockaddr_un vb_process_socket(vb_pid id, const char *suffix);
 
 /* Frees the slots and files of dead processes. */
 void vb_process_reap(void);

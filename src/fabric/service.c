@@ -4,17 +4,23 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fork.h"
+#include "base/spin.h"
 #include "base/thread.h"
+#include "devtools/valgrind.h"
+#include "fabric/last_thread.h"
 
 static void fire_timers(struct vb_watch *watch);
 
-static int epoll_fd = -1;
-static struct vb_watch alarm_clock = { .fd = -1, .ready = fire_timers };
+static struct vb_descriptor epoll;
+static struct vb_watch alarm_clock = { .ready = fire_timers };
+static pthread_t thread;
+static _Atomic pid_t thread_id; /* 0 tells the thread to end */
 
 static pthread_mutex_t callback_mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t timer_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -32,7 +38,8 @@ static void set_alarm_clock(void)
 
 	if (!vb_list_empty(&timers))
 		alarm.it_value = vb_timespec(timer_of(timers.next)->due | 1);
-	timerfd_settime(alarm_clock.fd, TFD_TIMER_ABSTIME, &alarm, NULL);
+	timerfd_settime(vb_descriptor_number(alarm_clock.descriptor), TFD_TIMER_ABSTIME, &alarm,
+			NULL);
 }
 
 void vb_timer_arm(struct vb_timer *timer, uint64_t due)
@@ -74,12 +81,16 @@ int vb_service_watch(struct vb_watch *watch)
 	/* A packet wakes one of the processes that share a socket, not hundreds. */
 	struct epoll_event event = { .events = EPOLLIN | EPOLLEXCLUSIVE, .data.ptr = watch };
 
-	return epoll_ctl(epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) ? errno : 0;
+	return epoll_ctl(vb_descriptor_number(epoll), EPOLL_CTL_ADD,
+			 vb_descriptor_number(watch->descriptor), &event)
+		       ? errno
+		       : 0;
 }
 
 void vb_service_unwatch(struct vb_watch *watch)
 {
-	epoll_ctl(epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+	epoll_ctl(vb_descriptor_number(epoll), EPOLL_CTL_DEL,
+		  vb_descriptor_number(watch->descriptor), NULL);
 }
 
 bool vb_service_try_pause(void)
@@ -101,40 +112,41 @@ struct launch {
 static void *serve(void *argument)
 {
 	struct launch *launch = argument;
+	const struct vb_descriptor own_epoll = epoll;
+	const pid_t own_id = thread_id = gettid();
 	int err = launch->err = launch->setup();
 
+	vb_valgrind_note_thread();
 	pthread_setname_np(pthread_self(), "verbena");
 	sem_post(&launch->done);
-	if (err)
-		return NULL;
-	for (;;) {
+	while (!err && thread_id == own_id) {
 		struct epoll_event event;
-		int count = epoll_wait(epoll_fd, &event, 1, -1);
+		int count = epoll_wait(vb_descriptor_number(own_epoll), &event, 1, -1);
 
 		if (count == 1) {
 			struct vb_watch *watch = event.data.ptr;
 
 			pthread_mutex_lock(&callback_mutex);
-			watch->ready(watch);
+			if (thread_id == own_id)
+				watch->ready(watch);
 			pthread_mutex_unlock(&callback_mutex);
 		} else if (errno != EINTR) {
 			/* The program closed our descriptor. Peers will take us for dead. */
-			return NULL;
+			break;
 		}
 	}
+	return NULL;
 }
 
 static int launch_thread(int (*setup)(void))
 {
 	struct launch launch = { .setup = setup };
-	pthread_t thread;
 
 	sem_init(&launch.done, 0, 0);
 
 	int err = vb_thread_start(&thread, serve, &launch);
 
 	if (!err) {
-		pthread_detach(thread);
 		while (sem_wait(&launch.done))
 			;
 		err = launch.err;
@@ -143,26 +155,61 @@ static int launch_thread(int (*setup)(void))
 	return err;
 }
 
-static void close_descriptors(void)
+static void forget_watches_and_timers(void)
 {
-	if (epoll_fd >= 0)
-		close(epoll_fd);
-	if (alarm_clock.fd >= 0)
-		close(alarm_clock.fd);
-	epoll_fd = alarm_clock.fd = -1;
+	vb_descriptor_close(&epoll);
+	vb_descriptor_close(&alarm_clock.descriptor);
+	while (vb_list_take(&timers))
+		;
+}
+
+/* pthread_join() returns a little before the thread is gone, and unshare() would still fail. */
+static void await_thread(pid_t id)
+{
+	uint64_t deadline = vb_now() + VB_SECOND;
+
+	pthread_join(thread, NULL);
+	for (unsigned rounds = 0; !syscall(SYS_tgkill, getpid(), id, 0) && vb_now() < deadline;)
+		vb_back_off(&rounds);
+}
+
+void vb_service_stop(void)
+{
+	/* Under the lock, so that no callback runs later even if the thread cannot be woken. */
+	pthread_mutex_lock(&callback_mutex);
+
+	pid_t id = atomic_exchange(&thread_id, 0);
+
+	pthread_mutex_unlock(&callback_mutex);
+	pthread_mutex_lock(&timer_mutex);
+	if (id && !timerfd_settime(vb_descriptor_number(alarm_clock.descriptor), 0,
+				   &(struct itimerspec){ .it_value.tv_nsec = 1 }, NULL))
+		await_thread(id);
+	else if (id)
+		pthread_detach(thread);
+	forget_watches_and_timers();
+	pthread_mutex_unlock(&timer_mutex);
 }
 
 int vb_service_start(int (*setup)(void))
 {
-	epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	alarm_clock.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+	pthread_mutex_lock(&timer_mutex);
+	epoll = vb_descriptor_keep(epoll_create1(EPOLL_CLOEXEC));
+	if (vb_descriptor_is_set(epoll))
+		alarm_clock.descriptor = vb_descriptor_keep(
+			timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
 
-	int err = epoll_fd < 0 || alarm_clock.fd < 0 ? errno : vb_service_watch(&alarm_clock);
+	int err = vb_descriptor_is_set(alarm_clock.descriptor) ? vb_service_watch(&alarm_clock)
+							       : errno;
 
+	set_alarm_clock();
+	pthread_mutex_unlock(&timer_mutex);
 	if (!err)
 		err = launch_thread(setup);
 	if (err)
-		close_descriptors();
+		vb_service_stop();
+	else
+		vb_last_thread_watch();
 	return err;
 }
 
@@ -178,10 +225,10 @@ static void unlock_timers(void)
 
 static void forget_parent(void)
 {
-	close_descriptors();
+	thread_id = 0;
+	forget_watches_and_timers();
 	pthread_mutex_init(&callback_mutex, NULL);
-	while (vb_list_take(&timers))
-		;
+	vb_last_thread_note_main();
 	unlock_timers();
 }
 

@@ -1,10 +1,14 @@
 /* The one thread that Verbena adds to a process. It blocks all signals and sleeps when idle. */
 #pragma once
 
+#include "base/descriptor.h"
 #include "base/list.h"
 
 /* Starts the thread and returns what `setup` returned on it. On an error the thread ends. */
 int vb_service_start(int (*setup)(void));
+
+/* Returns once the kernel no longer counts the thread. Every watch and timer is forgotten. */
+void vb_service_stop(void);
 
 /* Keeps the thread from running any callback until vb_service_resume(). Fails if it is in one. */
 bool vb_service_try_pause(void);
@@ -12,8 +16,8 @@ void vb_service_resume(void);
 
 /* A forked child starts with no watches and no timers. */
 struct vb_watch {
-	int fd;
-	void (*ready)(struct vb_watch *watch); /* on the service thread, while `fd` is readable */
+	struct vb_descriptor descriptor;
+	void (*ready)(struct vb_watch *watch); /* on the service thread, while it is readable */
 };
 
 int vb_service_watch(struct vb_watch *watch);

@@ -1,5 +1,7 @@
 #include "fabric/traffic.h"
 
+#include "base/fork.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -43,6 +45,26 @@ struct vb_traffic_total vb_traffic_of(vb_pid id, enum vb_traffic_kind kind)
 	return total;
 }
 
+/* What this process did in the fabric before it last left it. */
+static struct {
+	bool any;
+	struct vb_traffic_total totals[VB_TRAFFIC_KINDS];
+	uint64_t drops[VB_DROPS];
+} saved;
+
+void vb_traffic_save(void)
+{
+	saved.any = true;
+	for (enum vb_traffic_kind kind = 0; kind < VB_TRAFFIC_KINDS; kind++) {
+		struct vb_traffic_total total = vb_traffic_of(vb_self, kind);
+
+		saved.totals[kind].requests += total.requests;
+		saved.totals[kind].bytes += total.bytes;
+	}
+	for (enum vb_drop reason = 0; reason < VB_DROPS; reason++)
+		saved.drops[reason] += atomic_load(&vb_process_get(vb_self)->drops[reason]);
+}
+
 /* With '?' for whatever JSON would need escaped. */
 static void name_program(char name[PROGRAM_NAME_SIZE])
 {
@@ -63,7 +85,7 @@ static size_t format_own_line(char line[LINE_SIZE])
 					 getpid(), program);
 
 	for (enum vb_traffic_kind kind = 0; kind < VB_TRAFFIC_KINDS; kind++) {
-		struct vb_traffic_total total = vb_traffic_of(vb_self, kind);
+		struct vb_traffic_total total = saved.totals[kind];
 
 		length += (size_t)snprintf(line + length, LINE_SIZE - length,
 					   ", \"%s\": {\"requests\": %" PRIu64
@@ -71,20 +93,20 @@ static size_t format_own_line(char line[LINE_SIZE])
 					   vb_traffic_names[kind], total.requests, total.bytes);
 	}
 	for (enum vb_drop reason = 0; reason < VB_DROPS; reason++)
-		length +=
-			(size_t)snprintf(line + length, LINE_SIZE - length, "%s\"%s\": %" PRIu64,
-					 reason ? ", " : ", \"dropped\": {", vb_drop_names[reason],
-					 atomic_load(&vb_process_get(vb_self)->drops[reason]));
+		length += (size_t)snprintf(line + length, LINE_SIZE - length, "%s\"%s\": %" PRIu64,
+					   reason ? ", " : ", \"dropped\": {",
+					   vb_drop_names[reason], saved.drops[reason]);
 	return length + (size_t)snprintf(line + length, LINE_SIZE - length, "}}\n");
 }
 
-/* After the program's own destructors, which may still send, and before we leave the fabric. */
-__attribute__((destructor(102))) static void report_at_exit(void)
+static void report_at_exit(void)
 {
 	const char *path = vb_settings()->stats;
 	char line[LINE_SIZE];
 
-	if (!vb_self || !*path)
+	if (vb_self)
+		vb_traffic_save();
+	if (!saved.any || !*path)
 		return;
 
 	size_t length = format_own_line(line);
@@ -95,4 +117,15 @@ __attribute__((destructor(102))) static void report_at_exit(void)
 		vb_log("cannot write statistics to %s: %s", path, strerror(errno));
 	if (fd >= 0)
 		close(fd);
+}
+
+static void forget_parent(void)
+{
+	memset(&saved, 0, sizeof(saved));
+}
+
+__attribute__((constructor)) static void install_hooks(void)
+{
+	vb_fork_register(VB_FORK_TRAFFIC, &(struct vb_fork_hooks){ .child = forget_parent });
+	vb_exit_register(VB_FORK_TRAFFIC, report_at_exit);
 }

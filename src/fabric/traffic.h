@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 
+#include "base/handover.h"
 #include "fabric/process.h"
 
 struct vb_traffic_total {
@@ -33,8 +34,11 @@ extern const char *const vb_drop_names[VB_DROPS];
 /* The sum over a live process's threads, past and present. Any process of the fabric may ask. */
 struct vb_traffic_total vb_traffic_of(vb_pid id, enum vb_traffic_kind kind);
 
+/* Takes this process's counts out of the fabric, which it is about to leave. */
+void vb_traffic_save(void);
+
 /* Opens the file to which each process adds its totals as it exits. -1 and errno on failure. */
 static inline int vb_traffic_open_report(const char *path)
 {
-	return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+	return vb_handover_open(path, O_WRONLY | O_CREAT | O_APPEND, 0666);
 }

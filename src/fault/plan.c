@@ -27,6 +27,7 @@ static struct vb_fault *_Atomic *end_of_plan = &vb_first_fault;
 static struct vb_timer event_timer = { .fire = on_timer };
 static uint64_t started_at, own_seed;
 static unsigned notices_read;
+static uint64_t notices_instance; /* of the fabric that they were read from */
 static int start_error;
 
 bool vb_fault_awaits_request(const struct vb_fault *fault)
@@ -119,6 +120,11 @@ static void read_notices(void)
 	struct vb_error error;
 	struct vb_rule rule;
 
+	if (!vb_fabric)
+		return;
+	if (notices_instance != vb_fabric->instance)
+		notices_read = 0;
+	notices_instance = vb_fabric->instance;
 	for (; vb_notice_read(notices_read, &notice); notices_read++) {
 		if (vb_rule_parse(&rule, notice.text, &error))
 			add(&rule, notice.posted_at, notice.seed, 0);

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "fabric/fabric.h"
+#include "base/handover.h"
+#include "fabric/sparse.h"
 
 static struct vb_tally *shared;
 static _Atomic uint64_t own[VB_CALLS];
@@ -12,12 +13,12 @@ static _Atomic uint64_t own[VB_CALLS];
 bool vb_tally_open(void)
 {
 	const char *path = getenv(VB_TALLY_VARIABLE);
-	int fd = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+	int fd = path ? vb_handover_open(path, O_RDWR, 0) : -1;
 
 	if (fd < 0)
 		return false;
 	if (lseek(fd, 0, SEEK_END) == sizeof(*shared))
-		shared = vb_fabric_map(fd, sizeof(*shared), NULL);
+		shared = vb_map_sparse(fd, 0, sizeof(*shared), NULL);
 	close(fd);
 	return shared;
 }

@@ -20,8 +20,9 @@ struct unsent {
 };
 
 static void send_backlog(struct vb_timer *timer);
+static void read_letters(struct vb_watch *watch);
 
-static struct vb_mailbox inbox = { .fd = -1 };
+static struct vb_watch inbox = { .ready = read_letters };
 static vb_cm_receiver *receive;
 
 static pthread_mutex_t backlog_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -40,7 +41,7 @@ static bool takes_wire(const struct vb_cm_peer *peer)
 static void read_letters(struct vb_watch *watch)
 {
 	struct vb_cm_letter letters[16];
-	ssize_t size = read(watch->fd, letters, sizeof(letters));
+	ssize_t size = read(vb_descriptor_number(watch->descriptor), letters, sizeof(letters));
 
 	for (ssize_t i = 0; i < size / (ssize_t)sizeof(letters[0]); i++) {
 		struct vb_cm_peer *sender = &letters[i].sender;
@@ -53,22 +54,18 @@ static void read_letters(struct vb_watch *watch)
 
 int vb_management_attach(const uint8_t gid[16], vb_cm_receiver *receiver)
 {
-	static struct vb_watch watch = { .ready = read_letters };
-
-	int err = vb_mailbox_open_at(&inbox, vb_mailbox_address(vb_self, VB_MAILBOX_CM));
-
-	if (err)
-		return err;
 	receive = receiver;
-	watch.fd = inbox.fd;
-	err = vb_service_watch(&watch);
-	if (err) {
-		vb_mailbox_close(&inbox);
-		inbox.fd = -1;
-		return err;
-	}
-	vb_host_announce(gid);
-	return 0;
+
+	int err = vb_mailbox_watch(&inbox, vb_mailbox_address(vb_self, VB_MAILBOX_CM));
+
+	if (!err)
+		vb_host_announce(gid);
+	return err;
+}
+
+bool vb_management_is_attached(void)
+{
+	return vb_descriptor_is_set(inbox.descriptor);
 }
 
 static struct vb_cm_peer host_of(vb_pid id)
@@ -318,7 +315,7 @@ static void unlock_backlog(void)
 	pthread_mutex_unlock(&backlog_mutex);
 }
 
-static void forget_parent(void)
+static void detach_and_unlock(void)
 {
 	for (struct vb_list *node; (node = vb_list_take(&backlog));) {
 		struct unsent *unsent = vb_container_of(node, struct unsent, node);
@@ -326,14 +323,19 @@ static void forget_parent(void)
 		backlog_counts[VB_PID_SLOT(unsent->receiver)] = 0;
 		free(unsent);
 	}
-	if (inbox.fd >= 0)
-		close(inbox.fd);
-	inbox.fd = -1;
+	vb_descriptor_close(&inbox.descriptor);
 	unlock_backlog();
+}
+
+/* Peers that miss a letter will see that we have gone. */
+static void leave(void)
+{
+	lock_backlog();
+	detach_and_unlock();
 }
 
 __attribute__((constructor)) static void handle_forks(void)
 {
 	vb_fork_register(VB_FORK_MANAGEMENT, &(struct vb_fork_hooks){ lock_backlog, unlock_backlog,
-								      forget_parent, NULL });
+								      detach_and_unlock, leave });
 }

@@ -23,8 +23,9 @@ struct vb_cm_letter {
 /* Runs on the service thread. The message's header has been checked. */
 typedef void vb_cm_receiver(const struct vb_cm_peer *sender, const struct vb_mad *mad);
 
-/* Once in each process, after it has opened a device whose first GID is `gid`. */
+/* Once each time that the process joins, after it has opened a device whose first GID is `gid`. */
 int vb_management_attach(const uint8_t gid[16], vb_cm_receiver *receiver);
+bool vb_management_is_attached(void);
 
 /* Finds the port that has an address, and the address of ours that would be used to reach it. */
 bool vb_management_locate(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16]);

@@ -3,17 +3,19 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 
 #include "base/clock.h"
 #include "base/fork.h"
 #include "fabric/service.h"
 #include "memory/letter.h"
+#include "memory/owner_copy.h"
 #include "memory/pool.h"
 
 #define ASK_AGAIN (10 * VB_MILLISECOND)
 #define FIRST_RESEND VB_MILLISECOND
 #define LAST_RESEND (256 * VB_MILLISECOND)
-#define NO_DESCRIPTORS ((struct vb_descriptors){ -1, -1 })
+#define NO_DESCRIPTORS ((struct vb_descriptors){ { 0 }, { 0 } })
 
 /* A letter that found its receiver's socket full, or not open yet. */
 struct unsent {
@@ -27,11 +29,11 @@ static void resend(struct vb_timer *timer);
 static void wake_self(struct vb_timer *timer);
 
 /* The peers' lock covers all of this. */
-static struct vb_watch letterbox = { .fd = -1, .ready = read_letters };
+static struct vb_watch letterbox = { .ready = read_letters };
 static struct vb_timer resender = { .fire = resend }, retrier = { .fire = wake_self };
 static struct vb_list outbox = VB_LIST_INIT(outbox);
 static uint64_t resend_delay;
-static int own_memory = -1;
+static struct vb_descriptor own_memory;
 static void (*on_ended)(uint64_t address, uint64_t serial);
 static atomic_bool is_open;
 
@@ -45,22 +47,52 @@ void vb_exchange_retry_in(uint64_t delay)
 	vb_timer_arm(&retrier, vb_now() + delay);
 }
 
-static struct vb_descriptors descriptors_of(vb_pid id)
+struct vb_descriptors vb_exchange_own_descriptors(void)
 {
-	if (id == vb_self)
-		return (struct vb_descriptors){ own_memory, vb_pool_fd() };
+	return (struct vb_descriptors){ own_memory, vb_pool_descriptor() };
+}
 
-	struct vb_peer *peer = vb_peer_get(id);
+static bool has_changed_user(vb_pid id)
+{
+	return atomic_load(&vb_process_get(id)->has_changed_user);
+}
 
-	return peer ? peer->descriptors : NO_DESCRIPTORS;
+/* /proc/self/mem opens all of our memory, so it goes only where the kernel would allow a debugger.
+ */
+static bool may_have_our_memory(vb_pid id)
+{
+	return !has_changed_user(vb_self) && !has_changed_user(id) && prctl(PR_GET_DUMPABLE) == 1 &&
+	       vb_letterbox_is_our_users(id);
+}
+
+static struct vb_descriptors descriptors_for(vb_pid to, vb_pid subject)
+{
+	struct vb_descriptors given = NO_DESCRIPTORS;
+	const struct vb_peer *exporter = subject == vb_self ? NULL : vb_peer_get(subject);
+
+	if (exporter)
+		given.pool = exporter->descriptors.pool;
+	if (subject == vb_self)
+		given.pool = vb_pool_descriptor();
+	if (subject == vb_self && may_have_our_memory(to))
+		given.memory = own_memory;
+	return given;
+}
+
+void vb_memory_before_changing_user(void)
+{
+	if (!vb_self)
+		return;
+	atomic_store(&vb_process_get(vb_self)->has_changed_user, true);
+	vb_peers_close_memories();
 }
 
 /* False if it is worth trying again. */
 static bool try_send(vb_pid to, struct vb_letter letter)
 {
 	return !vb_process_alive(to) ||
-	       vb_letter_send(letterbox.fd, to, letter,
-			      letter.kind == VB_LETTER_GIVE ? descriptors_of(letter.subject)
+	       vb_letter_send(letterbox.descriptor, to, letter,
+			      letter.kind == VB_LETTER_GIVE ? descriptors_for(to, letter.subject)
 							    : NO_DESCRIPTORS);
 }
 
@@ -93,11 +125,11 @@ static void resend(struct vb_timer *timer)
 	vb_peers_unlock();
 }
 
-static void keep_if_missing(int *kept, int *offered)
+static void keep_if_missing(struct vb_descriptor *kept, struct vb_descriptor *offered)
 {
-	if (*kept < 0) {
+	if (!vb_descriptor_is_set(*kept)) {
 		*kept = *offered;
-		*offered = -1;
+		*offered = (struct vb_descriptor){ 0 };
 	}
 }
 
@@ -111,7 +143,9 @@ static bool take_descriptors(vb_pid subject, struct vb_descriptors *enclosed)
 
 	bool awaited = peer->asked_at && !peer->known;
 
-	keep_if_missing(&peer->descriptors.memory, &enclosed->memory);
+	/* It may have been sent just before the change. */
+	if (!has_changed_user(vb_self))
+		keep_if_missing(&peer->descriptors.memory, &enclosed->memory);
 	keep_if_missing(&peer->descriptors.pool, &enclosed->pool);
 	vb_peer_know(peer);
 	return awaited;
@@ -126,7 +160,7 @@ static void read_letters(struct vb_watch *watch)
 	/* Within the lock, so that a forked child knows of every descriptor that it inherits. */
 	vb_peers_lock();
 
-	bool received = vb_letter_receive(watch->fd, &letter, &enclosed);
+	bool received = vb_letter_receive(watch->descriptor, &letter, &enclosed);
 
 	/* An answer that is lost is asked for again. */
 	if (received && letter.kind == VB_LETTER_ASK)
@@ -134,28 +168,30 @@ static void read_letters(struct vb_watch *watch)
 			 (struct vb_letter){ .kind = VB_LETTER_GIVE, .subject = letter.subject });
 	else if (received && letter.kind == VB_LETTER_GIVE)
 		awaited = take_descriptors(letter.subject, &enclosed);
-	vb_close(&enclosed.memory);
-	vb_close(&enclosed.pool);
+	vb_descriptor_close(&enclosed.memory);
+	vb_descriptor_close(&enclosed.pool);
 	vb_peers_unlock();
 	if (awaited)
 		vb_process_wake(vb_self);
 	if (received && letter.kind == VB_LETTER_ENDED)
 		on_ended(letter.address, letter.serial);
+	if (received && letter.kind == VB_LETTER_COPY)
+		vb_owner_copy_serve();
 }
 
 static int open_letterbox(void)
 {
-	letterbox.fd = vb_letterbox_open();
-	if (letterbox.fd < 0)
+	letterbox.descriptor = vb_letterbox_open();
+	if (!vb_descriptor_is_set(letterbox.descriptor))
 		return errno == ENOSPC ? ENOMEM : errno;
 
 	int err = vb_service_watch(&letterbox);
 
 	if (err) {
-		vb_close(&letterbox.fd);
+		vb_descriptor_close(&letterbox.descriptor);
 		return err;
 	}
-	own_memory = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
+	own_memory = vb_descriptor_keep(open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC));
 	is_open = true;
 	return 0;
 }
@@ -184,6 +220,11 @@ void vb_exchange_tell_ended(vb_pid owner, uint64_t address, uint64_t serial)
 	send_surely(owner, (struct vb_letter){
 				   .kind = VB_LETTER_ENDED, .address = address, .serial = serial });
 	vb_peers_unlock();
+}
+
+bool vb_exchange_tell_copy(vb_pid owner)
+{
+	return try_send(owner, (struct vb_letter){ .kind = VB_LETTER_COPY });
 }
 
 void vb_memory_introduce(vb_pid id)
@@ -241,28 +282,41 @@ int vb_exchange_reach(const struct vb_region *region, struct vb_peer **owner,
 	*owner = vb_peer_get(region->owner);
 	if (!*owner)
 		err = ENOMEM;
-	else if (region->owner == vb_self || (*owner)->known)
-		*descriptors = descriptors_of(region->owner);
+	else if (region->owner == vb_self)
+		*descriptors = vb_exchange_own_descriptors();
+	else if ((*owner)->known)
+		*descriptors = (*owner)->descriptors;
 	else
 		err = ask(*owner, region);
 	vb_peers_unlock();
 	return err;
 }
 
-static void forget_parent(void)
+static void close_and_unlock(bool forked)
 {
 	is_open = false;
-	vb_close(&letterbox.fd);
-	vb_close(&own_memory);
+	vb_descriptor_close(&letterbox.descriptor);
+	vb_descriptor_close(&own_memory);
 	for (struct vb_list *node; (node = vb_list_take(&outbox));)
 		free(vb_container_of(node, struct unsent, node));
-	vb_peers_forget();
+	vb_peers_forget(forked);
 	vb_peers_unlock();
+}
+
+static void forget_parent(void)
+{
+	close_and_unlock(true);
+}
+
+static void leave(void)
+{
+	vb_peers_lock();
+	close_and_unlock(false);
 }
 
 __attribute__((constructor)) static void handle_forks(void)
 {
 	vb_fork_register(
 		VB_FORK_DESCRIPTORS,
-		&(struct vb_fork_hooks){ vb_peers_lock, vb_peers_unlock, forget_parent, NULL });
+		&(struct vb_fork_hooks){ vb_peers_lock, vb_peers_unlock, forget_parent, leave });
 }

@@ -7,6 +7,7 @@ enum vb_letter_kind {
 	VB_LETTER_ASK,	 /* for the descriptors of `subject` */
 	VB_LETTER_GIVE,	 /* carries them */
 	VB_LETTER_ENDED, /* one of the receiver's regions has been deregistered */
+	VB_LETTER_COPY,	 /* see memory/owner_copy.h */
 };
 
 struct vb_letter {
@@ -16,9 +17,14 @@ struct vb_letter {
 	uint64_t address, serial;
 };
 
-/* This process's socket, or -1. */
-int vb_letterbox_open(void);
+/* This process's socket; none on failure. */
+struct vb_descriptor vb_letterbox_open(void);
+
+/* Whether the kernel says that this process's user made that process's socket. */
+bool vb_letterbox_is_our_users(vb_pid id);
 
 /* Neither blocks. */
-bool vb_letter_send(int box, vb_pid to, struct vb_letter letter, struct vb_descriptors enclosed);
-bool vb_letter_receive(int box, struct vb_letter *letter, struct vb_descriptors *enclosed);
+bool vb_letter_send(struct vb_descriptor box, vb_pid to, struct vb_letter letter,
+		    struct vb_descriptors enclosed);
+bool vb_letter_receive(struct vb_descriptor box, struct vb_letter *letter,
+		       struct vb_descriptors *enclosed);

@@ -107,7 +107,7 @@ struct vb_peer *vb_peer_get(vb_pid id)
 	if (peer || !(peer = malloc(sizeof(*peer))))
 		return peer;
 	request_sweep();
-	*peer = (struct vb_peer){ .same_slot = *first, .id = id, .descriptors = { -1, -1 } };
+	*peer = (struct vb_peer){ .same_slot = *first, .id = id };
 	*first = peer;
 	vb_list_append(&peers, &peer->node);
 	return peer;
@@ -152,8 +152,8 @@ static void free_leaving(bool forked)
 		struct vb_peer *peer = peer_of(node);
 
 		vb_views_free(peer->views, forked);
-		vb_close(&peer->descriptors.memory);
-		vb_close(&peer->descriptors.pool);
+		vb_descriptor_close(&peer->descriptors.memory);
+		vb_descriptor_close(&peer->descriptors.pool);
 		free(peer->adoptions);
 		free(peer);
 	}
@@ -194,9 +194,40 @@ static void sweep(struct vb_timer *timer)
 	vb_peers_unlock();
 }
 
-void vb_peers_forget(void)
+void vb_peers_forget(bool forked)
 {
 	vb_list_for_each(node, &peers)
 		unlist(peer_of(node));
-	free_leaving(true);
+	free_leaving(forked);
+}
+
+static struct vb_descriptor take_a_memory(struct vb_list *list)
+{
+	vb_list_for_each(node, list) {
+		struct vb_descriptor *memory = &peer_of(node)->descriptors.memory, taken = *memory;
+
+		*memory = (struct vb_descriptor){ 0 };
+		if (vb_descriptor_is_set(taken))
+			return taken;
+	}
+	return (struct vb_descriptor){ 0 };
+}
+
+void vb_peers_close_memories(void)
+{
+	for (;;) {
+		vb_peers_lock();
+
+		struct vb_descriptor taken = take_a_memory(&peers);
+
+		if (!vb_descriptor_is_set(taken))
+			taken = take_a_memory(&leaving);
+		vb_peers_unlock();
+		if (!vb_descriptor_is_set(taken))
+			return;
+		/* A thread that is in the middle of a request has a copy of the handle. */
+		while (!vb_threads_leave_guards())
+			;
+		vb_descriptor_close(&taken);
+	}
 }

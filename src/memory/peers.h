@@ -1,13 +1,14 @@
 /* What this process holds of other processes: their descriptors, and views of their pools. */
 #pragma once
 
+#include "base/descriptor.h"
 #include "base/list.h"
 #include "memory/region.h"
 
-/* Either may be -1. */
+/* Either may be none. */
 struct vb_descriptors {
-	int memory; /* its /proc/self/mem */
-	int pool;
+	struct vb_descriptor memory; /* its /proc/self/mem, if it is of our own user */
+	struct vb_descriptor pool;
 };
 
 /* An imported key. Its record may not be read: the arena can go at any time. */
@@ -23,6 +24,7 @@ struct vb_peer {
 	bool introduced;	  /* our descriptors are on their way to it */
 	bool known;		  /* `descriptors` is its answer */
 	atomic_bool out_of_reach; /* of process_vm_readv() and process_vm_writev() */
+	atomic_bool is_silent;	  /* it did not answer the last time that it was asked to copy */
 	struct vb_descriptors descriptors;
 	uint64_t asked_at;
 	struct vb_views *views;
@@ -45,5 +47,8 @@ void vb_peer_know(struct vb_peer *peer);
 /* Under the lock. Keeps the peer's pool for as long as the key lasts. */
 bool vb_peer_adopt(struct vb_peer *peer, uint32_t key_number);
 
-/* In a forked child, under the lock. */
-void vb_peers_forget(void);
+/* Under the lock, when nobody else uses them. A forked child has inherited none of the views. */
+void vb_peers_forget(bool forked);
+
+/* Closes every peer's /proc/self/mem. It takes the lock. */
+void vb_peers_close_memories(void);

@@ -46,6 +46,11 @@ int vb_pool_fd(void)
 	return vb_descriptor_number(pool);
 }
 
+struct vb_descriptor vb_pool_descriptor(void)
+{
+	return pool;
+}
+
 uint64_t vb_pool_inode(void)
 {
 	return pool_inode;

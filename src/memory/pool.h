@@ -1,6 +1,7 @@
 /* The one sparse memfd that holds all of this process's shared pages. */
 #pragma once
 
+#include "base/descriptor.h"
 #include "memory/mappings.h"
 
 #define VB_POOL_NAME "verbena-pages"
@@ -15,6 +16,7 @@ void vb_pool_forget(void);
 
 /* -1 if there is no pool. */
 int vb_pool_fd(void);
+struct vb_descriptor vb_pool_descriptor(void);
 uint64_t vb_pool_inode(void);
 
 /* The first run of pages within `positions` that is not a hole; empty if there is none. */

@@ -5,8 +5,10 @@
 #include <stdio.h>
 #include <sys/uio.h>
 
+#include "base/cancellation.h"
 #include "fabric/dying.h"
 #include "memory/mappings.h"
+#include "memory/owner_copy.h"
 #include "memory/state.h"
 
 struct transfer {
@@ -21,14 +23,16 @@ char *vb_region_map_window(const struct vb_region *region)
 	struct vb_reach reach;
 
 	/* A view of our own pool could not be told from the program's mappings of it. */
-	if (region->owner == vb_self || vb_reach_open(&reach, region) || reach.descriptors.pool < 0)
+	if (region->owner == vb_self || vb_reach_open(&reach, region) ||
+	    !vb_descriptor_is_set(reach.descriptors.pool))
 		return NULL;
 	vb_peers_lock();
 
 	/* A sweep may have unlisted the record since, and must not be undone. */
 	char *start = vb_peer_get(region->owner) == reach.owner
 			      ? vb_view_open(&reach.owner->views, region->owner,
-					     reach.descriptors.pool, &region->window)
+					     vb_descriptor_number(reach.descriptors.pool),
+					     &region->window)
 			      : NULL;
 
 	vb_peers_unlock();
@@ -50,23 +54,38 @@ static bool through_file(int fd, uint64_t position, struct transfer transfer)
 	return done;
 }
 
+static bool directly(const struct vb_reach *reach, uint64_t offset, struct transfer transfer)
+{
+	char *direct = vb_region_direct(reach->region, offset, transfer.length);
+
+	if (direct)
+		vb_copy_in_order(transfer.writing ? direct : transfer.bytes,
+				 transfer.writing ? transfer.bytes : direct, transfer.length);
+	return direct;
+}
+
 static int through_window(const struct vb_reach *reach, uint64_t offset, struct transfer transfer)
 {
 	const struct vb_window *window = &reach->region->window;
-	char *direct = vb_region_direct(reach->region, offset, transfer.length);
 
-	if (direct) {
-		vb_copy_in_order(transfer.writing ? direct : transfer.bytes,
-				 transfer.writing ? transfer.bytes : direct, transfer.length);
+	if (directly(reach, offset, transfer))
 		return 0;
-	}
-	if (through_file(reach->descriptors.pool, window->position + (offset - window->offset),
-			 transfer))
+
+	int pool = vb_descriptor_number(reach->descriptors.pool);
+
+	/* It could not be received, at the descriptor limit. */
+	if (pool < 0 && reach->region->owner != vb_self && vb_process_alive(reach->region->owner))
+		return vb_owner_copy(reach, offset, transfer.bytes, transfer.length,
+				     transfer.writing);
+	if (through_file(pool, window->position + (offset - window->offset), transfer))
 		return 0;
 	return vb_process_alive(reach->region->owner) ? EFAULT : ESRCH;
 }
 
-/* The owner's Linux pid, if that number names it here as well; else 0. */
+/*
+ * The id of the owner's service thread, if that number names it here as well; else 0. Its pid would
+ * not do once its main thread has ended.
+ */
 static pid_t visible_pid(vb_pid owner)
 {
 	const struct vb_process *process = vb_process_get(owner);
@@ -74,7 +93,7 @@ static pid_t visible_pid(vb_pid owner)
 
 	if (owner != vb_self && (!own_namespace || process->pid_namespace != own_namespace))
 		return 0;
-	return process->linux_pid;
+	return (pid_t)(atomic_load(&process->life) & FUTEX_TID_MASK);
 }
 
 /* Returns 0, EFAULT for bad memory, or EPERM if this way is closed. */
@@ -104,6 +123,7 @@ static int through_pid(struct vb_peer *owner, pid_t pid, uint64_t address, struc
 /* True, too, if the owner's mappings cannot be read. */
 static bool is_permitted(pid_t pid, struct vb_range bytes, bool writing)
 {
+	VB_NO_CANCELLATION;
 	struct vb_mapping_walk walk;
 	struct vb_mapping mapping;
 	bool permitted = true;
@@ -127,6 +147,14 @@ static bool is_gone(const struct vb_region *region, struct vb_range bytes)
 	return region->gone_end > bytes.start && region->gone_start < bytes.end;
 }
 
+static int by_owner(const struct vb_reach *reach, uint64_t offset, struct transfer transfer)
+{
+	if (reach->region->owner != vb_self)
+		return vb_owner_copy(reach, offset, transfer.bytes, transfer.length,
+				     transfer.writing);
+	return directly(reach, offset, transfer) ? 0 : EFAULT;
+}
+
 /* Like a NIC on pinned pages, /proc/self/mem ignores protection. On-demand paging must not. */
 static int through_kernel(const struct vb_reach *reach, uint64_t offset, struct transfer transfer)
 {
@@ -146,10 +174,13 @@ static int through_kernel(const struct vb_reach *reach, uint64_t offset, struct 
 	if (!err)
 		return 0;
 
+	int memory = vb_descriptor_number(reach->descriptors.memory);
 	bool may_force = !(region->state & VB_STATE_ON_DEMAND) ||
 			 (err == EPERM && is_permitted(pid, bytes, transfer.writing));
 
-	if (may_force && through_file(reach->descriptors.memory, bytes.start, transfer))
+	if (may_force && memory < 0)
+		return by_owner(reach, offset, transfer);
+	if (may_force && through_file(memory, bytes.start, transfer))
 		return 0;
 	return vb_process_alive(region->owner) ? EFAULT : ESRCH;
 }
@@ -176,4 +207,25 @@ int vb_reach_transfer(const struct vb_reach *reach, uint64_t offset, char *bytes
 		length -= part.length;
 	}
 	return err;
+}
+
+/* Others use the CPU on these bytes, so we must too. */
+int vb_reach_atomic(const struct vb_reach *reach, uint64_t offset, enum vb_atomic_op op,
+		    uint64_t operand, uint64_t swap, uint64_t *original)
+{
+	const struct vb_region *region = reach->region;
+	uint64_t position = region->window.position + (offset - region->window.offset);
+	uint64_t page =
+		vb_map(0, vb_page_size(), VB_READ_WRITE, MAP_SHARED,
+		       vb_descriptor_number(reach->descriptors.pool), vb_page_floor(position));
+
+	if (!page && region->owner == vb_self)
+		return ENOMEM;
+	if (!page)
+		return vb_process_alive(region->owner)
+			       ? vb_owner_atomic(reach, offset, op, operand, swap, original)
+			       : ESRCH;
+	*original = vb_word_atomic(vb_pointer(page + position % vb_page_size()), op, operand, swap);
+	vb_unmap(page, vb_page_size());
+	return 0;
 }

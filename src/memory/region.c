@@ -216,6 +216,17 @@ int vb_region_register(const struct vb_arena *arena, struct vb_region *region, v
 	return err;
 }
 
+bool vb_memory_has_regions(void)
+{
+	struct vb_record *record = NULL;
+
+	vb_registry_lock();
+	while ((record = vb_record_next(VB_ALL_ADDRESSES, record)) && !vb_record_is_current(record))
+		;
+	vb_registry_unlock();
+	return record;
+}
+
 /* Returns its serial number. Afterwards the owner writes no more to the region. */
 static uint64_t end_registration(struct vb_region *region)
 {

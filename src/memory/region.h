@@ -40,6 +40,12 @@ int vb_memory_attach(void);
 /* Lets `peer` reach all our regions, present and future, even while we are stopped. Never waits. */
 void vb_memory_introduce(vb_pid peer);
 
+/* Gives up, for good, what only a process of our present user may hold. */
+void vb_memory_before_changing_user(void);
+
+/* Whether any region of this process is still registered, as one is that importers use. */
+bool vb_memory_has_regions(void);
+
 /* Lets go of what dead processes gave us. Cheap: call it whenever a connection ends. */
 void vb_memory_sweep(void);
 
@@ -144,6 +150,20 @@ enum vb_atomic_op {
 	VB_ATOMIC_COMPARE_SWAP, /* stores `swap` if it finds `operand` */
 	VB_ATOMIC_STORE,	/* stores `operand` */
 };
+
+/* Acts on an aligned word that this process has mapped. Returns what it held. */
+static inline uint64_t vb_word_atomic(void *address, enum vb_atomic_op op, uint64_t operand,
+				      uint64_t swap)
+{
+	_Atomic uint64_t *word = address;
+
+	if (op == VB_ATOMIC_ADD)
+		return atomic_fetch_add(word, operand);
+	if (op == VB_ATOMIC_STORE)
+		return atomic_exchange(word, operand);
+	atomic_compare_exchange_strong(word, &operand, swap);
+	return operand;
+}
 
 /*
  * Acts on 8 bytes, and returns as vb_span_copy() does. Set the span's `region` and `offset` even if

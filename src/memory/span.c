@@ -103,15 +103,7 @@ static bool is_aligned(const char *bytes)
 
 static void apply_on_cpu(struct atomic *atomic, char *bytes)
 {
-	_Atomic uint64_t *word = (void *)bytes;
-
-	atomic->original = atomic->operand;
-	if (atomic->op == VB_ATOMIC_ADD)
-		atomic->original = atomic_fetch_add(word, atomic->operand);
-	else if (atomic->op == VB_ATOMIC_STORE)
-		atomic->original = atomic_exchange(word, atomic->operand);
-	else
-		atomic_compare_exchange_strong(word, &atomic->original, atomic->swap);
+	atomic->original = vb_word_atomic(bytes, atomic->op, atomic->operand, atomic->swap);
 }
 
 /* What a guard calls the word. */
@@ -156,25 +148,15 @@ static bool is_in_window(const struct vb_span *target)
 	       (target->region->address + target->offset) % WORD == 0;
 }
 
-/* Others use the CPU on these bytes, so we must too, even if we have no view of them. */
 static int apply_in_pool(struct atomic *atomic, const struct vb_span *target)
 {
-	const struct vb_window *window = &target->region->window;
-	uint64_t position = window->position + (target->offset - window->offset);
 	struct vb_reach reach;
 	int err = vb_reach_open(&reach, target->region);
 
-	if (err)
-		return blame(err, VB_FAULT_TO);
-
-	uint64_t page = vb_map(0, vb_page_size(), VB_READ_WRITE, MAP_SHARED, reach.descriptors.pool,
-			       vb_page_floor(position));
-
-	if (!page)
-		return vb_process_alive(target->region->owner) ? blame(ENOMEM, VB_FAULT_TO) : ESRCH;
-	apply_on_cpu(atomic, vb_pointer(page + position % vb_page_size()));
-	vb_unmap(page, vb_page_size());
-	return 0;
+	if (!err)
+		err = vb_reach_atomic(&reach, target->offset, atomic->op, atomic->operand,
+				      atomic->swap, &atomic->original);
+	return blame(err, VB_FAULT_TO);
 }
 
 static int apply(struct atomic *atomic, const struct vb_span *target)

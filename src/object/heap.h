@@ -22,7 +22,6 @@ struct vb_heap {
 struct vb_allocator {
 	struct vb_arena *arena;
 	struct vb_heap *heap;
-	int fd; /* what keeps the arena alive; the heap itself never uses it */
 };
 
 void vb_heap_init(struct vb_heap *heap, size_t header_size);

@@ -1,6 +1,7 @@
 #include "provider/context.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include "fabric/reaper.h"
 #include "provider/condition.h"
 #include "provider/device.h"
+#include "provider/events.h"
 #include "provider/limits.h"
 #include "provider/mr.h"
 #include "provider/progress.h"
@@ -28,56 +30,19 @@ static void unlock_lists(void)
 	pthread_mutex_unlock(&lists_mutex);
 }
 
-static bool attach_link(struct vb_error *error)
-{
-	lock_lists();
-
-	bool attached = vb_interface_init(error) && vb_link_attach(vb_progress_answered, error);
-
-	unlock_lists();
-	return attached;
-}
-
-bool vb_attach_process(void)
-{
-	static _Atomic vb_pid attached;
-	struct vb_error error;
-
-	if (vb_likely(vb_self && attached == vb_self))
-		return true;
-	if (!vb_process_join(&error)) {
-		vb_log("%s", error.text);
-		errno = error.code;
-		return false;
-	}
-
-	int err = vb_memory_attach();
-
-	if (err) {
-		vb_log("cannot share memory in fabric %s: %s", vb_settings()->fabric,
-		       strerror(err));
-		errno = err;
-		return false;
-	}
-	if (!attach_link(&error)) {
-		vb_log("%s", error.text);
-		errno = error.code;
-		return false;
-	}
-	attached = vb_self;
-	return true;
-}
-
 void *vb_proxy_alloc(struct ibv_context *context, size_t size)
 {
-	if (!vb_attach_process())
-		return NULL;
+	vb_membership_hold();
 
 	/* Without a guard, the objects that it depends on would seem to be gone. */
-	struct vb_proxy *proxy = vb_guard_get() ? calloc(1, size) : vb_null(ENOMEM);
+	struct vb_proxy *proxy = !vb_attach_process() ? NULL
+				 : vb_guard_get()     ? calloc(1, size)
+						      : vb_null(ENOMEM);
 
-	if (!proxy)
+	if (!proxy) {
+		vb_membership_release();
 		return NULL;
+	}
 	proxy->context = vb_soft_context(context);
 	proxy->owner = vb_self;
 	lock_lists();
@@ -93,7 +58,7 @@ void *vb_proxy_create_record(struct vb_proxy *proxy, enum vb_kind kind, size_t s
 
 	if (record) {
 		record->proxy = proxy;
-		record->events = proxy->context->events.address;
+		record->events = proxy->context->events->mailbox.address;
 		proxy->handle = vb_handle_of(record);
 	}
 	return record;
@@ -116,6 +81,7 @@ void vb_proxy_free(struct vb_proxy *proxy)
 	unlock_lists();
 	free(proxy->fates);
 	vb_quarantine_free(proxy);
+	vb_membership_release();
 }
 
 void vb_proxy_discard(struct vb_proxy *proxy)
@@ -187,18 +153,22 @@ static struct vb_soft_context *wrap_arena(struct vb_arena *arena, int fd, bool c
 		return NULL;
 
 	struct ibv_context *verbs = &context->generic.verbs.context;
-	int err = vb_mailbox_open(&context->events);
 
-	if (err) {
+	context->events = vb_event_queue_open(context);
+	if (!context->events) {
+		int err = errno;
+
 		free(context);
 		return vb_null(err);
 	}
-	context->allocator = (struct vb_allocator){ arena, &vb_context_record(arena)->heap, fd };
+	context->allocator = (struct vb_allocator){ arena, &vb_context_record(arena)->heap };
 	context->generic.ops = &vb_software_ops;
 	verbs->cmd_fd = fd;
-	verbs->async_fd = context->events.fd;
+	verbs->async_fd = context->events->mailbox.fd;
 	verbs->num_comp_vectors = (int)vb_limits.comp_vectors;
+	context->cmd_file = vb_file_id_of(fd);
 	vb_list_init(&context->proxies);
+	vb_list_init(&context->channels);
 	lock_lists();
 	vb_list_append(&contexts, &context->node);
 	if (created)
@@ -219,13 +189,24 @@ static void close_arena(struct vb_arena *arena, int fd, bool created)
 	}
 }
 
-struct vb_context *vb_open_context(struct vb_device *device)
+static bool attach_for_opening(void)
+{
+	if (!vb_attach_process())
+		return false;
+	if (vb_fabric_is_intact())
+		return true;
+	vb_log("this program has closed Verbena's descriptors by a raw system call while a device "
+	       "was "
+	       "open; it must close that device before it can open another");
+	errno = EBADF;
+	return false;
+}
+
+static struct vb_context *create_context(struct vb_device *device)
 {
 	struct vb_arena *arena;
 	int fd;
 
-	if (!vb_attach_process())
-		return NULL;
 	vb_reap(last_rites);
 
 	int err = vb_arena_create(&arena, &fd);
@@ -249,13 +230,9 @@ struct vb_context *vb_open_context(struct vb_device *device)
 	return &context->generic;
 }
 
-struct vb_context *vb_import_context(int cmd_fd, struct vb_device **device)
+static struct vb_context *import_context(int cmd_fd, struct vb_device **device)
 {
 	struct vb_arena *arena;
-
-	if (!vb_attach_process())
-		return NULL;
-
 	int err = vb_arena_import(cmd_fd, &arena);
 
 	if (err)
@@ -264,29 +241,131 @@ struct vb_context *vb_import_context(int cmd_fd, struct vb_device **device)
 
 	struct vb_soft_context *context = wrap_arena(arena, cmd_fd, false);
 
+	if (!context)
+		vb_arena_close(arena, -1, false);
 	return context ? &context->generic : NULL;
+}
+
+/* A context that has been opened keeps its hold. */
+static struct vb_context *finish_opening(struct vb_context *context)
+{
+	if (!context)
+		vb_membership_release();
+	return context;
+}
+
+struct vb_context *vb_open_context(struct vb_device *device)
+{
+	VB_HOLD_UP_EXIT;
+
+	vb_membership_hold();
+	return finish_opening(attach_for_opening() ? create_context(device) : NULL);
+}
+
+struct vb_context *vb_import_context(int cmd_fd, struct vb_device **device)
+{
+	VB_HOLD_UP_EXIT;
+
+	vb_membership_hold();
+	return finish_opening(attach_for_opening() ? import_context(cmd_fd, device) : NULL);
+}
+
+static void close_cmd_fd(struct vb_soft_context *context)
+{
+	vb_close_if_same(context->generic.verbs.context.cmd_fd, context->cmd_file);
+	context->cmd_file = (struct vb_file_id){ 0 };
 }
 
 void vb_close_context(struct ibv_context *verbs)
 {
 	struct vb_soft_context *context = vb_soft_context(verbs);
+	struct vb_arena *arena = context->allocator.arena;
 
+	if (context->is_lent)
+		vb_membership_hold();
+	vb_events_stop(context);
 	/* Newest first: an object is younger than those it depends on. */
 	for (struct vb_list *node = context->proxies.previous; node != &context->proxies;) {
 		struct vb_proxy *proxy = vb_container_of(node, struct vb_proxy, node);
 
 		node = node->previous;
-
-		vb_proxy_discard(proxy);
+		if (arena)
+			vb_proxy_discard(proxy);
+		else
+			vb_proxy_free(proxy);
 	}
 	lock_lists();
 	vb_list_remove(&context->node);
 	unlock_lists();
-	vb_mailbox_close(&context->events);
-	if (context->allocator.fd >= 0)
-		close_arena(context->allocator.arena, context->allocator.fd,
-			    vb_self && context->creator == vb_self);
+	vb_event_queue_close(context->events);
+	close_cmd_fd(context);
+	if (arena)
+		close_arena(arena, -1, vb_self && context->creator == vb_self);
 	vb_quarantine_free(context);
+	vb_membership_release();
+}
+
+void vb_context_lend(struct ibv_context *context)
+{
+	vb_soft_context(context)->is_lent = true;
+	vb_membership_release();
+}
+
+static struct vb_soft_context *context_at(struct vb_list *node)
+{
+	return vb_container_of(node, struct vb_soft_context, node);
+}
+
+/* It is named after the arena, so that the next context in that slot replaces what is left. */
+static void name_parked_mailbox(const struct vb_soft_context *context, char name[VB_FILE_NAME_MAX])
+{
+	snprintf(name, VB_FILE_NAME_MAX, VB_ARENA_FILE_PREFIX "%u-events",
+		 vb_arena_slot(context->allocator.arena));
+}
+
+bool vb_contexts_park(void)
+{
+	char name[VB_FILE_NAME_MAX];
+
+	lock_lists();
+
+	bool any = !vb_list_empty(&contexts);
+
+	vb_list_for_each(node, &contexts) {
+		if (!vb_self || !context_at(node)->allocator.arena)
+			continue;
+		name_parked_mailbox(context_at(node), name);
+		vb_mailbox_park(&context_at(node)->events->mailbox, name);
+	}
+	unlock_lists();
+	return any;
+}
+
+bool vb_contexts_unpark(void)
+{
+	char name[VB_FILE_NAME_MAX];
+	bool any = false;
+
+	lock_lists();
+	vb_list_for_each(node, &contexts) {
+		struct vb_mailbox *mailbox = &context_at(node)->events->mailbox;
+
+		if (mailbox->address || !context_at(node)->allocator.arena)
+			continue;
+		name_parked_mailbox(context_at(node), name);
+		vb_mailbox_unpark(mailbox, name);
+		any = true;
+	}
+	unlock_lists();
+	return any;
+}
+
+void vb_contexts_disown(void)
+{
+	lock_lists();
+	vb_list_for_each(node, &contexts)
+		context_at(node)->allocator.arena = NULL;
+	unlock_lists();
 }
 
 void vb_contexts_visit(unsigned device,
@@ -295,10 +374,10 @@ void vb_contexts_visit(unsigned device,
 {
 	lock_lists();
 	vb_list_for_each(node, &contexts) {
-		struct vb_soft_context *context =
-			vb_container_of(node, struct vb_soft_context, node);
+		struct vb_soft_context *context = context_at(node);
 
-		if (vb_mailbox_owner(context->events.address) == vb_self &&
+		if (context->allocator.arena &&
+		    vb_mailbox_owner(context->events->mailbox.address) == vb_self &&
 		    vb_context_record(context->allocator.arena)->device == device)
 			visit(context, argument);
 	}
@@ -306,21 +385,17 @@ void vb_contexts_visit(unsigned device,
 }
 
 /* Contexts that the program left open must not keep the fabric from being removed. */
-__attribute__((destructor(102))) static void close_descriptors_at_exit(void)
+static void close_descriptors_at_exit(void)
 {
 	lock_lists();
-	vb_list_for_each(node, &contexts) {
-		struct vb_soft_context *context =
-			vb_container_of(node, struct vb_soft_context, node);
-
-		close(context->allocator.fd);
-		context->allocator.fd = -1;
-	}
+	vb_list_for_each(node, &contexts)
+		close_cmd_fd(context_at(node));
 	unlock_lists();
 }
 
-__attribute__((constructor)) static void handle_forks(void)
+__attribute__((constructor)) static void install_hooks(void)
 {
 	vb_fork_register(VB_FORK_PROVIDER,
 			 &(struct vb_fork_hooks){ lock_lists, unlock_lists, unlock_lists, NULL });
+	vb_exit_register(VB_FORK_PROVIDER, close_descriptors_at_exit);
 }

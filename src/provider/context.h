@@ -4,13 +4,17 @@
 #include "base/list.h"
 #include "base/provider.h"
 #include "object/object.h"
+#include "provider/membership.h"
 
 struct vb_soft_context {
+	struct vb_list node; /* first, so that a leak checker finds the start of the block */
 	struct vb_allocator allocator;
-	struct vb_mailbox events;
-	vb_pid creator; /* of the arena, if it was this process */
-	struct vb_list node;
+	struct vb_file_id cmd_file; /* of `cmd_fd`, which the program may have closed */
+	struct vb_event_queue *events;
+	vb_pid creator;		/* of the arena, if it was this process */
+	bool is_lent;		/* see vb_context_lend() */
 	struct vb_list proxies; /* oldest first */
+	struct vb_list channels;
 	struct vb_context generic;
 };
 
@@ -85,8 +89,19 @@ void vb_contexts_visit(unsigned device,
 		       void (*visit)(struct vb_soft_context *context, void *argument),
 		       void *argument);
 
-/* Joins the fabric, which a forked child has yet to do. Says why on failure, and sets errno. */
-bool vb_attach_process(void);
+/*
+ * librdmacm never closes a context that the program has seen. So such a context keeps the process
+ * in the fabric only while it has objects. In between it is parked: it has its two descriptors, as
+ * on rdma-core, and no thread serves it.
+ */
+void vb_context_lend(struct ibv_context *context);
+
+/* As the process leaves and joins. They return whether there is any context, or any parked one. */
+bool vb_contexts_park(void);
+bool vb_contexts_unpark(void);
+
+/* The inherited contexts have lost their descriptors, and are about to lose their arenas. */
+void vb_contexts_disown(void);
 
 struct vb_context *vb_open_context(struct vb_device *device);
 struct vb_context *vb_import_context(int cmd_fd, struct vb_device **device);

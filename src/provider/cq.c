@@ -85,7 +85,7 @@ struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_
 		return vb_proxy_fail(&cq->proxy, ENOMEM);
 	}
 	if (attr->channel)
-		record->channel = vb_soft_channel(attr->channel)->mailbox.address;
+		record->channel = vb_soft_channel(attr->channel)->events->mailbox.address;
 	record->wants_timestamps = attr->wc_flags & TIMESTAMPS;
 	record->ignores_overrun = attr->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
 	vb_cq_install_iterator(&cq->extended);
@@ -122,7 +122,7 @@ int vb_destroy_cq(struct ibv_cq *verbs)
 	if (err)
 		return err;
 	if (verbs->channel && !vb_proxy_is_inherited(&cq->proxy)) {
-		vb_events_withdraw(&vb_soft_channel(verbs->channel)->mailbox, &cq->proxy);
+		vb_events_withdraw(&vb_soft_channel(verbs->channel)->events->mailbox, &cq->proxy);
 		vb_events_await_acks(&verbs->mutex, &verbs->cond, &verbs->comp_events_completed,
 				     cq->completions_reported);
 	}

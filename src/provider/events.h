@@ -3,9 +3,31 @@
 
 #include "provider/context.h"
 
+/*
+ * A context's or a channel's events. Programs close both while a thread waits for one, so the queue
+ * lasts as long as any such thread, and tells it whether the context may still be touched.
+ */
+struct vb_event_queue {
+	struct vb_mailbox mailbox;
+	struct vb_soft_context *context;
+	pid_t opened_by;
+	atomic_uint references;
+	atomic_uint takers; /* threads that are finding the object of an event */
+	atomic_bool is_stopped;
+	bool was_blocking; /* when it was stopped */
+};
+
+/* NULL and errno on failure. */
+struct vb_event_queue *vb_event_queue_open(struct vb_soft_context *context);
+void vb_event_queue_close(struct vb_event_queue *queue);
+
+/* As a context closes: no thread gets an event of it, or of its channels, any more. */
+void vb_events_stop(struct vb_soft_context *context);
+
 struct vb_soft_channel {
 	struct ibv_comp_channel verbs;
-	struct vb_mailbox mailbox;
+	struct vb_event_queue *events;
+	struct vb_list node; /* among its context's, under that one's mutex */
 };
 
 static inline struct vb_soft_channel *vb_soft_channel(struct ibv_comp_channel *channel)

@@ -27,6 +27,17 @@ struct ibv_pd *vb_alloc_pd(struct ibv_context *context)
 	return &pd->verbs;
 }
 
+bool vb_pd_is_unused(struct ibv_pd *pd)
+{
+	const struct vb_proxy *proxy = &vb_soft_pd(pd)->proxy;
+	struct vb_object *record = vb_proxy_is_inherited(proxy) ? NULL : vb_proxy_acquire(proxy);
+	bool unused = record && atomic_load(&record->dependants) == 1;
+
+	if (record)
+		vb_object_release(record);
+	return unused;
+}
+
 int vb_dealloc_pd(struct ibv_pd *pd)
 {
 	struct vb_proxy *proxy = &vb_soft_pd(pd)->proxy;

@@ -28,6 +28,9 @@ static inline void vb_pd_release(const struct vb_arena *arena, uint32_t number)
 	vb_release_number(arena, VB_KIND_PD, number);
 }
 
+/* Whether this process made it, and nothing depends on it. */
+bool vb_pd_is_unused(struct ibv_pd *pd);
+
 struct ibv_pd *vb_alloc_pd(struct ibv_context *context);
 int vb_dealloc_pd(struct ibv_pd *pd);
 struct ibv_pd *vb_import_pd(struct ibv_context *context, uint32_t handle);

@@ -1,6 +1,7 @@
 #include "provider/xrc.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,7 +16,7 @@
 
 struct vb_soft_xrcd {
 	struct vb_proxy proxy;
-	int file; /* keeps the inode, which names the domain, from being reused; or -1 */
+	struct vb_descriptor file; /* keeps the inode, which names the domain, from being reused */
 	struct ibv_xrcd verbs;
 };
 
@@ -23,6 +24,7 @@ struct vb_soft_xrcd {
 struct receiver {
 	struct vb_soft_qp qp;
 	struct vb_allocator home;
+	struct vb_descriptor home_hold; /* keeps `home` alive, if that is another context's arena */
 	struct vb_xrcd_record *domain;
 	_Atomic vb_pid *holder;
 };
@@ -94,14 +96,22 @@ static int close_domain(struct vb_soft_xrcd *xrcd)
 			return err;
 		vb_object_free(&xrcd->proxy.context->allocator, record);
 	}
-	if (xrcd->file >= 0)
-		close(xrcd->file);
+	vb_descriptor_close(&xrcd->file);
 	return 0;
 }
 
 static void discard_domain(struct vb_proxy *proxy)
 {
 	close_domain((struct vb_soft_xrcd *)proxy);
+}
+
+/* Closing an ordinary copy of the descriptor would drop the program's record locks on the file. */
+static struct vb_descriptor pin_inode(int fd)
+{
+	char path[48];
+
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
+	return vb_descriptor_keep(open(path, O_PATH | O_CLOEXEC));
 }
 
 struct ibv_xrcd *vb_open_xrcd(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr)
@@ -130,7 +140,8 @@ struct ibv_xrcd *vb_open_xrcd(struct ibv_context *context, const struct ibv_xrcd
 		vb_object_free(&xrcd->proxy.context->allocator, &record->object);
 		return vb_proxy_fail(&xrcd->proxy, err);
 	}
-	xrcd->file = attr->fd == -1 ? -1 : fcntl(attr->fd, F_DUPFD_CLOEXEC, 0);
+	if (attr->fd != -1)
+		xrcd->file = pin_inode(attr->fd);
 	xrcd->proxy.discard = discard_domain;
 	return &xrcd->verbs;
 }
@@ -174,8 +185,7 @@ static void drop_handle(struct vb_proxy *proxy)
 		}
 		vb_object_release(&receiver->domain->object);
 	}
-	if (receiver->home.fd != proxy->context->allocator.fd)
-		close(receiver->home.fd);
+	vb_descriptor_close(&receiver->home_hold);
 }
 
 static struct receiver *begin_handle(struct ibv_context *context, struct ibv_xrcd *xrcd)
@@ -256,16 +266,15 @@ static struct vb_qp_record *hold_record(struct receiver *receiver, struct vb_gua
 	if (arena == receiver->home.arena)
 		return add_handle(receiver, record) ? record : NULL;
 
-	int fd = vb_arena_hold(arena);
-
-	if (fd < 0)
+	receiver->home_hold = vb_descriptor_keep(vb_arena_hold(arena));
+	if (!vb_descriptor_is_set(receiver->home_hold))
 		return NULL;
 	/* A reaper may have found the arena unheld just before. */
 	if (!vb_number_entry(VB_TABLE_QP, qpn) || !add_handle(receiver, record)) {
-		close(fd);
+		vb_descriptor_close(&receiver->home_hold);
 		return NULL;
 	}
-	receiver->home = (struct vb_allocator){ arena, &vb_context_record(arena)->heap, fd };
+	receiver->home = (struct vb_allocator){ arena, &vb_context_record(arena)->heap };
 	return record;
 }
 

@@ -1,4 +1,5 @@
-/* The calls by which a program chooses a new stderr, which is then where explanations go. */
+/* The calls by which a program chooses a new stderr, where explanations then go. See descriptors.c
+ * too. */
 #include "base/stderr.h"
 
 #include <stdio.h>
@@ -7,8 +8,6 @@
 #include "shim/next.h"
 
 VB_DEFINE_NEXT(dup)
-VB_DEFINE_NEXT(dup2)
-VB_DEFINE_NEXT(dup3)
 VB_DEFINE_NEXT(freopen)
 VB_DEFINE_NEXT(freopen64)
 
@@ -32,16 +31,6 @@ VB_EXPORT int dup(int fd)
 	int copy = next_dup()(fd);
 
 	return fd < STDERR_FILENO ? note_number(copy) : copy;
-}
-
-VB_EXPORT int dup2(int fd, int fd2)
-{
-	return note_number(next_dup2()(fd, fd2));
-}
-
-VB_EXPORT int dup3(int fd, int fd2, int flags)
-{
-	return note_number(next_dup3()(fd, fd2, flags));
 }
 
 VB_EXPORT FILE *freopen(const char *filename, const char *modes, FILE *stream)

@@ -3,6 +3,7 @@
 
 VB_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
+	VB_NO_CANCELLATION;
 	struct ibv_ah *ah = vb_ops(pd->context)->create_ah(pd, attr);
 
 	if (ah) {
@@ -14,6 +15,8 @@ VB_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *at
 
 VB_EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(ah->context)->destroy_ah(ah));
 }
 

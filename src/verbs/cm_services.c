@@ -10,6 +10,7 @@
 #include "fault/failing.h"
 #include "provider/condition.h"
 #include "provider/context.h"
+#include "provider/pd.h"
 
 /* Every address belongs to it. */
 enum {
@@ -64,7 +65,7 @@ static void on_device_death(struct vb_timer *timer)
 
 static bool is_dead(struct ibv_context *context)
 {
-	return vb_context_record(vb_arena_of(context))->device_is_dead;
+	return !vb_arena_of(context) || vb_context_record(vb_arena_of(context))->device_is_dead;
 }
 
 static int attach(const uint8_t gid[16], vb_cm_receiver *receiver)
@@ -83,6 +84,11 @@ const struct vb_cm_services verbena_cm = {
 	.port_bind = vb_port_bind,
 	.port_listen = vb_port_listen,
 	.port_release = vb_port_release,
+	.hold_membership = vb_membership_hold,
+	.release_membership = vb_membership_release,
+	.lend_context = vb_context_lend,
+	.pd_is_unused = vb_pd_is_unused,
+	.is_attached = vb_management_is_attached,
 	.attach = attach,
 	.locate = locate,
 	.send = send_mad,

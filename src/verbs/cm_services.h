@@ -16,6 +16,13 @@ struct vb_cm_services {
 	int (*port_bind)(struct vb_port_name *name, struct vb_port **port);
 	int (*port_listen)(struct vb_port *port);
 	void (*port_release)(struct vb_port *port);
+	/* See provider/membership.h, and vb_context_lend(). */
+	void (*hold_membership)(void);
+	void (*release_membership)(void);
+	void (*lend_context)(struct ibv_context *context);
+	bool (*pd_is_unused)(struct ibv_pd *pd);
+
+	bool (*is_attached)(void);
 	int (*attach)(const uint8_t gid[16], vb_cm_receiver *receiver);
 	bool (*locate)(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16]);
 	void (*send)(struct vb_cm_peer *peer, const struct vb_mad *mad);

@@ -3,6 +3,7 @@
 
 VB_EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
+	VB_NO_CANCELLATION;
 	struct ibv_comp_channel *channel = vb_ops(context)->create_channel(context);
 
 	if (channel)
@@ -17,6 +18,8 @@ static int add_to_refcount(struct ibv_comp_channel *channel, int change)
 
 VB_EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
+	VB_NO_CANCELLATION;
+
 	if (vb_admit(VB_CALL_ibv_destroy_comp_channel, channel->context, channel))
 		return errno;
 	if (add_to_refcount(channel, 0))
@@ -28,6 +31,8 @@ VB_EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 
 static struct ibv_cq_ex *create_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
+	VB_NO_CANCELLATION;
+
 	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors)
 		return vb_check_refuse_null(
 			"ibv_create_cq", EINVAL,
@@ -63,11 +68,14 @@ VB_EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, voi
 
 VB_EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(cq->context)->resize_cq(cq, cqe));
 }
 
 VB_EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 {
+	VB_NO_CANCELLATION;
 	struct ibv_comp_channel *channel = cq->channel;
 	int err = vb_ops(cq->context)->destroy_cq(cq);
 

@@ -13,6 +13,7 @@ static struct vb_device *device_of(struct ibv_device *device)
 
 VB_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
+	VB_NO_CANCELLATION;
 	struct vb_device *devices = NULL;
 	int count = vb_fault_call(VB_CALL_ibv_get_device_list, NULL)
 			    ? -1
@@ -85,6 +86,8 @@ static struct ibv_context *finish_opening(struct vb_context *opened, struct vb_d
 
 VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *verbs)
 {
+	VB_NO_CANCELLATION;
+
 	if (!verbs)
 		return vb_null(EINVAL);
 	if (vb_fault_open(verbs))
@@ -97,6 +100,8 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *verbs)
 
 VB_EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
 {
+	VB_NO_CANCELLATION;
+
 	if (vb_fault_call(VB_CALL_ibv_import_device, NULL))
 		return NULL;
 
@@ -108,6 +113,7 @@ VB_EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
 
 VB_EXPORT int ibv_close_device(struct ibv_context *context)
 {
+	VB_NO_CANCELLATION;
 	int err = vb_admit(VB_CALL_ibv_close_device, context, context);
 
 	if (!err)

@@ -10,17 +10,22 @@ struct ibv_pd *vb_finish_pd(struct ibv_pd *pd, struct ibv_context *context)
 
 VB_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_finish_pd(vb_ops(context)->alloc_pd(context), context);
 }
 
 VB_EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(pd->context)->dealloc_pd(pd));
 }
 
 static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 					  struct ibv_parent_domain_init_attr *attr)
 {
+	VB_NO_CANCELLATION;
 	const uint32_t known =
 		IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
 
@@ -34,6 +39,7 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 
 static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
 {
+	VB_NO_CANCELLATION;
 	struct ibv_td *td = attr->comp_mask ? vb_check_refuse_null("ibv_alloc_td", EINVAL,
 								   "comp_mask must be 0")
 					    : vb_ops(context)->alloc_td(context);
@@ -45,11 +51,15 @@ static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_a
 
 static int dealloc_td(struct ibv_td *td)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(td->context)->dealloc_td(td));
 }
 
 static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
 {
+	VB_NO_CANCELLATION;
+
 	if (attr->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
 		return vb_check_refuse_null(
 			"ibv_open_xrcd",
@@ -65,6 +75,8 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_i
 
 static int close_xrcd(struct ibv_xrcd *xrcd)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(xrcd->context)->close_xrcd(xrcd));
 }
 

@@ -3,6 +3,7 @@
 
 static struct ibv_flow *create_flow(struct ibv_qp *qp, struct ibv_flow_attr *attr)
 {
+	VB_NO_CANCELLATION;
 	struct ibv_flow *flow = vb_ops(qp->context)->create_flow(qp, attr);
 
 	if (flow)
@@ -12,12 +13,16 @@ static struct ibv_flow *create_flow(struct ibv_qp *qp, struct ibv_flow_attr *att
 
 static int destroy_flow(struct ibv_flow *flow)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(flow->context)->destroy_flow(flow));
 }
 
 /* The public header's ibv_create_wq() sets the rest. */
 static struct ibv_wq *create_wq(struct ibv_context *context, struct ibv_wq_init_attr *attr)
 {
+	VB_NO_CANCELLATION;
+
 	if (attr->wq_type != IBV_WQT_RQ || attr->comp_mask >= IBV_WQ_INIT_ATTR_RESERVED ||
 	    !attr->max_wr || !attr->pd || attr->pd->context != context || !attr->cq ||
 	    attr->cq->context != context)
@@ -39,6 +44,8 @@ static struct ibv_wq *create_wq(struct ibv_context *context, struct ibv_wq_init_
 
 static int modify_wq(struct ibv_wq *wq, struct ibv_wq_attr *attr)
 {
+	VB_NO_CANCELLATION;
+
 	if (!attr->attr_mask || attr->attr_mask >= IBV_WQ_ATTR_RESERVED)
 		return vb_check_refuse("ibv_modify_wq", EINVAL,
 				       "attr_mask is 0, or has an unknown bit");
@@ -52,12 +59,16 @@ static int modify_wq(struct ibv_wq *wq, struct ibv_wq_attr *attr)
 
 static int destroy_wq(struct ibv_wq *wq)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(wq->context)->destroy_wq(wq));
 }
 
 static struct ibv_rwq_ind_table *create_indirection(struct ibv_context *context,
 						    struct ibv_rwq_ind_table_init_attr *attr)
 {
+	VB_NO_CANCELLATION;
+
 	if (attr->comp_mask || !attr->ind_tbl)
 		return vb_check_refuse_null("ibv_create_rwq_ind_table", EINVAL,
 					    "it takes an ind_tbl, and comp_mask 0");
@@ -71,6 +82,8 @@ static struct ibv_rwq_ind_table *create_indirection(struct ibv_context *context,
 
 static int destroy_indirection(struct ibv_rwq_ind_table *table)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(table->context)->destroy_indirection(table));
 }
 

@@ -1,9 +1,11 @@
 /* Taking and acknowledging events. */
+#include "devtools/thread_sanitizer.h"
 #include "verbs/verbs.h"
 
 static void acknowledge(pthread_mutex_t *mutex, pthread_cond_t *cond, uint32_t *counter,
 			unsigned count)
 {
+	vb_tsan_release((uintptr_t)mutex); /* for whoever destroys the object */
 	pthread_mutex_lock(mutex);
 	*counter += count;
 	pthread_cond_broadcast(cond);

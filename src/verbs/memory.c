@@ -21,6 +21,8 @@ struct ibv_mr *vb_finish_mr(struct ibv_mr *mr, struct ibv_pd *pd, void *address,
 VB_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
 					  uint64_t iova, unsigned int access)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_finish_mr(
 		vb_ops(pd->context)->reg_mr(pd, addr, length, iova, without_hints(access)), pd,
 		addr, length);
@@ -39,6 +41,8 @@ VB_EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length
 
 VB_EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(mr->context)->dereg_mr(mr));
 }
 
@@ -55,6 +59,8 @@ static bool is_valid_change(const struct ibv_mr *mr, int flags, const struct ibv
 VB_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr,
 			   size_t length, int access)
 {
+	VB_NO_CANCELLATION;
+
 	if (!is_valid_change(mr, flags, pd, addr, length, access)) {
 		vb_check_refuse("ibv_rereg_mr", EINVAL,
 				"flags and arguments disagree, or the MR has no address");
@@ -75,11 +81,14 @@ VB_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void
 
 static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_finish_mr(vb_ops(pd->context)->alloc_null_mr(pd), pd, NULL, SIZE_MAX);
 }
 
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
+	VB_NO_CANCELLATION;
 	struct ibv_mw *mw =
 		type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2
 			? vb_ops(pd->context)->alloc_mw(pd, type)
@@ -102,6 +111,8 @@ struct ibv_dm *vb_finish_dm(struct ibv_dm *dm, struct ibv_context *context)
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
 {
+	VB_NO_CANCELLATION;
+
 	return attr->comp_mask ? vb_check_refuse_null("ibv_alloc_dm", EINVAL, "comp_mask must be 0")
 			       : vb_finish_dm(vb_ops(context)->alloc_dm(context, attr), context);
 }
@@ -109,6 +120,8 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
 				size_t length, unsigned access)
 {
+	VB_NO_CANCELLATION;
+
 	if (dm->context != pd->context)
 		return vb_check_refuse_null("ibv_reg_dm_mr", EINVAL,
 					    "the DM and the PD belong to different contexts");

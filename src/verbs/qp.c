@@ -32,6 +32,8 @@ static struct ibv_qp *finish_qp(struct ibv_qp *qp, struct ibv_context *context,
 
 static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
+	VB_NO_CANCELLATION;
+
 	if (attr->qp_type == IBV_QPT_XRC_RECV) {
 		attr->send_cq = attr->recv_cq = NULL;
 		attr->srq = NULL;
@@ -90,6 +92,7 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 
 static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *given)
 {
+	VB_NO_CANCELLATION;
 	const uint32_t required =
 		IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
 	const struct ibv_qp_init_attr_ex attr = {
@@ -128,6 +131,7 @@ static void remember_state(struct ibv_qp *qp, enum ibv_qp_state state)
 
 VB_EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
+	VB_NO_CANCELLATION;
 	int err = vb_ops(qp->context)->modify_qp(qp, attr, attr_mask);
 
 	if (!err && (attr_mask & IBV_QP_STATE))
@@ -138,6 +142,8 @@ VB_EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int att
 VB_EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 			   struct ibv_qp_init_attr *init_attr)
 {
+	VB_NO_CANCELLATION;
+
 	*init_attr = (struct ibv_qp_init_attr){ .qp_context = qp->qp_context,
 						.send_cq = qp->send_cq,
 						.recv_cq = qp->recv_cq,
@@ -153,6 +159,8 @@ VB_EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr
 
 VB_EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(qp->context)->destroy_qp(qp));
 }
 
@@ -165,10 +173,14 @@ VB_EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp VB_UNUSED,
 
 VB_EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid VB_UNUSED)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(qp->context)->attach_mcast(qp, gid));
 }
 
 VB_EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid VB_UNUSED)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(qp->context)->detach_mcast(qp, gid));
 }

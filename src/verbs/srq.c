@@ -3,6 +3,7 @@
 
 static struct ibv_srq *create_srq(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
 {
+	VB_NO_CANCELLATION;
 	struct ibv_srq *srq = vb_ops(context)->create_srq(context, attr);
 
 	if (!srq)
@@ -29,16 +30,22 @@ VB_EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_
 
 VB_EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(srq->context)->modify_srq(srq, srq_attr, srq_attr_mask));
 }
 
 VB_EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(srq->context)->query_srq(srq, srq_attr));
 }
 
 VB_EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 {
+	VB_NO_CANCELLATION;
+
 	return vb_report(vb_ops(srq->context)->destroy_srq(srq));
 }
 

@@ -1,6 +1,7 @@
 /* Shared by the generic halves of the verbs. */
 #pragma once
 
+#include "base/cancellation.h"
 #include "base/provider.h"
 #include "check/layer.h"
 #include "check/refusal.h"

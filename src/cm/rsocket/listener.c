@@ -82,7 +82,8 @@ static void take_request(struct vb_rsocket *server)
 static void *serve(void *argument)
 {
 	struct vb_rsocket *server = argument;
-	struct pollfd fds[] = { { .fd = server->listener.stop_fd, .events = POLLIN },
+	struct pollfd fds[] = { { .fd = verbena_descriptors.number(server->listener.stop),
+				  .events = POLLIN },
 				{ .fd = server->channel->fd, .events = POLLIN } };
 
 	vb_valgrind_note_thread();
@@ -96,15 +97,15 @@ static int start_listening(struct vb_rsocket *server)
 {
 	struct vb_rs_listener *listener = &server->listener;
 
-	listener->stop_fd = eventfd(0, EFD_CLOEXEC);
-	if (listener->stop_fd < 0)
+	listener->stop = verbena_descriptors.keep(eventfd(0, EFD_CLOEXEC));
+	if (!vb_descriptor_is_set(listener->stop))
 		return errno;
 
 	int error = rdma_listen(server->id, listener->backlog)
 			    ? errno
 			    : vb_thread_start(&listener->thread, serve, server);
 	if (error)
-		close(listener->stop_fd);
+		verbena_descriptors.close(&listener->stop);
 	else
 		server->state = VB_RS_LISTENING;
 	return error;
@@ -114,9 +115,9 @@ void vb_rs_stop_listening(struct vb_rsocket *server)
 {
 	struct vb_rs_listener *listener = &server->listener;
 
-	eventfd_write(listener->stop_fd, 1);
+	eventfd_write(verbena_descriptors.number(listener->stop), 1);
 	pthread_join(listener->thread, NULL);
-	close(listener->stop_fd);
+	verbena_descriptors.close(&listener->stop);
 	vb_rs_lock(server);
 	while (listener->first)
 		vb_rs_release(dequeue(listener));

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/compiler.h"
 #include "cm/rsocket/stream.h"
+#include "verbs/host_hooks.h"
 
 enum vb_rs_state {
 	VB_RS_IDLE,
@@ -30,7 +31,8 @@ struct vb_rs_options {
 
 struct vb_rs_listener {
 	pthread_t thread;
-	int stop_fd, backlog, count;
+	struct vb_descriptor stop;
+	int backlog, count;
 	struct vb_rsocket *first, *last;
 };
 

@@ -12,6 +12,8 @@
 #include "base/address.h"
 #include "base/checksum.h"
 #include "base/clock.h"
+#include "base/descriptor.h"
+#include "base/handover.h"
 #include "link/roce/icrc.h"
 
 #define MAGIC_FOR_NANOSECONDS UINT32_C(0xa1b23c4d)
@@ -33,21 +35,35 @@ struct record_header {
 	uint32_t captured_length, length;
 };
 
-int vb_capture_open(const char *path, struct vb_error *error)
+static struct vb_descriptor capture;
+
+bool vb_capture_is_open(void)
+{
+	return vb_descriptor_is_set(capture);
+}
+
+void vb_capture_close(void)
+{
+	vb_descriptor_close(&capture);
+}
+
+bool vb_capture_open(const char *path, struct vb_error *error)
 {
 	const struct file_header header = { MAGIC_FOR_NANOSECONDS, 2, 4, { 0 }, SNAPSHOT_LENGTH,
 					    LINK_TYPE_RAW_IP };
 	/* It will hold whatever the programs send. */
-	int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+	capture = vb_descriptor_keep(vb_handover_open(path, O_WRONLY | O_CREAT | O_APPEND, 0600));
 
-	if (fd >= 0 && !flock(fd, LOCK_EX) &&
-	    (lseek(fd, 0, SEEK_END) != 0 || write(fd, &header, sizeof(header)) > 0) &&
-	    !flock(fd, LOCK_UN))
-		return fd;
-	vb_fail(error, errno, "cannot write the capture %s: %m", path);
-	if (fd >= 0)
-		close(fd);
-	return -1;
+	int fd = vb_capture_is_open() ? vb_descriptor_number(capture) : -1;
+
+	/* Only an empty file needs the lock, whose holder might be stopped. */
+	if (fd >= 0 && (lseek(fd, 0, SEEK_END) != 0 ||
+			(!flock(fd, LOCK_EX) &&
+			 (lseek(fd, 0, SEEK_END) != 0 || write(fd, &header, sizeof(header)) > 0) &&
+			 !flock(fd, LOCK_UN))))
+		return true;
+	vb_capture_close();
+	return vb_fail(error, errno, "cannot write the capture %s: %m", path);
 }
 
 /* Only IPv4 may go without one. */
@@ -65,8 +81,7 @@ static void fill_ipv6_checksum(uint8_t *headers, const uint8_t *packet, size_t s
 	       sizeof(checksum));
 }
 
-void vb_capture_write(int fd, const struct vb_batch_of_packets *batch, uint16_t source_port,
-		      bool received)
+void vb_capture_write(const struct vb_batch_of_packets *batch, uint16_t source_port, bool received)
 {
 	struct vb_route route = batch->route;
 	struct vb_envelope envelope = { &route, source_port, 0, NULL };
@@ -91,6 +106,6 @@ void vb_capture_write(int fd, const struct vb_batch_of_packets *batch, uint16_t 
 		if (!vb_gid_is_ipv4(route.source))
 			fill_ipv6_checksum(headers, batch->bytes + at, size);
 		/* One write for each, so that the records of several processes do not mix. */
-		syscall(SYS_writev, fd, parts, VB_COUNT(parts));
+		syscall(SYS_writev, vb_descriptor_number(capture), parts, VB_COUNT(parts));
 	}
 }

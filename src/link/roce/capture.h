@@ -4,8 +4,9 @@
 #include "base/error.h"
 #include "link/roce/outbox.h"
 
-/* Opens the file, and gives it its header if it is empty. -1 on failure. */
-int vb_capture_open(const char *path, struct vb_error *error);
+/* Opens this process's capture, and gives the file its header if it is empty. */
+bool vb_capture_open(const char *path, struct vb_error *error);
+void vb_capture_close(void);
+bool vb_capture_is_open(void);
 
-void vb_capture_write(int fd, const struct vb_batch_of_packets *batch, uint16_t source_port,
-		      bool received);
+void vb_capture_write(const struct vb_batch_of_packets *batch, uint16_t source_port, bool received);

@@ -23,7 +23,6 @@ enum {
 
 static void (*answered)(uint32_t qpn);
 static struct vb_wire_record *shared;
-static int capture_fd = -1;
 
 static struct {
 	struct vb_spinlock lock;
@@ -36,12 +35,10 @@ static struct {
 	uint8_t bytes[LARGEST_DATAGRAM];
 } receiving;
 
-void vb_receiver_start(struct vb_wire_record *record, const struct vb_receiver_handlers *handlers,
-		       int capture)
+void vb_receiver_start(struct vb_wire_record *record, const struct vb_receiver_handlers *handlers)
 {
 	shared = record;
 	answered = handlers->answered;
-	capture_fd = capture;
 	vb_sender_connect(&receiving.outbox);
 	receiving.arrival = (struct vb_arrival){ .outbox = &receiving.outbox,
 						 .serving = &shared->serving,
@@ -106,8 +103,8 @@ static bool read_batch(void)
 	if (!batch->size)
 		vb_roce_drop(VB_DROP_MALFORMED);
 	/* Our own were captured as they were sent. */
-	if (capture_fd >= 0 && vb_interface_index_of(batch->route.source) < 0)
-		vb_capture_write(capture_fd, batch, arrival->source_port, true);
+	if (vb_capture_is_open() && vb_interface_index_of(batch->route.source) < 0)
+		vb_capture_write(batch, arrival->source_port, true);
 	/* An ACK that waited for a reply goes first, so that completions keep their order. */
 	if (ends_in_ack(batch) && take_packet(batch->segment, ACK_SIZE)) {
 		batch->size = batch->segment;
@@ -221,7 +218,7 @@ void vb_receiver_forget(void)
 	receiving.held_since = 0;
 }
 
-__attribute__((destructor(103))) static void finish_at_exit(void)
+void vb_receiver_finish_at_exit(void)
 {
 	uint64_t start = vb_now();
 

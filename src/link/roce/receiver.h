@@ -10,8 +10,7 @@ struct vb_receiver_handlers {
 };
 
 /* After vb_sender_start(). */
-void vb_receiver_start(struct vb_wire_record *record, const struct vb_receiver_handlers *handlers,
-		       int capture);
+void vb_receiver_start(struct vb_wire_record *record, const struct vb_receiver_handlers *handlers);
 
 /*
  * False if somebody else is receiving, or a packet has to wait. `polling_at` is the time if the
@@ -29,3 +28,6 @@ bool vb_receiver_saw_stream(void);
 void vb_receiver_await_responses(void);
 
 void vb_receiver_forget(void);
+
+/* Lets the packet in hand finish, and receives no more. */
+void vb_receiver_finish_at_exit(void);

@@ -12,9 +12,7 @@ enum {
 	MOST_COUNTED = 4 * QUICK_REPLIES
 };
 
-struct vb_socket vb_wire_socket = { .fd = -1 };
-
-static int capture_fd = -1;
+struct vb_socket vb_wire_socket;
 
 static struct {
 	struct vb_spinlock lock;
@@ -27,8 +25,8 @@ static struct {
 
 static void transmit(struct vb_outbox *outbox, const struct vb_batch_of_packets *batch)
 {
-	if (capture_fd >= 0)
-		vb_capture_write(capture_fd, batch, VB_ROCE_PORT, false);
+	if (vb_capture_is_open())
+		vb_capture_write(batch, VB_ROCE_PORT, false);
 	vb_socket_send(&vb_wire_socket, batch);
 	outbox->one_by_one = !vb_wire_socket.segments;
 }
@@ -41,9 +39,8 @@ void vb_sender_connect(struct vb_outbox *outbox)
 	outbox->has_ack = false;
 }
 
-void vb_sender_start(const struct vb_socket *socket, int capture)
+void vb_sender_start(const struct vb_socket *socket)
 {
-	capture_fd = capture;
 	sending.outbox.window = vb_socket_window(socket);
 	vb_sender_connect(&sending.outbox);
 }
@@ -108,7 +105,7 @@ void vb_sender_expect_no_reply(void)
 
 void vb_sender_forget(void)
 {
-	vb_wire_socket.fd = -1;
+	vb_wire_socket.descriptor = (struct vb_descriptor){ 0 };
 	vb_spin_unlock(&sending.lock);
 	sending.ack_waiting_since = 0;
 }

@@ -3,11 +3,10 @@
 
 #include "link/roce/socket.h"
 
-/* Its `fd` is -1 unless the wire is open. */
+/* Its `descriptor` is none unless the wire is open. */
 extern struct vb_socket vb_wire_socket;
 
-/* `capture` is a file to write each packet to, or -1. */
-void vb_sender_start(const struct vb_socket *socket, int capture);
+void vb_sender_start(const struct vb_socket *socket);
 
 /* Makes an outbox of the caller's lead to the socket. */
 void vb_sender_connect(struct vb_outbox *outbox);

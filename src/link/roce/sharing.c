@@ -9,6 +9,7 @@
 #include "fabric/hosts.h"
 #include "fabric/lock.h"
 #include "fabric/service.h"
+#include "fabric/sockets.h"
 #include "link/roce/socket.h"
 #include "memory/region.h"
 
@@ -20,57 +21,44 @@ enum {
 	ANSWER_WAIT_MS = 50
 };
 
-union enclosure {
-	struct cmsghdr header;
-	char room[CMSG_SPACE(sizeof(int))];
-};
+static void hand_over(struct vb_watch *watch);
 
-static int wire_fd = -1;
-static struct vb_watch requests = { .fd = -1 };
+static struct vb_descriptor udp_socket;
+static struct vb_watch requests = { .ready = hand_over };
 
-/* Whoever connects is a process of this fabric: nobody else can enter its directory. */
-static void hand_over(struct vb_watch *watch)
+static void answer(void *argument VB_UNUSED)
 {
-	int asker = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	union enclosure enclosure = { .header = { .cmsg_len = CMSG_LEN(sizeof(int)),
-						  .cmsg_level = SOL_SOCKET,
-						  .cmsg_type = SCM_RIGHTS } };
-	struct iovec body = { "", 1 };
-	const struct msghdr message = { .msg_iov = &body,
-					.msg_iovlen = 1,
-					.msg_control = &enclosure,
-					.msg_controllen = sizeof(enclosure) };
+	int asker = accept4(vb_descriptor_number(requests.descriptor), NULL, NULL,
+			    SOCK_CLOEXEC | SOCK_NONBLOCK);
 
 	if (asker < 0)
 		return;
-	memcpy(enclosure.room + CMSG_LEN(0), &wire_fd, sizeof(wire_fd));
-	sendmsg(asker, &message, MSG_NOSIGNAL);
+	vb_unix_send(asker, NULL,
+		     &(struct vb_unix_message){ "", 1, { vb_descriptor_number(udp_socket) }, 1 });
 	close(asker);
+}
+
+/* Whoever connects is a process of this fabric: nobody else can enter its directory. */
+static void hand_over(struct vb_watch *watch VB_UNUSED)
+{
+	errno = 0;
+	answer(NULL);
+	if (errno == EMFILE)
+		vb_run_aside(answer, NULL);
 }
 
 static int ask(vb_pid holder)
 {
-	struct sockaddr_un address = vb_process_socket(holder, VB_WIRE_FILE_SUFFIX);
-	struct pollfd line = { socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-			       POLLIN, 0 };
-	union enclosure enclosure = { .room = { 0 } };
+	struct vb_descriptor line =
+		vb_unix_connect((struct vb_socket_name){ holder, VB_WIRE_FILE_SUFFIX });
+	struct pollfd readable = { vb_descriptor_number(line), POLLIN, 0 };
 	char byte;
-	struct iovec body = { &byte, 1 };
-	struct msghdr message = { .msg_iov = &body,
-				  .msg_iovlen = 1,
-				  .msg_control = &enclosure,
-				  .msg_controllen = sizeof(enclosure) };
-	int fd = -1;
+	struct vb_unix_message message = { .bytes = &byte, .size = 1 };
+	bool answered = readable.fd >= 0 && poll(&readable, 1, ANSWER_WAIT_MS) > 0 &&
+			vb_unix_receive(readable.fd, &message);
 
-	if (line.fd < 0)
-		return -1;
-	if (!connect(line.fd, (struct sockaddr *)&address, sizeof(address)) &&
-	    poll(&line, 1, ANSWER_WAIT_MS) > 0 &&
-	    recvmsg(line.fd, &message, MSG_CMSG_CLOEXEC) > 0 &&
-	    enclosure.header.cmsg_type == SCM_RIGHTS)
-		memcpy(&fd, enclosure.room + CMSG_LEN(0), sizeof(fd));
-	close(line.fd);
-	return fd;
+	vb_descriptor_close(&line);
+	return answered ? message.fds[0] : -1;
 }
 
 /* The record of the live process in a slot, if it has a socket. */
@@ -155,19 +143,28 @@ static int obtain(const struct vb_interface *interface, struct vb_wire_record **
 
 static bool offer(struct vb_error *error)
 {
-	struct sockaddr_un address = vb_process_socket(vb_self, VB_WIRE_FILE_SUFFIX);
-
-	if (requests.fd >= 0)
+	if (vb_descriptor_is_set(requests.descriptor))
 		return true;
-	requests =
-		(struct vb_watch){ socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-				   hand_over };
-	if (requests.fd >= 0 && !bind(requests.fd, (struct sockaddr *)&address, sizeof(address)) &&
-	    !listen(requests.fd, SOMAXCONN) && !vb_service_watch(&requests))
+	requests.descriptor = vb_unix_listen(SOCK_STREAM, VB_WIRE_FILE_SUFFIX);
+	if (vb_descriptor_is_set(requests.descriptor) && !vb_service_watch(&requests))
 		return true;
 	vb_fail(error, errno, "cannot share the UDP socket: %m");
 	vb_sharing_forget();
 	return false;
+}
+
+static bool lock_sockets(struct vb_error *error)
+{
+	uint64_t deadline = vb_now() + 4 * PATIENCE;
+
+	for (unsigned rounds = 0; vb_lock_try(&vb_fabric->wire_lock) == VB_LOCK_BUSY;
+	     vb_back_off(&rounds)) {
+		if (vb_now() > deadline)
+			return vb_fail(error, ETIMEDOUT,
+				       "another process is getting the UDP socket, and does not "
+				       "finish; is it stopped?");
+	}
+	return true;
 }
 
 /* They may receive our packets, and have to reach our memory for them. */
@@ -181,28 +178,28 @@ static void introduce_to_holders(const struct vb_wire_record *record)
 	}
 }
 
-int vb_sharing_join(const struct vb_interface *interface, struct vb_wire_record **record,
-		    struct vb_error *error)
+struct vb_descriptor vb_sharing_join(const struct vb_interface *interface,
+				     struct vb_wire_record **record, struct vb_error *error)
 {
-	if (!offer(error))
-		return -1;
-	vb_lock_wait(&vb_fabric->wire_lock);
-	wire_fd = obtain(interface, record, error);
-	if (wire_fd >= 0)
+	if (!offer(error) || !lock_sockets(error))
+		return udp_socket;
+
+	int fd = obtain(interface, record, error);
+
+	udp_socket = vb_descriptor_keep(fd);
+	if (vb_descriptor_is_set(udp_socket))
 		atomic_store(&vb_process_get(vb_self)->wire,
 			     (uint32_t)(*record - vb_fabric->wires) + 1);
+	else if (fd >= 0)
+		vb_fail(error, errno, "cannot keep the UDP socket: %m");
 	vb_lock_release(&vb_fabric->wire_lock);
-	if (wire_fd >= 0)
+	if (vb_descriptor_is_set(udp_socket))
 		introduce_to_holders(*record);
-	return wire_fd;
+	return udp_socket;
 }
 
 void vb_sharing_forget(void)
 {
-	if (requests.fd >= 0)
-		close(requests.fd);
-	/* Or the child would keep the port after the fabric's last user has gone. */
-	if (wire_fd >= 0)
-		close(wire_fd);
-	requests.fd = wire_fd = -1;
+	vb_descriptor_close(&requests.descriptor);
+	vb_descriptor_close(&udp_socket);
 }

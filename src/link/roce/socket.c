@@ -22,6 +22,11 @@ union control {
 		  5 * CMSG_SPACE(sizeof(struct in_pktinfo))];
 };
 
+static int fd_of(const struct vb_socket *socket)
+{
+	return vb_descriptor_number(socket->descriptor);
+}
+
 static void set_option(int fd, int level, int name, int value)
 {
 	setsockopt(fd, level, name, &value, sizeof(value));
@@ -72,10 +77,10 @@ static void configure(int fd, int family)
 
 void vb_socket_report_whole_routes(const struct vb_socket *socket)
 {
-	set_option(socket->fd, IPPROTO_IP, IP_RECVTOS, 1);
-	set_option(socket->fd, IPPROTO_IP, IP_RECVTTL, 1);
-	set_option(socket->fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
-	set_option(socket->fd, IPPROTO_IPV6, IPV6_RECVHOPLIMIT, 1);
+	set_option(fd_of(socket), IPPROTO_IP, IP_RECVTOS, 1);
+	set_option(fd_of(socket), IPPROTO_IP, IP_RECVTTL, 1);
+	set_option(fd_of(socket), IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
+	set_option(fd_of(socket), IPPROTO_IPV6, IPV6_RECVHOPLIMIT, 1);
 }
 
 /* Any user of the machine could otherwise send to a loopback port. */
@@ -120,15 +125,16 @@ int vb_socket_bind(const struct vb_interface *interface, struct vb_error *error)
 	return -1;
 }
 
-void vb_socket_adopt(struct vb_socket *socket, int fd, const struct vb_interface *interface,
-		     bool is_loopback)
+void vb_socket_adopt(struct vb_socket *socket, struct vb_descriptor descriptor,
+		     const struct vb_interface *interface, bool is_loopback)
 {
 	struct sockaddr_in6 address = { 0 };
 	socklen_t size = sizeof(address);
 
-	getsockname(fd, (struct sockaddr *)&address, &size);
+	getsockname(vb_descriptor_number(descriptor), (struct sockaddr *)&address, &size);
 	*socket = (struct vb_socket){
-		fd, interface, is_loopback, address.sin6_family, ntohs(address.sin6_port), true
+		descriptor, interface, is_loopback, address.sin6_family, ntohs(address.sin6_port),
+		true
 	};
 }
 
@@ -137,7 +143,7 @@ unsigned vb_socket_window(const struct vb_socket *socket)
 	int bytes = 0;
 	socklen_t size = sizeof(bytes);
 
-	getsockopt(socket->fd, SOL_SOCKET, SO_RCVBUF, &bytes, &size);
+	getsockopt(fd_of(socket), SOL_SOCKET, SO_RCVBUF, &bytes, &size);
 
 	unsigned packets =
 		(unsigned)bytes / 4 * 3 / (socket->interface->mtu + BUFFER_COST_OF_PACKET);
@@ -212,7 +218,7 @@ static bool send_once(const struct vb_socket *socket, const struct vb_route *rou
 		add_control(&message, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof(segment));
 	vb_note_sending(socket);
 	/* Raw, because libc's is a cancellation point. */
-	return syscall(SYS_sendmsg, socket->fd, &message, 0) >= 0;
+	return syscall(SYS_sendmsg, fd_of(socket), &message, 0) >= 0;
 }
 
 void vb_socket_send(struct vb_socket *socket, const struct vb_batch_of_packets *batch)
@@ -269,7 +275,7 @@ bool vb_socket_receive(const struct vb_socket *socket, struct vb_batch_of_packet
 				  .msg_iovlen = 1,
 				  .msg_control = &control,
 				  .msg_controllen = sizeof(control) };
-	long size = syscall(SYS_recvmsg, socket->fd, &message, MSG_DONTWAIT);
+	long size = syscall(SYS_recvmsg, fd_of(socket), &message, MSG_DONTWAIT);
 
 	if (size < 0)
 		return false;
@@ -293,7 +299,7 @@ bool vb_socket_receive(const struct vb_socket *socket, struct vb_batch_of_packet
 
 bool vb_socket_has_input(const struct vb_socket *socket)
 {
-	struct pollfd entry = { .fd = socket->fd, .events = POLLIN };
+	struct pollfd entry = { .fd = fd_of(socket), .events = POLLIN };
 
 	return syscall(SYS_ppoll, &entry, 1, &(struct timespec){ 0 }, NULL, 0) > 0;
 }
@@ -322,7 +328,7 @@ int vb_socket_set_membership(const struct vb_socket *socket, const uint8_t group
 	if (socket->is_loopback)
 		return 0;
 	vb_gid_to_sockaddr(group, 0, &request.gr_group);
-	if (!setsockopt(socket->fd, vb_gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6,
+	if (!setsockopt(fd_of(socket), vb_gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6,
 			member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request, sizeof(request)))
 		return 0;
 	/* Another process of the host has joined already. */
@@ -331,6 +337,6 @@ int vb_socket_set_membership(const struct vb_socket *socket, const uint8_t group
 
 void vb_socket_loop_multicast(const struct vb_socket *socket, bool loop)
 {
-	set_option(socket->fd, IPPROTO_IP, IP_MULTICAST_LOOP, loop);
-	set_option(socket->fd, IPPROTO_IPV6, IPV6_MULTICAST_LOOP, loop);
+	set_option(fd_of(socket), IPPROTO_IP, IP_MULTICAST_LOOP, loop);
+	set_option(fd_of(socket), IPPROTO_IPV6, IPV6_MULTICAST_LOOP, loop);
 }

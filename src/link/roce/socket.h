@@ -1,6 +1,7 @@
 /* The host's one UDP socket. */
 #pragma once
 
+#include "base/descriptor.h"
 #include "fabric/interface.h"
 #include "link/roce/outbox.h"
 
@@ -9,7 +10,7 @@
  * for the port's address and UDP port 4791, and all of them come back to it.
  */
 struct vb_socket {
-	int fd;
+	struct vb_descriptor descriptor;
 	const struct vb_interface *interface;
 	bool is_loopback;
 	int family;
@@ -20,8 +21,8 @@ struct vb_socket {
 /* A new socket, or -1. `interface` is NULL for loopback. */
 int vb_socket_bind(const struct vb_interface *interface, struct vb_error *error);
 
-void vb_socket_adopt(struct vb_socket *socket, int fd, const struct vb_interface *interface,
-		     bool is_loopback);
+void vb_socket_adopt(struct vb_socket *socket, struct vb_descriptor descriptor,
+		     const struct vb_interface *interface, bool is_loopback);
 
 /* How many of the largest packets its receive buffer holds, with room to spare. */
 unsigned vb_socket_window(const struct vb_socket *socket);

@@ -33,7 +33,6 @@ static void on_readable(struct vb_watch *watch);
 static void look_in(struct vb_timer *timer);
 
 static struct vb_wire_record *shared;
-static int capture_fd = -1;
 
 static struct {
 	struct vb_spinlock lock;
@@ -193,31 +192,33 @@ bool vb_wire_open(const struct vb_receiver_handlers *handlers, struct vb_error *
 		return true;
 	if (!vb_crc_init(error))
 		return false;
-	if (settings->capture[0] && capture_fd < 0 &&
-	    (capture_fd = vb_capture_open(settings->capture, error)) < 0)
+	if (settings->capture[0] && !vb_capture_is_open() &&
+	    !vb_capture_open(settings->capture, error))
 		return false;
 
-	int fd = vb_sharing_join(is_loopback ? NULL : vb_interface(), &shared, error);
+	struct vb_descriptor udp =
+		vb_sharing_join(is_loopback ? NULL : vb_interface(), &shared, error);
 	struct vb_socket opened;
 
-	if (fd < 0)
+	if (!vb_descriptor_is_set(udp))
 		return false;
-	vb_socket_adopt(&opened, fd, vb_interface(), is_loopback);
+	vb_socket_adopt(&opened, udp, vb_interface(), is_loopback);
 	vb_socket_loop_multicast(&opened, vb_settings_force_wire(settings));
-	if (capture_fd >= 0)
+	if (vb_capture_is_open())
 		vb_socket_report_whole_routes(&opened);
-	vb_sender_start(&opened, capture_fd);
-	vb_receiver_start(shared, handlers, capture_fd);
-	service.watch = (struct vb_watch){ fd, on_readable };
+	vb_sender_start(&opened);
+	vb_receiver_start(shared, handlers);
+	service.watch = (struct vb_watch){ udp, on_readable };
 	service.timer.fire = look_in;
 	vb_wire_socket = opened;
 	return !vb_service_watch(&service.watch) ||
 	       vb_fail(error, errno, "cannot watch the UDP socket: %m");
 }
 
-/* Other threads' locks died with them, and vb_wire_open() sets up the rest again. */
-static void forget_parent(void)
+/* In a forked child other threads' locks died with them. vb_wire_open() sets up the rest again. */
+static void close_wire(void)
 {
+	vb_capture_close();
 	vb_sharing_forget();
 	if (!vb_wire_is_open())
 		return;
@@ -228,7 +229,16 @@ static void forget_parent(void)
 	service.is_mid_poll = false;
 }
 
-__attribute__((constructor)) static void handle_forks(void)
+static void leave(void)
 {
-	vb_fork_register(VB_FORK_LINK, &(struct vb_fork_hooks){ .child = forget_parent });
+	if (vb_wire_is_open())
+		vb_sender_release_ack(VB_NEVER);
+	close_wire();
+}
+
+__attribute__((constructor)) static void install_hooks(void)
+{
+	vb_fork_register(VB_FORK_LINK,
+			 &(struct vb_fork_hooks){ .child = close_wire, .leave = leave });
+	vb_exit_register(VB_FORK_LINK, vb_receiver_finish_at_exit);
 }

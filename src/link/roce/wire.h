@@ -6,10 +6,10 @@
 
 static inline bool vb_wire_is_open(void)
 {
-	return vb_wire_socket.fd >= 0;
+	return vb_descriptor_is_set(vb_wire_socket.descriptor);
 }
 
-/* Once in each process. Does nothing unless the settings ask for packets. */
+/* Whenever the process joins. Does nothing unless the settings ask for packets. */
 bool vb_wire_open(const struct vb_receiver_handlers *handlers, struct vb_error *error);
 
 /* Receives for the whole host, from a thread that is polling a CQ. False if nothing came. */
