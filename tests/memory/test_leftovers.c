@@ -180,3 +180,81 @@ TEST(pages_move_after_the_main_thread_has_ended)
 	run_owner_as(PLAIN_OWNER, end_main_thread, NULL);
 	run_owner_as(OWNER_ON_OLD_KERNEL, end_main_thread, NULL);
 }
+
+/* The rest open a device of their own, so that they can close the process's last. */
+
+struct opening {
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_mr *mr;
+};
+
+static struct opening open_and_register(uint8_t *pages)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	struct opening opening = { .context = ibv_open_device(devices[0]) };
+
+	ibv_free_device_list(devices);
+	REQUIRE(opening.context && (opening.pd = ibv_alloc_pd(opening.context)));
+	REQUIRE((opening.mr = ibv_reg_mr(opening.pd, pages, SIZE, FULL_ACCESS)));
+	return opening;
+}
+
+static void close_all(struct opening opening)
+{
+	REQUIRE(!ibv_dereg_mr(opening.mr) && !ibv_dealloc_pd(opening.pd));
+	REQUIRE(!ibv_close_device(opening.context));
+}
+
+static void close_with_leftovers(struct peer *parent __attribute__((unused)),
+				 const void *unused __attribute__((unused)))
+{
+	uint8_t *pages = fresh_pages(COUNT);
+	struct opening opening = open_and_register(pages);
+	struct rlimit limit;
+
+	REQUIRE(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+	REQUIRE(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, limit.rlim_max }) == 0);
+	close_all(opening);
+	expect_private_in_child(pages);
+	REQUIRE(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+	assert_int_equal(shared_bytes(pages, SIZE), shares(false) ? SIZE : 0);
+	assert_int_equal(count_pools(&(size_t){ 0 }), 0);
+	expect_private_in_child(pages);
+	REQUIRE(madvise(pages, PAGE, MADV_DONTNEED) == 0);
+	expect_filled(pages, PAGE, 0);
+	fill_pattern(pages, SIZE, SEED);
+
+	opening = open_and_register(pages);
+	assert_int_equal(pooled_bytes(), shares(false) ? SIZE : 0);
+	close_all(opening);
+	assert_int_equal(pool_mappings(), 0);
+	expect_pattern(pages, SIZE, SEED);
+}
+
+TEST(leftovers_need_no_open_device)
+{
+	peer_join(peer_start(close_with_leftovers, NULL));
+}
+
+static void close_with_remnants(struct peer *parent __attribute__((unused)),
+				const void *unused __attribute__((unused)))
+{
+	uint8_t *pages = fresh_pages(COUNT);
+	struct opening opening = open_and_register(pages);
+	struct scribbler scribbler;
+
+	refuse_barriers();
+	fill_pattern(pages, SIZE, SEED);
+	scribbler_start(&scribbler, fresh_pages(1), 1);
+	REQUIRE(ibv_dereg_mr(opening.mr) == 0);
+	scribbler_stop(&scribbler);
+	REQUIRE(!ibv_dealloc_pd(opening.pd) && !ibv_close_device(opening.context));
+	assert_int_equal(pool_mappings(), 0);
+	expect_pattern(pages, SIZE, SEED);
+}
+
+TEST(closing_the_last_device_makes_remnants_anonymous)
+{
+	peer_join(peer_start(close_with_remnants, NULL));
+}
