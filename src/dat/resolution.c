@@ -18,6 +18,8 @@ enum {
 	/* Longer than rdma_cm goes on repeating. */
 	RECEIPT_TIMEOUT_US = 120 * 1000 * 1000,
 	MOST_GIDS = 256,
+	/* An acceptance has to name a QP, but nobody reads a receipt's. */
+	RECEIPT_QP_NUMBER = 1,
 };
 
 static bool send_message(struct vb_link *link, enum vb_resolution_step step, uint32_t qp_number)
@@ -210,6 +212,8 @@ bool vb_resolution_receive(struct vb_link *link, const struct rdma_ud_param *par
 		settle(first);
 	if (answered && is_request)
 		send_answer(link->id, first);
+	else if (message.step == VB_RESOLUTION_RECEIPT)
+		rdma_accept(link->id, &(struct rdma_conn_param){ .qp_num = RECEIPT_QP_NUMBER });
 	else
 		rdma_reject(link->id, NULL, 0);
 	vb_link_close(link);

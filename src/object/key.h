@@ -104,6 +104,11 @@ enum {
 _Static_assert(((uint32_t)VB_KEY_SCRAMBLE * VB_KEY_UNSCRAMBLE & VB_NUMBER_MASK) == 1,
 	       "the two factors undo each other");
 
+/* Keys are numbered apart from other objects, but in Linux no two objects have the same handle. */
+enum {
+	VB_KEY_HANDLE_BIT = 1 << VB_NUMBER_BITS
+};
+
 static inline uint32_t vb_key_make(uint32_t number, uint8_t tag)
 {
 	return (number * VB_KEY_SCRAMBLE ^ vb_fabric->key_secret) << VB_KEY_TAG_BITS | tag;

@@ -170,7 +170,7 @@ static struct ibv_mr *finish(struct vb_soft_mr *mr, struct vb_key_record *record
 		return vb_proxy_fail(&mr->proxy, err);
 	}
 	describe(record, asked);
-	mr->verbs.handle = record->object.number;
+	mr->verbs.handle = record->object.number | VB_KEY_HANDLE_BIT;
 	mr->verbs.lkey = mr->verbs.rkey = vb_key_choose(record);
 	atomic_store(&record->key, mr->verbs.lkey);
 	vb_key_publish(record);
@@ -337,7 +337,8 @@ static int adopt(struct vb_soft_mr *mr, struct ibv_pd *pd, const struct vb_key_r
 
 struct ibv_mr *vb_import_mr(struct ibv_pd *pd, uint32_t handle)
 {
-	struct vb_soft_mr *mr = vb_proxy_import(pd->context, sizeof(*mr), VB_KIND_MR, handle);
+	struct vb_soft_mr *mr =
+		vb_proxy_import(pd->context, sizeof(*mr), VB_KIND_MR, handle ^ VB_KEY_HANDLE_BIT);
 
 	if (!mr)
 		return NULL;

@@ -19,7 +19,7 @@ struct ibv_mw *vb_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	if (!record)
 		return vb_proxy_fail(&mw->proxy, errno);
 	record->window_type = type;
-	mw->verbs.handle = record->object.number;
+	mw->verbs.handle = record->object.number | VB_KEY_HANDLE_BIT;
 	mw->verbs.rkey = vb_key_choose(record);
 	vb_key_publish(record);
 	return &mw->verbs;
