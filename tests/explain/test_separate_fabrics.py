@@ -63,7 +63,7 @@ def test_another_named_fabric_is_named(sandbox, kind, link):
     assert "(puppet) in fabric 'b'; give both ends the same --fabric" in line
 
 
-def test_the_log_is_written_at_the_descriptor_limit(sandbox):
+def test_the_fabric_is_found_and_the_log_written_at_the_descriptor_limit(sandbox):
     one = puppet_in(sandbox, flags=["--fabric", "a", "--log", "why"])
     other = puppet_in(sandbox, flags=["--fabric", "b"])
     one.connect(other.remote, timeout=QUICK)
@@ -72,7 +72,7 @@ def test_the_log_is_written_at_the_descriptor_limit(sandbox):
     sandbox.output(["prlimit", "--pid", one.process.pid, f"--nofile={limit}:"])
     one.post(Work.SEND, 0, 8)
     assert one.sent().status == RETRIES_EXCEEDED
-    assert "RETRY_EXC_ERR on SEND" in (sandbox.home / "why").read_text()
+    assert "(puppet) in fabric 'b'" in (sandbox.home / "why").read_text()
 
 
 def test_a_directory_that_we_do_not_know_of_is_only_suspected(sandbox, build):
