@@ -64,8 +64,8 @@ static inline bool vb_arena_follow(const struct vb_arena *arena)
 	uint32_t used = atomic_load_explicit(&arena->segments, memory_order_relaxed);
 
 	return vb_likely(!used) ||
-	       !(used & ~atomic_load_explicit(&vb_arena_view(arena)->segments,
-					      memory_order_acquire)) ||
+	       !(used &
+		 ~atomic_load_explicit(&vb_arena_view(arena)->segments, memory_order_acquire)) ||
 	       vb_arena_map_segments(arena, used);
 }
 

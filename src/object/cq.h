@@ -67,8 +67,9 @@ struct vb_cq_record {
 	_Atomic uint32_t bypass_changes; /* grows when a bypass is filled */
 
 	/*
-	 * enum vb_arming in the lowest byte. While it is VB_FIRING, the high half is the process that
-	 * is firing, and the bits between are not 0 if another completion relies on that event too.
+	 * enum vb_arming in the lowest byte. While it is VB_FIRING, the high half is the process
+	 * that is firing, and the bits between are not 0 if another completion relies on that event
+	 * too.
 	 */
 	VB_OWN_LINE _Atomic uint64_t arming;
 

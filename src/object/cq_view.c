@@ -31,7 +31,7 @@ static uint32_t waiting(struct vb_cq_view *cq)
 
 static bool add_bypassed(struct vb_cq_view *cq, const struct vb_cq_bypass *bypass)
 {
-	if (waiting(cq) >= cq->capacity) {
+	if (waiting(cq) >= cq->capacity || atomic_load(&cq->record->overrun)) {
 		vb_cq_overrun(cq->record);
 		return true;
 	}
@@ -79,7 +79,8 @@ struct vb_bypassed *vb_cq_view_due(const struct vb_cq_view *cq)
 		return NULL;
 
 	bool follows_a_send =
-		cq->sent_head != cq->sent_tail && (int32_t)(first->after_sent - cq->sent_head) > 0 &&
+		cq->sent_head != cq->sent_tail &&
+		(int32_t)(first->after_sent - cq->sent_head) > 0 &&
 		(int32_t)(cq->received_head - cq->sent[cq->sent_head & cq->capacity].after) >= 0;
 
 	return follows_a_send ? NULL : first;
@@ -257,8 +258,10 @@ void vb_cq_view_purge(struct vb_cq_view *cq, struct vb_cq_filter filter)
 
 void vb_cq_view_free_rings(struct vb_cq_view *cq, const struct vb_allocator *allocator)
 {
-	while (cq->bypassed_count)
-		vb_cq_view_forget(cq, bypassed_at(cq, cq->bypassed.next));
+	if (cq->bypassed_count) {
+		vb_list_for_each(node, &cq->bypassed)
+			free(bypassed_at(cq, node));
+	}
 	if (cq->received)
 		vb_heap_free(allocator, cq->received, (cq->capacity + 1) * sizeof(*cq->received));
 	free(cq->sent);

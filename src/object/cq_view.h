@@ -40,6 +40,7 @@ struct vb_cq_view {
 	uint32_t bypassed_floor; /* no later one may come before this position */
 	struct vb_list bypassed; /* struct vb_bypassed, oldest first */
 	uint64_t awaited_firing, awaited_since;
+	struct vb_list node; /* among the process's CQs */
 };
 
 /* Gives the CQ room for at least `entries`, keeping what it holds. EINVAL if that is more. */

@@ -25,7 +25,9 @@ bool vb_rq_alloc_ring(struct vb_rq_record *rq, const struct vb_allocator *alloca
 {
 	rq->depth = depth;
 	rq->max_sge = max_sge;
-	rq->mask = vb_power_of_two(depth >= DEEP && depth < VERY_DEEP ? depth + PREFETCH_AHEAD : depth) - 1;
+	rq->mask = vb_power_of_two(depth >= DEEP && depth < VERY_DEEP ? depth + PREFETCH_AHEAD
+								      : depth) -
+		   1;
 	rq->stride = (uint32_t)vb_round_up(
 		sizeof(struct vb_recv_wqe) + max_sge * sizeof(struct ibv_sge), STRIDE_UNIT);
 

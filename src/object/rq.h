@@ -57,8 +57,9 @@ static inline struct vb_recv_wqe *vb_rq_peek(const struct vb_arena *arena,
 }
 
 /* The same for a consumer. The owner wrote the next ones: they are fetched before they are due. */
-static inline struct vb_recv_wqe *
-vb_rq_peek_and_prefetch(const struct vb_arena *arena, const struct vb_rq_record *rq, uint32_t position)
+static inline struct vb_recv_wqe *vb_rq_peek_and_prefetch(const struct vb_arena *arena,
+							  const struct vb_rq_record *rq,
+							  uint32_t position)
 {
 	char *ring = vb_arena_at(arena, rq->ring);
 	struct vb_recv_wqe *wqe = vb_rq_slot_in(ring, rq, position);

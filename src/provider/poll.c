@@ -13,8 +13,8 @@ enum {
 
 static VB_THREAD_LOCAL unsigned empty_polls;
 
-static inline void take_sent(struct vb_cq_view *cq, const struct vb_send_cqe *entry, struct ibv_wc *wc,
-		      struct vb_wc_details *details)
+static inline void take_sent(struct vb_cq_view *cq, const struct vb_send_cqe *entry,
+			     struct ibv_wc *wc, struct vb_wc_details *details)
 {
 	*wc = (struct ibv_wc){
 		.wr_id = entry->wr_id,
@@ -31,8 +31,8 @@ static inline void take_sent(struct vb_cq_view *cq, const struct vb_send_cqe *en
 	cq->sent_head++;
 }
 
-static inline void report_received(struct vb_cq_view *cq, const struct vb_cqe *entry, struct ibv_wc *wc,
-			  struct vb_wc_details *details)
+static inline void report_received(struct vb_cq_view *cq, const struct vb_cqe *entry,
+				   struct ibv_wc *wc, struct vb_wc_details *details)
 {
 	*wc = (struct ibv_wc){
 		.wr_id = entry->wr_id,
@@ -60,8 +60,8 @@ static inline void report_received(struct vb_cq_view *cq, const struct vb_cqe *e
 	vb_cqe_retire(cq->arena, entry);
 }
 
-static inline void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, struct ibv_wc *wc,
-			  struct vb_wc_details *details)
+static inline void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry,
+				 struct ibv_wc *wc, struct vb_wc_details *details)
 {
 	report_received(cq, entry, wc, details);
 	atomic_store_explicit(&cq->record->head, ++cq->received_head, memory_order_release);

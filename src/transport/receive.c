@@ -40,8 +40,8 @@ static enum vb_outcome fill(struct vb_delivery *delivery, const struct vb_reques
 					  VB_REMOTE_MEMORY_GONE, VB_LOCAL_MEMORY_GONE));
 }
 
-static enum vb_outcome deliver(const struct vb_destination *to, struct vb_rq_record *locked, const struct vb_request *request,
-			       const struct vb_span *written)
+static enum vb_outcome deliver(const struct vb_destination *to, struct vb_rq_record *locked,
+			       const struct vb_request *request, const struct vb_span *written)
 {
 	struct vb_delivery delivery;
 
@@ -82,7 +82,7 @@ enum vb_outcome vb_receive(const struct vb_destination *destination,
 		check_limit(destination);
 	else if (outcome != VB_NO_RECEIVE)
 		vb_delivery_undo(destination, locked);
-	else if ( request->wake_sender)
+	else if (request->wake_sender)
 		vb_waiters_join(&rq->waiters);
 	vb_rq_unlock(locked);
 	if (vb_likely(completed) && (outcome || !request->to_come))
@@ -104,7 +104,8 @@ static enum vb_outcome flush_one(const struct vb_destination *to, struct vb_rq_r
 	vb_delivery_start(&delivery, to, locked, NULL);
 	if (is_open(to))
 		vb_delivery_resume(&delivery, false);
-	else if ((to->rq->object.number && !is_left_with_one(to, locked)) || !vb_delivery_take_oldest(&delivery))
+	else if ((to->rq->object.number && !is_left_with_one(to, locked)) ||
+		 !vb_delivery_take_oldest(&delivery))
 		return VB_NO_RECEIVE;
 	return vb_delivery_complete(&delivery, VB_FLUSHED);
 }

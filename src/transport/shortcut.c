@@ -140,8 +140,8 @@ static bool transfer(const struct vb_shortcut *shortcut, struct vb_guard *guard,
 }
 
 /* With the receive queue's lock. */
-static bool deliver(const struct vb_shortcut *shortcut, struct vb_rq_record *locked, const struct vb_request *request,
-		    const char *message)
+static bool deliver(const struct vb_shortcut *shortcut, struct vb_rq_record *locked,
+		    const struct vb_request *request, const char *message)
 {
 	const struct vb_destination *to = &shortcut->to;
 	struct vb_delivery delivery;

@@ -76,6 +76,17 @@ static void grow_between_messages(struct peer *sender, const void *argument)
 	peer_linger(sender);
 }
 
+static void use_up_descriptors(void)
+{
+	struct rlimit limit;
+
+	REQUIRE(!getrlimit(RLIMIT_NOFILE, &limit));
+	limit.rlim_cur = 64;
+	REQUIRE(!setrlimit(RLIMIT_NOFILE, &limit));
+	while (dup(STDERR_FILENO) >= 0)
+		;
+}
+
 static void send_to_grower(struct peer *parent, const void *argument)
 {
 	struct peer *grower = peer_start(grow_between_messages, argument);
@@ -89,12 +100,19 @@ static void send_to_grower(struct peer *parent, const void *argument)
 			post_op(own, IBV_WR_SEND, 8);
 			expect_send(own, IBV_WC_SUCCESS);
 		}
+		if (*(const bool *)argument)
+			use_up_descriptors();
 	}
 }
 
-TEST(a_sender_follows_a_context_that_grows)
+static const struct {
+	const char *name;
+	bool is_at_limit;
+} senders[] = { { "ordinary", false }, { "at_its_descriptor_limit", true } };
+
+TEST_EACH(a_sender_follows_a_context_that_grows, senders)
 {
-	peer_start(send_to_grower, NULL);
+	peer_start(send_to_grower, &row->is_at_limit);
 }
 
 static void outgrow_the_limit(struct peer *parent, const void *argument)

@@ -114,10 +114,10 @@ static void make_large_queues(struct peer *parent, const void *argument)
 {
 	struct ibv_context *context = open_device(0);
 	struct ibv_pd *pd = make_pd(context);
-	struct endpoint *a = ENDPOINT(.context = context, .pd = pd, .depth = 1024, .sges = 1,
-				      .send_cq = make_cq(context, 30000),
-				      .recv_cq = make_cq(context, 30000),
-				      .srq = make_srq(pd, 32768, 1));
+	struct endpoint *a =
+		ENDPOINT(.context = context, .pd = pd, .depth = 1024, .sges = 1,
+			 .send_cq = make_cq(context, 30000), .recv_cq = make_cq(context, 30000),
+			 .srq = make_srq(pd, 32768, 1));
 
 	(void)argument;
 	connect_to(a, endpoint_address(a));

@@ -1,9 +1,11 @@
-/* Senders that are stopped at random instructions, and one whose peer shares a queue with theirs. */
+/* Senders that are stopped at random instructions, and one whose peer shares a queue with theirs.
+ */
 #include "support/harness.h"
 
 #include <signal.h>
 #include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 enum {
 	VICTIMS = 2,
@@ -93,6 +95,17 @@ static void send_and_reset(struct endpoint *loop)
 	move_to(loop, IBV_QPS_RESET);
 }
 
+static void run_until_stopped(struct peer *victims[VICTIMS])
+{
+	int status;
+
+	for (int i = 0; i < VICTIMS; i++)
+		peer_tell(victims[i], random_between(1, LONGEST_RUN_NS));
+	for (int i = 0; i < VICTIMS; i++)
+		REQUIRE(waitpid(peer_pid(victims[i]), &status, WUNTRACED) > 0 &&
+			WIFSTOPPED(status));
+}
+
 TEST_EACH(a_stopped_sender_delays_no_other_that_shares, sharings)
 {
 	struct peer *victims[VICTIMS];
@@ -131,11 +144,7 @@ TEST_EACH(a_stopped_sender_delays_no_other_that_shares, sharings)
 			take_events(first);
 			REQUIRE(!ibv_req_notify_cq(first->recv_cq, 0));
 		}
-		for (int i = 0; i < VICTIMS; i++)
-			peer_tell(victims[i], random_between(1, LONGEST_RUN_NS));
-		for (int i = 0, status; i < VICTIMS; i++)
-			REQUIRE(waitpid(peer_pid(victims[i]), &status, WUNTRACED) > 0 &&
-				WIFSTOPPED(status));
+		run_until_stopped(victims);
 		send_burst(bystander, &sent, BYSTANDER_BURST / 2);
 		if (row->resets)
 			send_and_reset(first);
@@ -152,4 +161,33 @@ TEST_EACH(a_stopped_sender_delays_no_other_that_shares, sharings)
 		peer_tell(victims[i], 0);
 		peer_join(victims[i]);
 	}
+}
+
+static void allocate_for_ever(struct peer *parent, const void *argument)
+{
+	struct ibv_context *context = ibv_import_device(dup(*(const int *)argument));
+
+	REQUIRE(context);
+	peer_sync(parent);
+	for (;;) {
+		struct ibv_cq *cq =
+			ibv_create_cq(context, (int)random_size(DEPTH) + 1, NULL, NULL, 0);
+
+		REQUIRE(cq && !ibv_destroy_cq(cq));
+	}
+}
+
+TEST(a_stopped_importer_keeps_nobody_from_making_queues)
+{
+	struct ibv_context *context = open_device(0);
+	struct peer *importer = peer_start(allocate_for_ever, &context->cmd_fd);
+
+	peer_sync(importer);
+	for (size_t round = test_length(200); round--;) {
+		sleep_us(random_below(100));
+		peer_stop(importer);
+		release(make_cq(context, (int)random_size(DEPTH) + 1));
+		peer_continue(importer);
+	}
+	peer_kill(importer);
 }
