@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "check/unmaps.h"
+#include "devtools/valgrind.h"
 #include "provider/context.h"
 #include "transport/access.h"
 
@@ -31,8 +32,13 @@ static bool kernel_has(uintptr_t start, size_t length)
 {
 	int saved_errno = errno;
 	uintptr_t skew = start % page_size;
+
+	/* Valgrind takes this question for a read of the whole pages. */
+	VALGRIND_DISABLE_ERROR_REPORTING;
+
 	bool mapped = !syscall(SYS_msync, start - skew, length + skew, MS_ASYNC) || errno != ENOMEM;
 
+	VALGRIND_ENABLE_ERROR_REPORTING;
 	errno = saved_errno;
 	return mapped;
 }
@@ -106,6 +112,8 @@ add_to_digest(struct vb_digest *digest, const char *bytes, size_t length)
 		lanes[i % 4] = step(lanes[i % 4], (unsigned char)bytes[i]);
 	for (size_t i = 0; i < VB_COUNT(lanes); i++)
 		digest->body = step(digest->body, lanes[i]);
+	/* A buffer need not be initialised for us to see whether it changes. */
+	vb_valgrind_define((uintptr_t)digest, sizeof(*digest));
 }
 
 VB_COLD static void find_unmapped(struct vb_finding *finding, const char *verb,

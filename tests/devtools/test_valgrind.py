@@ -47,6 +47,15 @@ def test_a_correct_program_has_no_report(sandbox, compiled, scenario):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("scenario", ["sends", "padding", "fetches"])
+def test_the_checker_adds_no_report(sandbox, compiled, scenario):
+    command = sandbox.verbena_run(
+        *VALGRIND, compiled("buffer_scenarios"), scenario, flags=["--check"]
+    )
+    assert "==" not in sandbox.run(command).check().stderr
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scenario", "report"),
     [
