@@ -2,10 +2,13 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from bench import chart, table
+from bench.benchmark import REPORTED
 from bench.benchmarks import all_benchmarks
+from bench.programs import with_build
 from tools.launch import ProgramError
 
 
@@ -16,7 +19,13 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{known} (default: all)")
     parser.add_argument("--rounds", type=int, default=9, help="runs of each side (default: 9)")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw them, as SVG")
+    parser.add_argument("--beside", type=Path, metavar="BUILD", help="compare with another build")
     options = parser.parse_args()
+    if options.beside:
+        benchmarks = {
+            name: replace(each, target=REPORTED, against=with_build(options.beside, each.ours))
+            for name, each in benchmarks.items()
+        }
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     if unknown := [name for name in options.names if name not in benchmarks]:

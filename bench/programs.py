@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 
 from bench.benchmark import Probe
 from tools.launch import BUILD, Command, Process, run_pair
@@ -23,9 +25,26 @@ BANDWIDTH = Quantity("MiB/s", "bandwidth", ucx_column=5)
 MESSAGE_RATE = Quantity("M/s", "message_rate", ucx_column=7, ucx_scale=1e-6)
 
 
+_build = ContextVar("build", default=BUILD)
+
+
+def with_build(build: Path, probe: Probe) -> Probe:
+    """The same programs, under the `verbena` of another build tree."""
+
+    def measure() -> float:
+        token = _build.set(build)
+        try:
+            return probe.measure()
+        finally:
+            _build.reset(token)
+
+    return Probe("the other build", measure)
+
+
 def under_verbena(*program: object) -> Command:
     """A command line on a fabric that only this runner uses."""
-    return [BUILD / "bin/verbena", "run", "--fabric", f"bench-{os.getpid()}", "--", *program]
+    command = _build.get() / "bin/verbena"
+    return [command, "run", "--fabric", f"bench-{os.getpid()}", "--", *program]
 
 
 def in_mode(memory: str, *program: object) -> Command:
