@@ -7,6 +7,7 @@
 #include "provider/events.h"
 #include "provider/limits.h"
 #include "provider/pd.h"
+#include "provider/progress.h"
 
 enum {
 	TIMESTAMPS =
@@ -45,6 +46,7 @@ static int dismantle(struct vb_soft_cq *cq)
 
 	if (err)
 		return err;
+	vb_progress_remove_cq(&cq->rings);
 	vb_cq_view_free_rings(&cq->rings, allocator);
 	vb_object_free(allocator, record);
 	return 0;
@@ -94,6 +96,7 @@ struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_
 	cq->proxy.discard = discard;
 	cq->verbs.handle = record->object.number;
 	cq->verbs.cqe = (int)cq->rings.capacity;
+	vb_progress_add_cq(&cq->rings);
 	vb_object_publish(&record->object);
 	return &cq->extended;
 }

@@ -39,6 +39,7 @@ static void sweep_parked(struct vb_timer *timer);
  */
 static pthread_mutex_t progress_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct vb_list all_qps = VB_LIST_INIT(all_qps);
+static struct vb_list all_cqs = VB_LIST_INIT(all_cqs);
 static struct vb_list qps_by_bell[VB_BELLS];
 static struct vb_list stalled_qps = VB_LIST_INIT(stalled_qps);
 static uint64_t pause_length = SHORTEST_PAUSE;
@@ -248,8 +249,6 @@ static void find_work(struct vb_soft_qp *qp)
 {
 	struct vb_qp_record *record = qp->requester.qp;
 
-	if (qp->recv_cq)
-		vb_cq_view_attend(&qp->recv_cq->rings);
 	if ((has_overrun(qp->send_cq) || has_overrun(qp->recv_cq)) && vb_qp_fail(record))
 		vb_object_raise(&record->object,
 				qp->work_queue ? IBV_EVENT_WQ_FATAL : IBV_EVENT_QP_FATAL);
@@ -294,6 +293,8 @@ static void take_attention(void)
 	if (attention & ~(uint32_t)(VB_ATTENTION_RECEIVES | VB_ATTENTION_QPS))
 		wants_round = true;
 	if (attention & VB_ATTENTION_QUEUES) {
+		vb_list_for_each(node, &all_cqs)
+			vb_cq_view_attend(vb_container_of(node, struct vb_cq_view, node));
 		vb_list_for_each(node, &all_qps)
 			find_work(vb_container_of(node, struct vb_soft_qp, node));
 	}
@@ -479,8 +480,23 @@ void vb_progress_remove(struct vb_soft_qp *qp)
 	unlock_progress();
 }
 
+void vb_progress_add_cq(struct vb_cq_view *cq)
+{
+	lock_progress();
+	vb_list_append(&all_cqs, &cq->node);
+	unlock_progress();
+}
+
+void vb_progress_remove_cq(struct vb_cq_view *cq)
+{
+	lock_progress();
+	vb_list_remove(&cq->node);
+	unlock_progress();
+}
+
 static void forget_parents_qps(void)
 {
+	vb_list_init(&all_cqs);
 	vb_list_for_each(node, &all_qps) {
 		struct vb_soft_qp *qp = vb_container_of(node, struct vb_soft_qp, node);
 

@@ -22,6 +22,10 @@ void vb_progress_kick(struct vb_soft_qp *qp);
 /* Before a QP stops: waits a little for the requests that a NIC would have sent by now. */
 void vb_progress_let_out(struct vb_soft_qp *qp);
 
+/* Between these, the CQ gets vb_cq_view_attend() when a sender asks. Not for an inherited one. */
+void vb_progress_add_cq(struct vb_cq_view *cq);
+void vb_progress_remove_cq(struct vb_cq_view *cq);
+
 /* Runs a QP that has had a response from the wire. */
 void vb_progress_answered(uint32_t qpn);
 
