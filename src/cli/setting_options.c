@@ -6,7 +6,7 @@
 #include "cli/report.h"
 #include "cli/wire_probe.h"
 #include "fabric/directory.h"
-#include "provider/profile.h"
+#include "provider/device/profile.h"
 
 void vb_apply_setting(const struct vb_option *option, const char *value)
 {

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/explain.h"
-#include "base/fork.h"
+#include "base/lifecycle.h"
 #include "fabric/lock.h"
 #include "fabric/shortage.h"
 #include "fabric/sparse.h"

@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "base/clock.h"
-#include "base/fork.h"
+#include "base/lifecycle.h"
 #include "base/list.h"
 #include "base/spin.h"
 #include "fabric/dying.h"

@@ -69,7 +69,7 @@ struct vb_identity {
 	char program[28]; /* has no terminator if it is full */
 };
 
-/* See fabric/departures.h. */
+/* See fabric/destroyed.h. */
 struct vb_departure {
 	uint64_t time;
 	uint64_t address, length;

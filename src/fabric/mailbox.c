@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/explain.h"
-#include "base/fork.h"
+#include "base/lifecycle.h"
 #include "base/random.h"
 #include "fabric/process.h"
 

@@ -9,8 +9,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/fork.h"
 #include "base/handover.h"
+#include "base/lifecycle.h"
 #include "fabric/mailbox.h"
 #include "fabric/service.h"
 #include "fabric/traffic.h"

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/fork.h"
+#include "base/lifecycle.h"
 #include "base/spin.h"
 #include "base/thread.h"
 #include "devtools/valgrind.h"

@@ -1,6 +1,6 @@
 #include "fabric/traffic.h"
 
-#include "base/fork.h"
+#include "base/lifecycle.h"
 
 #include <errno.h>
 #include <fcntl.h>

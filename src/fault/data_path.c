@@ -1,6 +1,6 @@
 #include "fault/data_path.h"
 
-#include "provider/qp.h"
+#include "provider/control/qp.h"
 
 static struct vb_ops below;
 

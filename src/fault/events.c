@@ -1,7 +1,7 @@
 #include "fault/events.h"
 
 #include "fabric/settings.h"
-#include "provider/condition.h"
+#include "provider/device/condition.h"
 
 /* Returns what it has done to the device, or NULL for nothing. */
 static const char *befall(const struct vb_fault *fault, unsigned device, bool is_past)

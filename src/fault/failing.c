@@ -5,7 +5,7 @@
 #include "base/explain.h"
 #include "fault/tally.h"
 #include "provider/context.h"
-#include "provider/device.h"
+#include "provider/device/device.h"
 
 static VB_THREAD_LOCAL bool is_spared;
 

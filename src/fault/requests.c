@@ -6,7 +6,7 @@
 #include "fabric/bells.h"
 #include "fabric/service.h"
 #include "fault/plan.h"
-#include "provider/qp.h"
+#include "provider/control/qp.h"
 #include "transport/grh.h"
 #include "transport/responder.h"
 

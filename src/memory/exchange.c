@@ -6,9 +6,9 @@
 #include <sys/prctl.h>
 
 #include "base/clock.h"
-#include "base/fork.h"
+#include "base/lifecycle.h"
 #include "fabric/service.h"
-#include "memory/letter.h"
+#include "memory/message.h"
 #include "memory/owner_copy.h"
 #include "memory/pool.h"
 

@@ -2,7 +2,7 @@
  * A forked child gets private copies of the shared pages, as they were when it was forked. A
  * process that leaves its fabric gets its own pages back.
  */
-#include "base/fork.h"
+#include "base/lifecycle.h"
 
 #include "memory/move.h"
 #include "memory/pool.h"

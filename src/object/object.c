@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "base/explain.h"
-#include "fabric/departures.h"
+#include "fabric/destroyed.h"
 #include "object/key.h"
 
 static const char *const kind_names[VB_KINDS] = {

@@ -6,15 +6,15 @@
 #include <unistd.h>
 
 #include "base/explain.h"
-#include "base/fork.h"
+#include "base/lifecycle.h"
 #include "base/quarantine.h"
 #include "fabric/reaper.h"
-#include "provider/condition.h"
-#include "provider/device.h"
+#include "provider/control/mr.h"
+#include "provider/data/progress.h"
+#include "provider/device/condition.h"
+#include "provider/device/device.h"
+#include "provider/device/limits.h"
 #include "provider/events.h"
-#include "provider/limits.h"
-#include "provider/mr.h"
-#include "provider/progress.h"
 
 /* Over the list of contexts and each one's list of proxies. */
 static pthread_mutex_t lists_mutex = PTHREAD_MUTEX_INITIALIZER;

@@ -6,9 +6,9 @@
 
 #include "base/cancellation.h"
 #include "base/quarantine.h"
-#include "provider/cq.h"
-#include "provider/progress.h"
-#include "provider/srq.h"
+#include "provider/control/cq.h"
+#include "provider/control/srq.h"
+#include "provider/data/progress.h"
 #include "transport/verdict.h"
 
 struct vb_event_queue *vb_event_queue_open(struct vb_soft_context *context)

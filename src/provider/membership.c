@@ -6,14 +6,14 @@
 #include "base/cancellation.h"
 #include "base/clock.h"
 #include "base/faults.h"
-#include "base/fork.h"
+#include "base/lifecycle.h"
 #include "base/thread.h"
 #include "fabric/notices.h"
 #include "fabric/service.h"
 #include "link/link.h"
 #include "memory/region.h"
 #include "provider/context.h"
-#include "provider/progress.h"
+#include "provider/data/progress.h"
 
 #define LOOK_AT_IMPORTERS_EVERY (200 * VB_MILLISECOND)
 

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "provider/device.h"
+#include "provider/device/device.h"
 
 /* Levels of a branch that are not fixed names. */
 static const char each_device[] = "DEVICE", its_interface[] = "INTERFACE";

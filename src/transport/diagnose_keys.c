@@ -1,7 +1,7 @@
 /* What is wrong with a key. */
 #include <inttypes.h>
 
-#include "fabric/departures.h"
+#include "fabric/destroyed.h"
 #include "transport/diagnosis.h"
 #include "transport/window.h"
 

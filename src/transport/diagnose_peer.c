@@ -1,7 +1,7 @@
 /* What is wrong at the other end of a connection. */
 #include <inttypes.h>
 
-#include "fabric/departures.h"
+#include "fabric/destroyed.h"
 #include "fabric/others.h"
 #include "transport/diagnosis.h"
 #include "transport/responder.h"

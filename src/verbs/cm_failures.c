@@ -9,7 +9,7 @@
 #include "base/explain.h"
 #include "base/throttle.h"
 #include "fabric/others.h"
-#include "provider/condition.h"
+#include "provider/device/condition.h"
 #include "transport/words.h"
 
 enum {

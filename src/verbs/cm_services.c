@@ -8,9 +8,9 @@
 #include "fabric/hosts.h"
 #include "fabric/settings.h"
 #include "fault/failing.h"
-#include "provider/condition.h"
 #include "provider/context.h"
-#include "provider/pd.h"
+#include "provider/control/pd.h"
+#include "provider/device/condition.h"
 
 /* Every address belongs to it. */
 enum {

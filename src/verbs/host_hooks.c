@@ -8,8 +8,8 @@
 
 #include "base/cancellation.h"
 #include "base/clock.h"
-#include "base/fork.h"
 #include "base/handover.h"
+#include "base/lifecycle.h"
 #include "base/spin.h"
 #include "check/settings.h"
 #include "fabric/service.h"

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "link/management.h"
-#include "provider/wqe.h"
+#include "provider/data/wqe.h"
 
 void choose_wire(void)
 {

@@ -3,7 +3,7 @@
 #include <sched.h>
 
 #include "base/clock.h"
-#include "base/fork.h"
+#include "base/lifecycle.h"
 #include "fabric/service.h"
 #include "link/roce/capture.h"
 #include "link/roce/icrc.h"

@@ -1,0 +1,269 @@
+#include "provider/device/profile.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/lines.h"
+
+enum {
+	FORMAT_VERSION = 1
+};
+
+static const struct built_in {
+	const char *name, *text;
+} built_ins[] = {
+	{ "default", "" },
+	{ "infiniband", "link_layer = infiniband" },
+	{ "minimal",
+	  "max_qp = 64\n max_cq = 64\n max_mr = 256\n max_pd = 16\n max_ah = 64\n"
+	  "max_qp_wr = 1024\n max_cqe = 4095\n max_sge = 2\n max_inline_data = 64\n"
+	  "max_qp_rd_atom = 1\n num_comp_vectors = 1\n max_mr_size = 1G\n mtu = 1024\n"
+	  "atomics = off\n srq = off\n uc = off\n xrc = off\n multicast = off\n"
+	  "memory_windows = off\n device_memory = off\n on_demand_paging = off\n"
+	  "tag_matching = off\n raw_packet = off\n wr_api = off\n timestamps = off\n"
+	  "import = off\n domains = off\n null_mr = off\n rereg_mr = off\n resize_cq = off" },
+};
+
+struct key;
+typedef bool setter(struct vb_limits *limits, const struct key *key, const char *value,
+		    struct vb_error *error);
+
+struct key {
+	const char *name;
+	setter *set;
+	size_t place; /* a member's offset, or a feature */
+	uint32_t least;
+};
+
+/* With an optional K, M or G for powers of 1024. */
+static bool read_number(const char *value, uint64_t least, uint64_t most, uint64_t *number)
+{
+	static const char units[] = "kKmMgG";
+	char *end;
+
+	if (*value < '0' || *value > '9')
+		return false;
+	errno = 0;
+	*number = strtoull(value, &end, 10);
+	end += strspn(end, " \t");
+
+	const char *unit = *end ? strchr(units, *end) : NULL;
+	unsigned shift = unit ? 10 * ((unsigned)(unit - units) / 2 + 1) : 0;
+
+	if (errno || end[unit != NULL] || *number > most >> shift)
+		return false;
+	*number <<= shift;
+	return *number >= least;
+}
+
+static bool refuse_number(const struct key *key, const char *value, uint64_t most,
+			  struct vb_error *error)
+{
+	return vb_fail(error, EINVAL,
+		       "'%.80s' is not valid for %s: use a whole number from %u to %ju", value,
+		       key->name, key->least, (uintmax_t)most);
+}
+
+/* A profile can only lower a limit: the default is what the device can do. */
+static bool set_limit(struct vb_limits *limits, const struct key *key, const char *value,
+		      struct vb_error *error)
+{
+	uint32_t most = *(const uint32_t *)((const char *)&vb_default_limits + key->place);
+	uint64_t number;
+
+	if (!read_number(value, key->least, most, &number))
+		return refuse_number(key, value, most, error);
+	*(uint32_t *)((char *)limits + key->place) = (uint32_t)number;
+	return true;
+}
+
+static bool set_region_size(struct vb_limits *limits, const struct key *key, const char *value,
+			    struct vb_error *error)
+{
+	return read_number(value, key->least, UINT64_MAX, &limits->region_bytes) ||
+	       refuse_number(key, value, UINT64_MAX, error);
+}
+
+static bool set_mtu(struct vb_limits *limits, const struct key *key VB_UNUSED, const char *value,
+		    struct vb_error *error)
+{
+	uint64_t bytes;
+
+	for (enum ibv_mtu mtu = IBV_MTU_256; mtu <= IBV_MTU_4096; mtu++) {
+		if (read_number(value, vb_mtu_bytes(mtu), vb_mtu_bytes(mtu), &bytes)) {
+			limits->mtu = mtu;
+			return true;
+		}
+	}
+	return vb_fail(error, EINVAL,
+		       "'%.80s' is not valid for mtu: use 256, 512, 1024, 2048 or 4096", value);
+}
+
+static bool set_link_layer(struct vb_limits *limits, const struct key *key VB_UNUSED,
+			   const char *value, struct vb_error *error)
+{
+	limits->is_infiniband = !strcasecmp(value, "infiniband");
+	return limits->is_infiniband || !strcasecmp(value, "ethernet") ||
+	       vb_fail(error, EINVAL,
+		       "'%.80s' is not valid for link_layer: use ethernet or infiniband", value);
+}
+
+static bool set_feature(struct vb_limits *limits, const struct key *key, const char *value,
+			struct vb_error *error)
+{
+	static const char *const words[] = { "off", "on", "no", "yes", "false", "true", "0", "1" };
+
+	for (uint32_t i = 0; i < VB_COUNT(words); i++) {
+		if (!strcasecmp(value, words[i])) {
+			limits->features =
+				(limits->features & ~(1U << key->place)) | i % 2 << key->place;
+			return true;
+		}
+	}
+	return vb_fail(error, EINVAL, "'%.80s' is not valid for %s: use on or off", value,
+		       key->name);
+}
+
+static bool check_version(struct vb_limits *limits VB_UNUSED, const struct key *key VB_UNUSED,
+			  const char *value, struct vb_error *error)
+{
+	uint64_t version;
+
+	return read_number(value, FORMAT_VERSION, FORMAT_VERSION, &version) ||
+	       vb_fail(error, EINVAL,
+		       "'%.80s' is not valid for version: this Verbena reads version %d", value,
+		       FORMAT_VERSION);
+}
+
+#define LIMIT(name, member, least)                                         \
+	{                                                                  \
+		name, set_limit, offsetof(struct vb_limits, member), least \
+	}
+#define FEATURE(name, feature)                \
+	{                                     \
+		name, set_feature, feature, 0 \
+	}
+
+static const struct key keys[] = {
+	{ "version", check_version, 0, 0 },
+	{ "link_layer", set_link_layer, 0, 0 },
+	{ "mtu", set_mtu, 0, 0 },
+	{ "max_mr_size", set_region_size, 0, 1 },
+	LIMIT("max_qp", objects[VB_KIND_QP], 1),
+	LIMIT("max_cq", objects[VB_KIND_CQ], 1),
+	LIMIT("max_mr", objects[VB_KIND_MR], 1),
+	LIMIT("max_pd", objects[VB_KIND_PD], 1),
+	LIMIT("max_ah", objects[VB_KIND_AH], 1),
+	LIMIT("max_srq", objects[VB_KIND_SRQ], 1),
+	LIMIT("max_mw", objects[VB_KIND_MW], 1),
+	LIMIT("max_mcast_grp", objects[VB_KIND_MEMBERSHIP], 1),
+	LIMIT("max_qp_wr", queue_depth, 1),
+	LIMIT("max_cqe", cq_entries, 1),
+	LIMIT("max_sge", sges, 1),
+	LIMIT("max_inline_data", inline_bytes, 0),
+	LIMIT("max_qp_rd_atom", reads_in_flight, 1),
+	LIMIT("num_comp_vectors", comp_vectors, 1),
+	LIMIT("max_dm_size", device_memory, 1),
+	LIMIT("max_num_tags", tags, 1),
+	FEATURE("atomics", VB_FEATURE_ATOMICS),
+	FEATURE("srq", VB_FEATURE_SRQ),
+	FEATURE("uc", VB_FEATURE_UC),
+	FEATURE("xrc", VB_FEATURE_XRC),
+	FEATURE("multicast", VB_FEATURE_MULTICAST),
+	FEATURE("memory_windows", VB_FEATURE_WINDOWS),
+	FEATURE("device_memory", VB_FEATURE_DEVICE_MEMORY),
+	FEATURE("on_demand_paging", VB_FEATURE_ON_DEMAND),
+	FEATURE("tag_matching", VB_FEATURE_TAGS),
+	FEATURE("raw_packet", VB_FEATURE_RAW_PACKET),
+	FEATURE("wr_api", VB_FEATURE_BUILDERS),
+	FEATURE("timestamps", VB_FEATURE_TIMESTAMPS),
+	FEATURE("import", VB_FEATURE_IMPORT),
+	FEATURE("domains", VB_FEATURE_DOMAINS),
+	FEATURE("null_mr", VB_FEATURE_NULL_MR),
+	FEATURE("rereg_mr", VB_FEATURE_REREG),
+	FEATURE("resize_cq", VB_FEATURE_RESIZE_CQ),
+	FEATURE("memlock", VB_FEATURE_MEMLOCK),
+};
+
+const char *vb_profile_feature_name(enum vb_feature feature)
+{
+	const struct key *key = keys;
+
+	while (key->set != set_feature || key->place != feature)
+		key++;
+	return key->name;
+}
+
+static bool refuse_key(const char *name, struct vb_error *error)
+{
+	char names[sizeof(error->text)];
+	size_t length = 0;
+
+	for (size_t i = 0; i < VB_COUNT(keys); i++)
+		length += (size_t)snprintf(names + length, sizeof(names) - length, "%s%s",
+					   i ? ", " : "", keys[i].name);
+	return vb_fail(error, EINVAL, "'%.80s' is not a key: use %s", name, names);
+}
+
+static bool apply_line(char *line, void *limits, struct vb_error *error)
+{
+	char *equals = strchr(line, '=');
+
+	if (!equals)
+		return vb_fail(error, EINVAL, "'%.80s' is not of the form key = value", line);
+	*equals = '\0';
+	line = vb_trim(line);
+	for (const struct key *key = keys; key < keys + VB_COUNT(keys); key++) {
+		if (!strcasecmp(line, key->name))
+			return key->set(limits, key, vb_trim(equals + 1), error);
+	}
+	return refuse_key(line, error);
+}
+
+static const struct built_in *find_built_in(const char *name)
+{
+	for (size_t i = 0; i < VB_COUNT(built_ins); i++) {
+		if (!strcasecmp(*name ? name : "default", built_ins[i].name))
+			return &built_ins[i];
+	}
+	return NULL;
+}
+
+bool vb_profile_is_built_in(const char *name)
+{
+	return find_built_in(name);
+}
+
+static bool read_profile(const char *name, struct vb_limits *limits, struct vb_error *error)
+{
+	const struct built_in *built_in = find_built_in(name);
+
+	if (built_in)
+		return vb_lines_read_text(built_in->name, built_in->text, apply_line, limits,
+					  error);
+	if (access(name, F_OK) && errno == ENOENT)
+		return vb_fail(error, ENOENT,
+			       "there is no profile %s: use default, minimal, infiniband or a file",
+			       name);
+	return vb_lines_read_file(name, apply_line, limits, error);
+}
+
+bool vb_profile_load(const struct vb_settings *settings, struct vb_limits *limits,
+		     struct vb_error *error)
+{
+	*limits = vb_default_limits;
+	if (!read_profile(settings->profile, limits, error))
+		return false;
+	if (!(limits->features & 1U << VB_FEATURE_SRQ))
+		limits->features &= ~(1U << VB_FEATURE_XRC | 1U << VB_FEATURE_TAGS);
+	if (!limits->is_infiniband)
+		return true;
+	limits->features &= ~(1U << VB_FEATURE_RAW_PACKET);
+	return (!settings->netdev[0] && !vb_settings_force_wire(settings)) ||
+	       vb_fail(error, EINVAL,
+		       "an InfiniBand profile is for one host, and has no packets: leave out "
+		       "--netdev, --link wire and --capture");
+}
