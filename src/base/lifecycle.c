@@ -13,8 +13,8 @@
 /* A signal handler may call exit() in a thread that is holding up the exit. */
 #define EXIT_PATIENCE VB_SECOND
 
-static struct vb_fork_hooks registered[VB_FORK_ORDERS];
-static void (*exit_hooks[VB_FORK_ORDERS])(void);
+static struct vb_lifecycle_hooks registered[VB_ROOMS];
+static void (*exit_hooks[VB_ROOMS])(void);
 
 static pid_t own_pid;
 static atomic_bool is_exiting;
@@ -25,7 +25,7 @@ static void prepare(void)
 {
 	VB_NO_CANCELLATION;
 
-	for (int order = 0; order < VB_FORK_ORDERS; order++) {
+	for (int order = 0; order < VB_ROOMS; order++) {
 		if (registered[order].prepare)
 			registered[order].prepare();
 	}
@@ -35,7 +35,7 @@ static void resume_parent(void)
 {
 	VB_NO_CANCELLATION;
 
-	for (int order = VB_FORK_ORDERS - 1; order >= 0; order--) {
+	for (int order = VB_ROOMS - 1; order >= 0; order--) {
 		if (registered[order].parent)
 			registered[order].parent();
 	}
@@ -48,21 +48,21 @@ static void resume_child(void)
 	own_pid = getpid();
 	is_exiting = false;
 	threads_in_gate = gate_depth > 0;
-	for (int order = VB_FORK_ORDERS - 1; order >= 0; order--) {
+	for (int order = VB_ROOMS - 1; order >= 0; order--) {
 		if (registered[order].child)
 			registered[order].child();
 	}
 }
 
-void vb_fork_run_leave_hooks(void)
+void vb_run_leave_hooks(void)
 {
-	for (int order = 0; order < VB_FORK_ORDERS; order++) {
+	for (int order = 0; order < VB_ROOMS; order++) {
 		if (registered[order].leave)
 			registered[order].leave();
 	}
 }
 
-void vb_fork_register(enum vb_fork_order order, const struct vb_fork_hooks *hooks)
+void vb_lifecycle_register(enum vb_room order, const struct vb_lifecycle_hooks *hooks)
 {
 	registered[order] = *hooks;
 }
@@ -77,12 +77,12 @@ __attribute__((constructor)) static void install(void)
 	pthread_atfork(prepare, resume_parent, resume_child);
 }
 
-bool vb_fork_is_vfork_child(void)
+bool vb_is_vfork_child(void)
 {
 	return own_pid != getpid();
 }
 
-void vb_exit_register(enum vb_fork_order order, void (*hook)(void))
+void vb_exit_register(enum vb_room order, void (*hook)(void))
 {
 	exit_hooks[order] = hook;
 }
@@ -115,7 +115,7 @@ static void run_exit_hooks(int status VB_UNUSED, void *argument VB_UNUSED)
 	is_exiting = true;
 	for (unsigned rounds = 0; threads_in_gate > 1 && vb_now() < deadline;)
 		vb_back_off(&rounds);
-	for (int order = 0; order < VB_FORK_ORDERS; order++) {
+	for (int order = 0; order < VB_ROOMS; order++) {
 		if (exit_hooks[order])
 			exit_hooks[order]();
 	}

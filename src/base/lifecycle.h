@@ -7,25 +7,25 @@
 #include <stdbool.h>
 
 /* `parent` and `child` run from last to first, and the other hooks from first to last. */
-enum vb_fork_order {
-	VB_FORK_MEMBERSHIP,
-	VB_FORK_PROVIDER,
-	VB_FORK_PROGRESS,
-	VB_FORK_LINK,
-	VB_FORK_MANAGEMENT,
-	VB_FORK_DESCRIPTORS,
-	VB_FORK_TRAFFIC,
-	VB_FORK_PROCESS,
-	VB_FORK_SERVICE,
-	VB_FORK_ARENA,
-	VB_FORK_MAILBOX,
-	VB_FORK_GUARD,
-	VB_FORK_MEMORY, /* the child gets its private pages before any other hook writes to them */
-	VB_FORK_ORDERS
+enum vb_room {
+	VB_ROOM_MEMBERSHIP,
+	VB_ROOM_PROVIDER,
+	VB_ROOM_PROGRESS,
+	VB_ROOM_LINK,
+	VB_ROOM_MANAGEMENT,
+	VB_ROOM_DESCRIPTORS,
+	VB_ROOM_TRAFFIC,
+	VB_ROOM_PROCESS,
+	VB_ROOM_SERVICE,
+	VB_ROOM_ARENA,
+	VB_ROOM_MAILBOX,
+	VB_ROOM_GUARD,
+	VB_ROOM_MEMORY, /* the child gets its private pages before any other hook writes to them */
+	VB_ROOMS
 };
 
 /* Any may be NULL. */
-struct vb_fork_hooks {
+struct vb_lifecycle_hooks {
 	void (*prepare)(void);
 	void (*parent)(void);
 	void (*child)(void);
@@ -38,18 +38,18 @@ struct vb_fork_hooks {
 };
 
 /* Call once for each order, from a constructor. */
-void vb_fork_register(enum vb_fork_order order, const struct vb_fork_hooks *hooks);
+void vb_lifecycle_register(enum vb_room order, const struct vb_lifecycle_hooks *hooks);
 
-void vb_fork_run_leave_hooks(void);
+void vb_run_leave_hooks(void);
 
 /* Whether this process was made without our fork handlers, and so may share its parent's memory. */
-bool vb_fork_is_vfork_child(void);
+bool vb_is_vfork_child(void);
 
 /*
  * Has `hook` called once the program's exit handlers and all destructors have run, which may still
  * use the verbs. Other threads may be running even then. Call it from a constructor.
  */
-void vb_exit_register(enum vb_fork_order order, void (*hook)(void));
+void vb_exit_register(enum vb_room order, void (*hook)(void));
 
 void vb_exit_gate_enter(void);
 void vb_exit_gate_leave(const int *unused);

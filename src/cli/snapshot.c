@@ -109,7 +109,7 @@ static void take_mr(struct vb_snapshot *snapshot, const struct vb_arena *arena, 
 	if (mr->backing == VB_BACKING_REGION) {
 		const struct vb_region *region = vb_arena_at(arena, mr->memory);
 
-		row.shared_bytes = region->window.length;
+		row.shared_bytes = region->shared_part.length;
 		row.reached = !row.shared_bytes		      ? "kernel"
 			      : row.shared_bytes < row.length ? "mixed"
 							      : "shared";

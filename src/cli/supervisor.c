@@ -62,7 +62,7 @@ static void close_descriptors(void)
 		closedir(listing);
 }
 
-static void suffer(int number)
+static void die_by_signal(int number)
 {
 	sigset_t only;
 
@@ -123,7 +123,7 @@ static _Noreturn void end_as(int status, size_t errors)
 	if (WIFSIGNALED(status)) {
 		/* The core that matters is the program's. */
 		prctl(PR_SET_DUMPABLE, 0);
-		suffer(WTERMSIG(status));
+		die_by_signal(WTERMSIG(status));
 		_exit(128 + WTERMSIG(status));
 	}
 	_exit(!WEXITSTATUS(status) && errors ? EXIT_CHECK_FAILED : WEXITSTATUS(status));

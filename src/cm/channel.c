@@ -259,7 +259,7 @@ static int await_bell(const struct channel *channel)
  * With the lock, for a channel that has been destroyed. The kernel's device never wakes a thread
  * that was waiting then, and programs count on it.
  */
-static int outlive(const struct channel *channel)
+static int wait_on_destroyed(const struct channel *channel)
 {
 	if (!channel->life &&
 	    (!channel->was_blocking || pthread_equal(channel->destroyer, pthread_self())))
@@ -293,7 +293,7 @@ VB_EXPORT int rdma_get_cm_event(struct rdma_event_channel *public, struct rdma_c
 			return -1;
 		}
 	}
-	return outlive(channel);
+	return wait_on_destroyed(channel);
 }
 
 VB_EXPORT int rdma_ack_cm_event(struct rdma_cm_event *public)

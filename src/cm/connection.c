@@ -130,7 +130,7 @@ static int connect_id(struct vb_id *id, const struct rdma_conn_param *param)
 		return EINVAL;
 	if (!datagram && id->public.qp_type != IBV_QPT_RC && id->public.qp_type != IBV_QPT_UC)
 		return vb_cm_refuse(EOPNOTSUPP, "it connects only RC, UC and UD");
-	vb_exchange_enrol(id);
+	vb_exchange_register(id);
 
 	struct vb_mad *mad = vb_exchange_begin(id, datagram ? VB_MAD_SIDR_REQ : VB_MAD_REQ);
 

@@ -65,7 +65,7 @@ struct vb_id *vb_exchange_find_passive(uint32_t peer_id, const struct vb_cm_peer
 	return id;
 }
 
-void vb_exchange_enrol(struct vb_id *id)
+void vb_exchange_register(struct vb_id *id)
 {
 	static uint32_t serial;
 	uint32_t prefix = VB_PID_SLOT(verbena_cm.self()) << VB_CM_ID_SERIAL_BITS;
@@ -123,7 +123,7 @@ void vb_exchange_forget_peers(void)
 		watches[--watch_count].process = 0;
 }
 
-static void bury(struct watch *watch)
+static void report_peer_death(struct watch *watch)
 {
 	for (struct vb_list *node; watch->process && (node = vb_list_take(&watch->ids));)
 		vb_protocol_peer_died(vb_container_of(node, struct vb_id, watched_node));
@@ -138,7 +138,7 @@ static void watch_peer(struct vb_id *id)
 		return;
 	/* Ids grow with each generation: the older process is the dead one. */
 	if (watch->process < id->peer.process) {
-		bury(watch);
+		report_peer_death(watch);
 		watch->process = id->peer.process;
 		vb_list_init(&watch->ids);
 	} else if (watch->process != id->peer.process) {
@@ -256,7 +256,8 @@ static void expire(struct vb_id *id, uint64_t now)
 	verbena_cm.send(&id->peer, &id->last_sent);
 }
 
-/* A dead peer's last messages may still be in our mailbox, so it is buried one tick late. */
+/* A dead peer's last messages may still be in our mailbox, so its death is reported one tick late.
+ */
 static bool check_peer(struct watch *watch)
 {
 	static bool dying[VB_MAX_PROCESSES];
@@ -268,7 +269,7 @@ static bool check_peer(struct watch *watch)
 	bool dead = !verbena_cm.process_alive(watch->process);
 
 	if (dead && *seen_dead)
-		bury(watch);
+		report_peer_death(watch);
 	*seen_dead = dead && !*seen_dead;
 	return true;
 }

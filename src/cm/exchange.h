@@ -15,7 +15,7 @@ static inline uint64_t vb_cm_duration(unsigned code)
 }
 
 /* Gives the id a communication id. A passive one has its `peer` and `peer_id` by now. */
-void vb_exchange_enrol(struct vb_id *id);
+void vb_exchange_register(struct vb_id *id);
 
 /* The id is never found or timed again. */
 void vb_exchange_forget(struct vb_id *id);

@@ -222,7 +222,7 @@ static void forget_parent(void)
 }
 
 /* Installed after libibverbs' handlers, so this lock is taken before any of theirs. */
-__attribute__((constructor)) static void handle_forks(void)
+__attribute__((constructor)) static void install_hooks(void)
 {
 	pthread_atfork(vb_cm_lock, vb_cm_unlock, forget_parent);
 }

@@ -148,7 +148,7 @@ static void announce(struct vb_id *id, struct vb_id *listener, const struct vb_m
 				   vb_mad_ip_header(request) + sizeof(struct vb_ip_header));
 	if (!vb_id_is_datagram(id))
 		read_terms(id, request, &event->public.param.conn);
-	vb_exchange_enrol(id);
+	vb_exchange_register(id);
 	vb_exchange_enter(id, VB_ID_REQ_RECEIVED);
 }
 

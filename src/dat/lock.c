@@ -112,7 +112,7 @@ void vb_waiters_abort(struct vb_list *waiters)
 }
 
 /* Installed after the handlers of the libraries below, so this lock is taken before theirs. */
-__attribute__((constructor)) static void handle_forks(void)
+__attribute__((constructor)) static void install_hooks(void)
 {
 	pthread_atfork(vb_lock, vb_unlock, vb_unlock);
 }

@@ -428,8 +428,9 @@ static void unlock_mappings(void)
 	pthread_mutex_unlock(&mapping_mutex);
 }
 
-__attribute__((constructor)) static void handle_forks(void)
+__attribute__((constructor)) static void install_hooks(void)
 {
-	vb_fork_register(VB_FORK_ARENA, &(struct vb_fork_hooks){ lock_mappings, unlock_mappings,
-								 unlock_mappings, NULL });
+	vb_lifecycle_register(VB_ROOM_ARENA,
+			      &(struct vb_lifecycle_hooks){ lock_mappings, unlock_mappings,
+							    unlock_mappings, NULL });
 }

@@ -9,15 +9,15 @@ static uint64_t label_of(enum vb_table table, uint32_t name)
 	return (uint64_t)(table + 1) << 32 | name;
 }
 
-void vb_departure_note(enum vb_table table, uint32_t name, uint64_t address, uint64_t length)
+void vb_destroyed_note(enum vb_table table, uint32_t name, uint64_t address, uint64_t length)
 {
-	uint32_t turn = atomic_fetch_add(&vb_fabric->departure_count, 1);
-	struct vb_departure_slot *slot = &vb_fabric->departures[turn % VB_DEPARTURES];
-	const struct vb_departure departure = { vb_now(), address, length,
-						vb_process_get(vb_self)->identity };
+	uint32_t turn = atomic_fetch_add(&vb_fabric->destruction_count, 1);
+	struct vb_destruction_slot *slot = &vb_fabric->destructions[turn % VB_DESTRUCTIONS];
+	const struct vb_destruction destruction = { vb_now(), address, length,
+						    vb_process_get(vb_self)->identity };
 	uint64_t words[VB_COUNT(slot->words)] = { 0 };
 
-	memcpy(words, &departure, sizeof(departure));
+	memcpy(words, &destruction, sizeof(destruction));
 	atomic_store_explicit(&slot->label, 0, memory_order_relaxed);
 	/* With release, so that a reader who sees a new word also sees the old label gone. */
 	for (size_t i = 0; i < VB_COUNT(words); i++)
@@ -25,21 +25,21 @@ void vb_departure_note(enum vb_table table, uint32_t name, uint64_t address, uin
 	atomic_store_explicit(&slot->label, label_of(table, name), memory_order_release);
 }
 
-bool vb_departure_find(enum vb_table table, uint32_t name, struct vb_departure *departure)
+bool vb_destroyed_find(enum vb_table table, uint32_t name, struct vb_destruction *destruction)
 {
-	uint32_t count = atomic_load(&vb_fabric->departure_count);
+	uint32_t count = atomic_load(&vb_fabric->destruction_count);
 	uint64_t label = label_of(table, name);
 
-	for (uint32_t age = 1; age <= VB_DEPARTURES; age++) {
-		struct vb_departure_slot *slot =
-			&vb_fabric->departures[(count - age) % VB_DEPARTURES];
+	for (uint32_t age = 1; age <= VB_DESTRUCTIONS; age++) {
+		struct vb_destruction_slot *slot =
+			&vb_fabric->destructions[(count - age) % VB_DESTRUCTIONS];
 		uint64_t words[VB_COUNT(slot->words)];
 
 		if (atomic_load(&slot->label) != label)
 			continue;
 		for (size_t i = 0; i < VB_COUNT(words); i++)
 			words[i] = atomic_load(&slot->words[i]);
-		memcpy(departure, words, sizeof(*departure));
+		memcpy(destruction, words, sizeof(*destruction));
 		return atomic_load(&slot->label) == label;
 	}
 	return false;

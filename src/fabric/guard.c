@@ -214,6 +214,7 @@ static void forget_guards(void)
 __attribute__((constructor)) static void handle_threads_and_forks(void)
 {
 	pthread_key_create(&thread_end, give_back);
-	vb_fork_register(VB_FORK_GUARD, &(struct vb_fork_hooks){ lock_holders, unlock_holders,
-								 forget_parent, forget_guards });
+	vb_lifecycle_register(VB_ROOM_GUARD,
+			      &(struct vb_lifecycle_hooks){ lock_holders, unlock_holders,
+							    forget_parent, forget_guards });
 }

@@ -29,7 +29,7 @@ enum {
 	VB_PORT_BUCKETS = 4096,
 	VB_PORT_WAYS = 16,
 	VB_MAX_WIRES = 64,
-	VB_DEPARTURES = 256,
+	VB_DESTRUCTIONS = 256,
 };
 
 /* Names a process within its fabric: a slot and that slot's generation. 0 is nobody. */
@@ -70,15 +70,15 @@ struct vb_identity {
 };
 
 /* See fabric/destroyed.h. */
-struct vb_departure {
+struct vb_destruction {
 	uint64_t time;
 	uint64_t address, length;
 	struct vb_identity by;
 };
 
-struct vb_departure_slot {
+struct vb_destruction_slot {
 	_Atomic uint64_t label;
-	_Atomic uint64_t words[sizeof(struct vb_departure) / sizeof(uint64_t)];
+	_Atomic uint64_t words[sizeof(struct vb_destruction) / sizeof(uint64_t)];
 };
 
 /* See fabric/bells.h. */
@@ -195,8 +195,8 @@ struct vb_fabric {
 	VB_OWN_LINE _Atomic uint64_t changes; /* see vb_fabric_changes() */
 	struct vb_table_header tables[VB_TABLES];
 	VB_OWN_LINE _Atomic uint64_t word_locks[VB_WORD_LOCK_SETS][VB_WORD_LOCK_WAYS];
-	_Atomic uint32_t departure_count;
-	struct vb_departure_slot departures[VB_DEPARTURES];
+	_Atomic uint32_t destruction_count;
+	struct vb_destruction_slot destructions[VB_DESTRUCTIONS];
 
 	/* Sparse from here on. */
 	struct vb_process processes[VB_MAX_PROCESSES];

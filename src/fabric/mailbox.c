@@ -283,7 +283,7 @@ static void forget_parent(void)
 
 __attribute__((constructor)) static void install_hooks(void)
 {
-	vb_fork_register(VB_FORK_MAILBOX,
-			 &(struct vb_fork_hooks){ lock_kept, unlock_kept, forget_parent,
-						  vb_mailboxes_let_go });
+	vb_lifecycle_register(VB_ROOM_MAILBOX,
+			      &(struct vb_lifecycle_hooks){ lock_kept, unlock_kept, forget_parent,
+							    vb_mailboxes_let_go });
 }

@@ -18,7 +18,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the futex is the low half of `life`");
 
 enum {
-	BURIED_AT_ONCE = 64,
+	FREED_AT_ONCE = 64,
 	SPARE_GUARDS = 48
 };
 
@@ -42,7 +42,7 @@ static bool remove_if_orphaned(int directory_fd, const char *name)
 }
 
 /* Files first, so that a reaper who is killed leaves the next one a reason to look. */
-static void bury(const uint64_t *lives, size_t count)
+static void free_slots(const uint64_t *lives, size_t count)
 {
 	vb_directory_find(vb_fabric_dir(), VB_PROCESS_FILE_PREFIX, remove_if_orphaned);
 	while (count--) {
@@ -55,15 +55,15 @@ static void bury(const uint64_t *lives, size_t count)
 
 void vb_process_reap(void)
 {
-	uint64_t dead[BURIED_AT_ONCE];
+	uint64_t dead[FREED_AT_ONCE];
 	size_t count = 0;
 
 	for (uint32_t slot = atomic_load(&vb_fabric->process_count); slot--;) {
 		dead[count] = atomic_load(&vb_fabric->processes[slot].life);
 		if (dead[count] & FUTEX_OWNER_DIED)
 			count++;
-		if (count == BURIED_AT_ONCE || (count && !slot)) {
-			bury(dead, count);
+		if (count == FREED_AT_ONCE || (count && !slot)) {
+			free_slots(dead, count);
 			count = 0;
 		}
 	}
@@ -151,7 +151,7 @@ static bool reserve_guards(vb_pid id)
 }
 
 /* On the service thread, whose end is the process's death as peers see it. */
-static int enrol(void)
+static int register_process(void)
 {
 	vb_pid id = 0;
 	int err = claim_slot(&id);
@@ -171,7 +171,7 @@ static bool join(struct vb_error *error)
 		return false;
 	vb_process_reap();
 
-	int err = vb_service_start(enrol);
+	int err = vb_service_start(register_process);
 
 	return !err || vb_fail(error, err == ENOSPC ? ENOMEM : err, "cannot join fabric %s: %s",
 			       vb_settings()->fabric, strerror(err));
@@ -200,7 +200,7 @@ void vb_process_leave(void)
 		if (alive >> 32 == vb_self && (alive & FUTEX_TID_MASK))
 			atomic_compare_exchange_strong(life, &alive,
 						       alive >> 32 << 32 | FUTEX_OWNER_DIED);
-		vb_fork_run_leave_hooks();
+		vb_run_leave_hooks();
 		vb_descriptor_close(&alerts.descriptor);
 		vb_self = 0;
 		vb_process_reap();
@@ -246,7 +246,8 @@ static void leave_at_exit(void)
 
 __attribute__((constructor)) static void install_hooks(void)
 {
-	vb_exit_register(VB_FORK_PROCESS, leave_at_exit);
-	vb_fork_register(VB_FORK_PROCESS, &(struct vb_fork_hooks){ lock_joining, unlock_joining,
-								   forget_parent, NULL });
+	vb_exit_register(VB_ROOM_PROCESS, leave_at_exit);
+	vb_lifecycle_register(
+		VB_ROOM_PROCESS,
+		&(struct vb_lifecycle_hooks){ lock_joining, unlock_joining, forget_parent, NULL });
 }

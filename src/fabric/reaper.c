@@ -38,7 +38,7 @@ static void revoke_numbers(uint32_t arena_slot)
 	}
 }
 
-static void free_numbers(uint32_t arena_slot, vb_last_rites *last_rites)
+static void free_numbers(uint32_t arena_slot, vb_object_reclaimer *reclaim_object)
 {
 	for (enum vb_table table = 0; table < VB_TABLES; table++) {
 		for (uint32_t slot = vb_table_size(table); slot--;) {
@@ -49,10 +49,10 @@ static void free_numbers(uint32_t arena_slot, vb_last_rites *last_rites)
 
 			struct vb_arena *arena = vb_arena_get(arena_slot);
 
-			/* First, so that a killed reaper's successor performs no rites twice. */
+			/* First, so that a killed reaper's successor reclaims nothing twice. */
 			vb_slot_free(table, slot);
 			if (arena)
-				last_rites(arena, vb_arena_at(arena, (vb_ref)entry));
+				reclaim_object(arena, vb_arena_at(arena, (vb_ref)entry));
 		}
 	}
 }
@@ -81,7 +81,7 @@ static bool outlast_users(uint32_t slot, bool patient)
 	return true;
 }
 
-void vb_reap_arena(uint32_t slot, bool patient, vb_last_rites *last_rites)
+void vb_reap_arena(uint32_t slot, bool patient, vb_object_reclaimer *reclaim_object)
 {
 	struct vb_arena_slot *place = &vb_fabric->arenas[slot];
 	vb_pid keeper = atomic_load(&place->keeper.holder);
@@ -94,7 +94,7 @@ void vb_reap_arena(uint32_t slot, bool patient, vb_last_rites *last_rites)
 	if (atomic_load(&place->in_use) && !vb_file_is_held(vb_fabric_dir(), name)) {
 		revoke_numbers(slot);
 		if (outlast_users(slot, patient)) {
-			free_numbers(slot, last_rites);
+			free_numbers(slot, reclaim_object);
 			vb_arena_outdate(slot);
 			discard_file(name);
 			atomic_store(&place->in_use, false);
@@ -103,10 +103,10 @@ void vb_reap_arena(uint32_t slot, bool patient, vb_last_rites *last_rites)
 	vb_lock_release(&place->keeper);
 }
 
-void vb_reap(vb_last_rites *last_rites)
+void vb_reap(vb_object_reclaimer *reclaim_object)
 {
 	vb_process_reap();
 	vb_mailboxes_let_go();
 	for (uint32_t slot = atomic_load(&vb_fabric->arena_count); slot--;)
-		vb_reap_arena(slot, false, last_rites);
+		vb_reap_arena(slot, false, reclaim_object);
 }

@@ -232,8 +232,9 @@ static void forget_parent(void)
 	unlock_timers();
 }
 
-__attribute__((constructor)) static void handle_forks(void)
+__attribute__((constructor)) static void install_hooks(void)
 {
-	vb_fork_register(VB_FORK_SERVICE, &(struct vb_fork_hooks){ lock_timers, unlock_timers,
-								   forget_parent, NULL });
+	vb_lifecycle_register(
+		VB_ROOM_SERVICE,
+		&(struct vb_lifecycle_hooks){ lock_timers, unlock_timers, forget_parent, NULL });
 }

@@ -126,6 +126,7 @@ static void forget_parent(void)
 
 __attribute__((constructor)) static void install_hooks(void)
 {
-	vb_fork_register(VB_FORK_TRAFFIC, &(struct vb_fork_hooks){ .child = forget_parent });
-	vb_exit_register(VB_FORK_TRAFFIC, report_at_exit);
+	vb_lifecycle_register(VB_ROOM_TRAFFIC,
+			      &(struct vb_lifecycle_hooks){ .child = forget_parent });
+	vb_exit_register(VB_ROOM_TRAFFIC, report_at_exit);
 }

@@ -4,7 +4,7 @@
 #include "provider/device/condition.h"
 
 /* Returns what it has done to the device, or NULL for nothing. */
-static const char *befall(const struct vb_fault *fault, unsigned device, bool is_past)
+static const char *apply_event(const struct vb_fault *fault, unsigned device, bool is_past)
 {
 	switch (fault->rule.kind) {
 	case VB_FAULT_PORT_DOWN:
@@ -26,7 +26,7 @@ void vb_fault_event_happen(struct vb_fault *fault, bool is_past)
 {
 	for (unsigned device = 0; device < vb_settings()->devices; device++) {
 		const char *deed = fault->device == VB_ANY || fault->device == (int)device
-					   ? befall(fault, device, is_past)
+					   ? apply_event(fault, device, is_past)
 					   : NULL;
 
 		if (deed && !is_past)

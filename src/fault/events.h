@@ -1,4 +1,4 @@
-/* Faults that befall a device at one moment. */
+/* Faults that strike a device at one moment. */
 #pragma once
 
 #include "fault/plan.h"

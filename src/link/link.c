@@ -124,7 +124,7 @@ static bool run_datagrams(struct vb_requester *requester, struct vb_guard *guard
 	struct vb_outbox *outbox = vb_sender_open_outbox();
 	const struct vb_send_wqe *wqe;
 	/* Nothing else slows the sender, so it stops after each burst to let the receiver read. */
-	unsigned budget = outbox->window / 2;
+	unsigned budget = outbox->send_window / 2;
 
 	while ((wqe = vb_requester_oldest(requester)) && vb_requester_may_send(requester) &&
 	       budget-- && send_datagram(requester, guard, wqe, outbox))

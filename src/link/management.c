@@ -12,17 +12,17 @@
 #include "fabric/service.h"
 #include "link/roce/wire.h"
 
-/* A letter for a mailbox that was full. Later ones wait behind it, to keep their order. */
+/* A message for a mailbox that was full. Later ones wait behind it, to keep their order. */
 struct unsent {
 	struct vb_list node;
 	vb_pid receiver;
-	struct vb_cm_letter letter;
+	struct vb_cm_message message;
 };
 
 static void send_backlog(struct vb_timer *timer);
-static void read_letters(struct vb_watch *watch);
+static void read_messages(struct vb_watch *watch);
 
-static struct vb_watch inbox = { .ready = read_letters };
+static struct vb_watch inbox = { .ready = read_messages };
 static vb_cm_receiver *receive;
 
 static pthread_mutex_t backlog_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -38,17 +38,17 @@ static bool takes_wire(const struct vb_cm_peer *peer)
 						     : !peer->host;
 }
 
-static void read_letters(struct vb_watch *watch)
+static void read_messages(struct vb_watch *watch)
 {
-	struct vb_cm_letter letters[16];
-	ssize_t size = read(vb_descriptor_number(watch->descriptor), letters, sizeof(letters));
+	struct vb_cm_message messages[16];
+	ssize_t size = read(vb_descriptor_number(watch->descriptor), messages, sizeof(messages));
 
-	for (ssize_t i = 0; i < size / (ssize_t)sizeof(letters[0]); i++) {
-		struct vb_cm_peer *sender = &letters[i].sender;
+	for (ssize_t i = 0; i < size / (ssize_t)sizeof(messages[0]); i++) {
+		struct vb_cm_peer *sender = &messages[i].sender;
 
 		sender->is_on_other_link = sender->process && takes_wire(sender) &&
 					   !atomic_load(&vb_process_get(sender->process)->wire);
-		receive(sender, &letters[i].mad);
+		receive(sender, &messages[i].mad);
 	}
 }
 
@@ -146,11 +146,11 @@ bool vb_management_locate(const uint8_t address[16], struct vb_cm_peer *peer, ui
 }
 
 /* False if it is worth trying again. */
-static bool post(vb_pid receiver, const struct vb_cm_letter *letter)
+static bool post(vb_pid receiver, const struct vb_cm_message *message)
 {
 	return !vb_process_alive(receiver) ||
-	       vb_mailbox_post(vb_mailbox_address(receiver, VB_MAILBOX_CM), letter,
-			       sizeof(*letter));
+	       vb_mailbox_post(vb_mailbox_address(receiver, VB_MAILBOX_CM), message,
+			       sizeof(*message));
 }
 
 static void send_backlog(struct vb_timer *timer)
@@ -163,7 +163,7 @@ static void send_backlog(struct vb_timer *timer)
 		struct unsent *unsent = vb_container_of(node, struct unsent, node);
 		uint32_t slot = VB_PID_SLOT(unsent->receiver);
 
-		full[slot] = full[slot] || !post(unsent->receiver, &unsent->letter);
+		full[slot] = full[slot] || !post(unsent->receiver, &unsent->message);
 		if (full[slot])
 			continue;
 		progressed = true;
@@ -176,17 +176,17 @@ static void send_backlog(struct vb_timer *timer)
 	pthread_mutex_unlock(&backlog_mutex);
 }
 
-static void deliver(vb_pid receiver, const struct vb_cm_letter *letter)
+static void deliver(vb_pid receiver, const struct vb_cm_message *message)
 {
 	uint32_t *waiting = &backlog_counts[VB_PID_SLOT(receiver)];
 
 	pthread_mutex_lock(&backlog_mutex);
-	if (*waiting || !post(receiver, letter)) {
-		/* Without memory the letter is lost, as on a wire, and the protocol repeats it. */
+	if (*waiting || !post(receiver, message)) {
+		/* Without memory the message is lost, as on a wire, and the protocol repeats it. */
 		struct unsent *unsent = malloc(sizeof(*unsent));
 
 		if (unsent) {
-			*unsent = (struct unsent){ .receiver = receiver, .letter = *letter };
+			*unsent = (struct unsent){ .receiver = receiver, .message = *message };
 			vb_list_append(&backlog, &unsent->node);
 			++*waiting;
 			vb_timer_arm(&backlog_timer, vb_now() + VB_MILLISECOND);
@@ -253,13 +253,13 @@ static vb_pid addressee_of(const struct vb_mad *mad)
 bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *packet)
 {
 	int sgid_index = vb_interface_index_of(route->destination);
-	struct vb_cm_letter letter = { .sender.sgid_index = (uint8_t)sgid_index };
-	const struct vb_mad *mad = &letter.mad;
+	struct vb_cm_message message = { .sender.sgid_index = (uint8_t)sgid_index };
+	const struct vb_mad *mad = &message.mad;
 
 	if (packet->length != sizeof(*mad) || sgid_index < 0)
 		return false;
-	memcpy(&letter.mad, packet->payload, sizeof(*mad));
-	memcpy(letter.sender.gid, route->source, sizeof(letter.sender.gid));
+	memcpy(&message.mad, packet->payload, sizeof(*mad));
+	memcpy(message.sender.gid, route->source, sizeof(message.sender.gid));
 
 	uint64_t kind = vb_mad_get(mad, VB_MAD_KIND);
 
@@ -269,7 +269,7 @@ bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *
 	/* From this very host: knowing the sender's process lets us see it die. */
 	if (vb_interface_index_of(route->source) >= 0 && kind != VB_MAD_SIDR_REP &&
 	    vb_mad_get(mad, VB_CM_SENDER_ID))
-		letter.sender.process = chooser_of(vb_mad_get(mad, VB_CM_SENDER_ID));
+		message.sender.process = chooser_of(vb_mad_get(mad, VB_CM_SENDER_ID));
 
 	/* A REJ from an end that never learnt our id could be for anyone. */
 	bool for_all = kind == VB_MAD_REJ && !vb_mad_get(mad, VB_CM_RECEIVER_ID);
@@ -281,28 +281,28 @@ bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *
 		vb_pid other = chooser_of(slot << VB_CM_ID_SERIAL_BITS);
 
 		if (for_all && shares_our_socket(other))
-			post(other, &letter);
+			post(other, &message);
 		else
 			receiver = other;
 	}
 	if (!for_all && shares_our_socket(receiver))
-		post(receiver, &letter);
+		post(receiver, &message);
 	return true;
 }
 
 void vb_management_send(struct vb_cm_peer *peer, const struct vb_mad *mad)
 {
-	struct vb_cm_letter letter = { host_of(vb_self), *mad };
+	struct vb_cm_message message = { host_of(vb_self), *mad };
 	struct vb_port_name source, destination;
 
-	letter.sender.process = vb_self;
+	message.sender.process = vb_self;
 	if (vb_mad_is_request(mad) && !peer->process && peer->host &&
 	    vb_mad_read_ends(mad, &source, &destination))
 		peer->process = vb_port_find_listener(peer->host, &destination);
 	if (takes_wire(peer) && !peer->is_on_other_link)
 		send_as_packet(peer, mad);
 	else
-		deliver(peer->process ? peer->process : vb_self, &letter);
+		deliver(peer->process ? peer->process : vb_self, &message);
 }
 
 static void lock_backlog(void)
@@ -327,15 +327,16 @@ static void detach_and_unlock(void)
 	unlock_backlog();
 }
 
-/* Peers that miss a letter will see that we have gone. */
+/* Peers that miss a message will see that we have gone. */
 static void leave(void)
 {
 	lock_backlog();
 	detach_and_unlock();
 }
 
-__attribute__((constructor)) static void handle_forks(void)
+__attribute__((constructor)) static void install_hooks(void)
 {
-	vb_fork_register(VB_FORK_MANAGEMENT, &(struct vb_fork_hooks){ lock_backlog, unlock_backlog,
-								      detach_and_unlock, leave });
+	vb_lifecycle_register(VB_ROOM_MANAGEMENT,
+			      &(struct vb_lifecycle_hooks){ lock_backlog, unlock_backlog,
+							    detach_and_unlock, leave });
 }

@@ -15,7 +15,7 @@ struct vb_cm_peer {
 };
 
 /* What a connection manager's mailbox holds. */
-struct vb_cm_letter {
+struct vb_cm_message {
 	struct vb_cm_peer sender;
 	struct vb_mad mad;
 };

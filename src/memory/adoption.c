@@ -26,7 +26,7 @@ static void become_keeper(struct vb_region *region)
 
 static bool keep_pool(struct vb_region *region, uint32_t key_number)
 {
-	if (!region->window.length || is_keeper(region))
+	if (!region->shared_part.length || is_keeper(region))
 		return true;
 	vb_peers_lock();
 

@@ -17,19 +17,19 @@
 #define LAST_RESEND (256 * VB_MILLISECOND)
 #define NO_DESCRIPTORS ((struct vb_descriptors){ { 0 }, { 0 } })
 
-/* A letter that found its receiver's socket full, or not open yet. */
+/* A message that found its receiver's socket full, or not open yet. */
 struct unsent {
 	struct vb_list node;
 	vb_pid to;
-	struct vb_letter letter;
+	struct vb_message message;
 };
 
-static void read_letters(struct vb_watch *watch);
+static void read_messages(struct vb_watch *watch);
 static void resend(struct vb_timer *timer);
 static void wake_self(struct vb_timer *timer);
 
 /* The peers' lock covers all of this. */
-static struct vb_watch letterbox = { .ready = read_letters };
+static struct vb_watch message_socket = { .ready = read_messages };
 static struct vb_timer resender = { .fire = resend }, retrier = { .fire = wake_self };
 static struct vb_list outbox = VB_LIST_INIT(outbox);
 static uint64_t resend_delay;
@@ -62,7 +62,7 @@ static bool has_changed_user(vb_pid id)
 static bool may_have_our_memory(vb_pid id)
 {
 	return !has_changed_user(vb_self) && !has_changed_user(id) && prctl(PR_GET_DUMPABLE) == 1 &&
-	       vb_letterbox_is_our_users(id);
+	       vb_message_socket_is_our_users(id);
 }
 
 static struct vb_descriptors descriptors_for(vb_pid to, vb_pid subject)
@@ -88,21 +88,22 @@ void vb_memory_before_changing_user(void)
 }
 
 /* False if it is worth trying again. */
-static bool try_send(vb_pid to, struct vb_letter letter)
+static bool try_send(vb_pid to, struct vb_message message)
 {
 	return !vb_process_alive(to) ||
-	       vb_letter_send(letterbox.descriptor, to, letter,
-			      letter.kind == VB_LETTER_GIVE ? descriptors_for(to, letter.subject)
-							    : NO_DESCRIPTORS);
+	       vb_message_send(message_socket.descriptor, to, message,
+			       message.kind == VB_MESSAGE_GIVE
+				       ? descriptors_for(to, message.subject)
+				       : NO_DESCRIPTORS);
 }
 
-static void send_surely(vb_pid to, struct vb_letter letter)
+static void send_surely(vb_pid to, struct vb_message message)
 {
 	struct unsent *unsent;
 
-	if (try_send(to, letter) || !(unsent = malloc(sizeof(*unsent))))
+	if (try_send(to, message) || !(unsent = malloc(sizeof(*unsent))))
 		return;
-	*unsent = (struct unsent){ .to = to, .letter = letter };
+	*unsent = (struct unsent){ .to = to, .message = message };
 	vb_list_append(&outbox, &unsent->node);
 	resend_delay = FIRST_RESEND;
 	vb_timer_arm(&resender, vb_now() + resend_delay);
@@ -114,7 +115,7 @@ static void resend(struct vb_timer *timer)
 	vb_list_for_each(node, &outbox) {
 		struct unsent *unsent = vb_container_of(node, struct unsent, node);
 
-		if (try_send(unsent->to, unsent->letter)) {
+		if (try_send(unsent->to, unsent->message)) {
 			vb_list_remove(node);
 			free(unsent);
 		}
@@ -151,44 +152,44 @@ static bool take_descriptors(vb_pid subject, struct vb_descriptors *enclosed)
 	return awaited;
 }
 
-static void read_letters(struct vb_watch *watch)
+static void read_messages(struct vb_watch *watch)
 {
 	struct vb_descriptors enclosed = NO_DESCRIPTORS;
-	struct vb_letter letter;
+	struct vb_message message;
 	bool awaited = false;
 
 	/* Within the lock, so that a forked child knows of every descriptor that it inherits. */
 	vb_peers_lock();
 
-	bool received = vb_letter_receive(watch->descriptor, &letter, &enclosed);
+	bool received = vb_message_receive(watch->descriptor, &message, &enclosed);
 
 	/* An answer that is lost is asked for again. */
-	if (received && letter.kind == VB_LETTER_ASK)
-		try_send(letter.sender,
-			 (struct vb_letter){ .kind = VB_LETTER_GIVE, .subject = letter.subject });
-	else if (received && letter.kind == VB_LETTER_GIVE)
-		awaited = take_descriptors(letter.subject, &enclosed);
+	if (received && message.kind == VB_MESSAGE_ASK)
+		try_send(message.sender, (struct vb_message){ .kind = VB_MESSAGE_GIVE,
+							      .subject = message.subject });
+	else if (received && message.kind == VB_MESSAGE_GIVE)
+		awaited = take_descriptors(message.subject, &enclosed);
 	vb_descriptor_close(&enclosed.memory);
 	vb_descriptor_close(&enclosed.pool);
 	vb_peers_unlock();
 	if (awaited)
 		vb_process_wake(vb_self);
-	if (received && letter.kind == VB_LETTER_ENDED)
-		on_ended(letter.address, letter.serial);
-	if (received && letter.kind == VB_LETTER_COPY)
+	if (received && message.kind == VB_MESSAGE_ENDED)
+		on_ended(message.address, message.serial);
+	if (received && message.kind == VB_MESSAGE_COPY)
 		vb_owner_copy_serve();
 }
 
-static int open_letterbox(void)
+static int open_message_socket(void)
 {
-	letterbox.descriptor = vb_letterbox_open();
-	if (!vb_descriptor_is_set(letterbox.descriptor))
+	message_socket.descriptor = vb_message_socket_open();
+	if (!vb_descriptor_is_set(message_socket.descriptor))
 		return errno == ENOSPC ? ENOMEM : errno;
 
-	int err = vb_service_watch(&letterbox);
+	int err = vb_service_watch(&message_socket);
 
 	if (err) {
-		vb_descriptor_close(&letterbox.descriptor);
+		vb_descriptor_close(&message_socket.descriptor);
 		return err;
 	}
 	own_memory = vb_descriptor_keep(open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC));
@@ -203,7 +204,7 @@ int vb_exchange_open(void (*ended)(uint64_t address, uint64_t serial))
 	vb_peers_lock();
 	if (!is_open) {
 		on_ended = ended;
-		err = open_letterbox();
+		err = open_message_socket();
 	}
 	vb_peers_unlock();
 	return err;
@@ -217,14 +218,15 @@ bool vb_exchange_is_open(void)
 void vb_exchange_tell_ended(vb_pid owner, uint64_t address, uint64_t serial)
 {
 	vb_peers_lock();
-	send_surely(owner, (struct vb_letter){
-				   .kind = VB_LETTER_ENDED, .address = address, .serial = serial });
+	send_surely(owner, (struct vb_message){ .kind = VB_MESSAGE_ENDED,
+						.address = address,
+						.serial = serial });
 	vb_peers_unlock();
 }
 
 bool vb_exchange_tell_copy(vb_pid owner)
 {
-	return try_send(owner, (struct vb_letter){ .kind = VB_LETTER_COPY });
+	return try_send(owner, (struct vb_message){ .kind = VB_MESSAGE_COPY });
 }
 
 void vb_memory_introduce(vb_pid id)
@@ -237,7 +239,7 @@ void vb_memory_introduce(vb_pid id)
 
 	if (peer && !peer->introduced) {
 		peer->introduced = true;
-		send_surely(id, (struct vb_letter){ .kind = VB_LETTER_GIVE, .subject = vb_self });
+		send_surely(id, (struct vb_message){ .kind = VB_MESSAGE_GIVE, .subject = vb_self });
 	}
 	vb_peers_unlock();
 }
@@ -265,7 +267,8 @@ static int ask(struct vb_peer *owner, const struct vb_region *region)
 		return ESRCH;
 	if (!owner->asked_at || now - owner->asked_at >= ASK_AGAIN) {
 		owner->asked_at = now;
-		try_send(source, (struct vb_letter){ .kind = VB_LETTER_ASK, .subject = owner->id });
+		try_send(source,
+			 (struct vb_message){ .kind = VB_MESSAGE_ASK, .subject = owner->id });
 	}
 	vb_exchange_retry_in(ASK_AGAIN);
 	return EAGAIN;
@@ -295,7 +298,7 @@ int vb_exchange_reach(const struct vb_region *region, struct vb_peer **owner,
 static void close_and_unlock(bool forked)
 {
 	is_open = false;
-	vb_descriptor_close(&letterbox.descriptor);
+	vb_descriptor_close(&message_socket.descriptor);
 	vb_descriptor_close(&own_memory);
 	for (struct vb_list *node; (node = vb_list_take(&outbox));)
 		free(vb_container_of(node, struct unsent, node));
@@ -314,9 +317,9 @@ static void leave(void)
 	close_and_unlock(false);
 }
 
-__attribute__((constructor)) static void handle_forks(void)
+__attribute__((constructor)) static void install_hooks(void)
 {
-	vb_fork_register(
-		VB_FORK_DESCRIPTORS,
-		&(struct vb_fork_hooks){ vb_peers_lock, vb_peers_unlock, forget_parent, leave });
+	vb_lifecycle_register(VB_ROOM_DESCRIPTORS,
+			      &(struct vb_lifecycle_hooks){ vb_peers_lock, vb_peers_unlock,
+							    forget_parent, leave });
 }

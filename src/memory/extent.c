@@ -116,8 +116,8 @@ static bool is_at_home(const struct vb_mapping *mapping, const struct vb_extent 
 static bool move_out(struct vb_extent *extent, const struct vb_mapping *mapping)
 {
 	extent->strayed |= !is_at_home(mapping, extent);
-	/* A window may still lead to pages that have left their region's addresses. */
-	if (extent->windows && (extent->strayed || !vb_budget_has_mappings()))
+	/* A shared part may still lead to pages that have left their region's addresses. */
+	if (extent->shared_parts && (extent->strayed || !vb_budget_has_mappings()))
 		return false;
 	if (!vb_move_out(mapping))
 		return false;
@@ -183,7 +183,7 @@ void vb_extent_settle(struct vb_extent *extent, struct vb_range pages, struct vb
 	uint64_t began = vb_now();
 
 	bool finished = move_out_uncovered(extent, vb_range_common(pages, extent->home), live) &&
-			!extent->windows &&
+			!extent->shared_parts &&
 			((!extent->mapped && !extent->strayed) || move_out_strays(extent, live));
 
 	if (finished)
@@ -195,7 +195,7 @@ void vb_extent_settle(struct vb_extent *extent, struct vb_range pages, struct vb
 
 static struct vb_extent *next_leftover(struct vb_extent *extent)
 {
-	while ((extent = vb_extent_next(extent)) && extent->windows)
+	while ((extent = vb_extent_next(extent)) && extent->shared_parts)
 		;
 	return extent;
 }

@@ -5,14 +5,14 @@
 #include "memory/mappings.h"
 
 struct vb_extent {
-	uint64_t position;    /* in the pool; 0 for a free slot */
-	struct vb_range home; /* where its pages were when they moved in */
-	uint64_t mapped;      /* bytes that have not been moved out */
-	uint64_t born, cost;  /* nanoseconds */
-	uint32_t windows;     /* the regions that reach it through a window */
-	unsigned misses;      /* searches in a row that found no mapping of it */
-	bool strayed;	      /* its pages may be mapped outside the regions that hold them */
-	bool locked_atomics;  /* some region reaches its pages without a window */
+	uint64_t position;     /* in the pool; 0 for a free slot */
+	struct vb_range home;  /* where its pages were when they moved in */
+	uint64_t mapped;       /* bytes that have not been moved out */
+	uint64_t born, cost;   /* nanoseconds */
+	uint32_t shared_parts; /* the regions that reach it through a shared part */
+	unsigned misses;       /* searches in a row that found no mapping of it */
+	bool strayed;	       /* its pages may be mapped outside the regions that hold them */
+	bool locked_atomics;   /* some region reaches its pages without a shared part */
 };
 
 /* Moves the pages in, or as many of the first ones as it can. NULL if it cannot or should not. */

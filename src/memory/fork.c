@@ -204,8 +204,8 @@ static void leave(void)
 	vb_registry_unlock_moves();
 }
 
-__attribute__((constructor)) static void handle_forks(void)
+__attribute__((constructor)) static void install_hooks(void)
 {
-	vb_fork_register(VB_FORK_MEMORY,
-			 &(struct vb_fork_hooks){ prepare, resume_parent, resume_child, leave });
+	vb_lifecycle_register(VB_ROOM_MEMORY, &(struct vb_lifecycle_hooks){ prepare, resume_parent,
+									    resume_child, leave });
 }

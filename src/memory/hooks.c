@@ -40,7 +40,7 @@ static bool is_leftover(const struct vb_mapping *mapping)
 {
 	const struct vb_extent *extent = vb_extent_of(mapping);
 
-	return extent && !extent->windows;
+	return extent && !extent->shared_parts;
 }
 
 /* The pages stay in the pool for their regions, as pinned pages would. */

@@ -6,48 +6,48 @@
 
 #define SUFFIX "memory"
 
-struct vb_descriptor vb_letterbox_open(void)
+struct vb_descriptor vb_message_socket_open(void)
 {
 	return vb_unix_listen(SOCK_DGRAM, SUFFIX);
 }
 
-bool vb_letterbox_is_our_users(vb_pid id)
+bool vb_message_socket_is_our_users(vb_pid id)
 {
 	return vb_unix_maker((struct vb_socket_name){ id, SUFFIX }) == geteuid();
 }
 
-static bool enclose(struct vb_unix_message *message, struct vb_descriptor descriptor)
+static bool enclose(struct vb_unix_message *datagram, struct vb_descriptor descriptor)
 {
 	int fd = vb_descriptor_number(descriptor);
 
 	if (fd >= 0)
-		message->fds[message->fd_count++] = fd;
+		datagram->fds[datagram->fd_count++] = fd;
 	return fd >= 0;
 }
 
-bool vb_letter_send(struct vb_descriptor box, vb_pid to, struct vb_letter letter,
-		    struct vb_descriptors enclosed)
+bool vb_message_send(struct vb_descriptor box, vb_pid to, struct vb_message message,
+		     struct vb_descriptors enclosed)
 {
-	struct vb_unix_message message = { .bytes = &letter, .size = sizeof(letter) };
+	struct vb_unix_message datagram = { .bytes = &message, .size = sizeof(message) };
 
-	letter.sender = vb_self;
-	letter.has_pool = enclose(&message, enclosed.pool);
-	letter.has_memory = enclose(&message, enclosed.memory);
+	message.sender = vb_self;
+	message.has_pool = enclose(&datagram, enclosed.pool);
+	message.has_memory = enclose(&datagram, enclosed.memory);
 	return vb_unix_send(vb_descriptor_number(box), &(struct vb_socket_name){ to, SUFFIX },
-			    &message);
+			    &datagram);
 }
 
-bool vb_letter_receive(struct vb_descriptor box, struct vb_letter *letter,
-		       struct vb_descriptors *enclosed)
+bool vb_message_receive(struct vb_descriptor box, struct vb_message *message,
+			struct vb_descriptors *enclosed)
 {
-	struct vb_unix_message message = { .bytes = letter, .size = sizeof(*letter) };
+	struct vb_unix_message datagram = { .bytes = message, .size = sizeof(*message) };
 
-	*letter = (struct vb_letter){ 0 };
-	if (!vb_unix_receive(vb_descriptor_number(box), &message))
+	*message = (struct vb_message){ 0 };
+	if (!vb_unix_receive(vb_descriptor_number(box), &datagram))
 		return false;
-	if (letter->has_pool)
-		enclosed->pool = vb_descriptor_keep(message.fds[0]);
-	if (letter->has_memory)
-		enclosed->memory = vb_descriptor_keep(message.fds[!!letter->has_pool]);
+	if (message->has_pool)
+		enclosed->pool = vb_descriptor_keep(datagram.fds[0]);
+	if (message->has_memory)
+		enclosed->memory = vb_descriptor_keep(datagram.fds[!!message->has_pool]);
 	return true;
 }

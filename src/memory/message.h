@@ -3,14 +3,14 @@
 
 #include "memory/peers.h"
 
-enum vb_letter_kind {
-	VB_LETTER_ASK,	 /* for the descriptors of `subject` */
-	VB_LETTER_GIVE,	 /* carries them */
-	VB_LETTER_ENDED, /* one of the receiver's regions has been deregistered */
-	VB_LETTER_COPY,	 /* see memory/owner_copy.h */
+enum vb_message_kind {
+	VB_MESSAGE_ASK,	  /* for the descriptors of `subject` */
+	VB_MESSAGE_GIVE,  /* carries them */
+	VB_MESSAGE_ENDED, /* one of the receiver's regions has been deregistered */
+	VB_MESSAGE_COPY,  /* see memory/owner_copy.h */
 };
 
-struct vb_letter {
+struct vb_message {
 	uint32_t kind;
 	vb_pid sender, subject;
 	uint16_t has_memory, has_pool;
@@ -18,13 +18,13 @@ struct vb_letter {
 };
 
 /* This process's socket; none on failure. */
-struct vb_descriptor vb_letterbox_open(void);
+struct vb_descriptor vb_message_socket_open(void);
 
 /* Whether the kernel says that this process's user made that process's socket. */
-bool vb_letterbox_is_our_users(vb_pid id);
+bool vb_message_socket_is_our_users(vb_pid id);
 
 /* Neither blocks. */
-bool vb_letter_send(struct vb_descriptor box, vb_pid to, struct vb_letter letter,
-		    struct vb_descriptors enclosed);
-bool vb_letter_receive(struct vb_descriptor box, struct vb_letter *letter,
-		       struct vb_descriptors *enclosed);
+bool vb_message_send(struct vb_descriptor box, vb_pid to, struct vb_message message,
+		     struct vb_descriptors enclosed);
+bool vb_message_receive(struct vb_descriptor box, struct vb_message *message,
+			struct vb_descriptors *enclosed);

@@ -12,7 +12,7 @@
 int vb_owner_copy(const struct vb_reach *reach, uint64_t offset, char *bytes, uint32_t length,
 		  bool writing);
 
-/* The same for an atomic on a word within the region's window. */
+/* The same for an atomic on a word within the region's shared part. */
 int vb_owner_atomic(const struct vb_reach *reach, uint64_t offset, enum vb_atomic_op op,
 		    uint64_t operand, uint64_t swap, uint64_t *original);
 

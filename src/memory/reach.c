@@ -18,7 +18,7 @@ struct transfer {
 	bool ordered; /* it ends a write of several bytes */
 };
 
-char *vb_region_map_window(const struct vb_region *region)
+char *vb_region_map_shared_part(const struct vb_region *region)
 {
 	struct vb_reach reach;
 
@@ -32,7 +32,7 @@ char *vb_region_map_window(const struct vb_region *region)
 	char *start = vb_peer_get(region->owner) == reach.owner
 			      ? vb_view_open(&reach.owner->views, region->owner,
 					     vb_descriptor_number(reach.descriptors.pool),
-					     &region->window)
+					     &region->shared_part)
 			      : NULL;
 
 	vb_peers_unlock();
@@ -64,9 +64,10 @@ static bool directly(const struct vb_reach *reach, uint64_t offset, struct trans
 	return direct;
 }
 
-static int through_window(const struct vb_reach *reach, uint64_t offset, struct transfer transfer)
+static int through_shared_part(const struct vb_reach *reach, uint64_t offset,
+			       struct transfer transfer)
 {
-	const struct vb_window *window = &reach->region->window;
+	const struct vb_shared_part *shared_part = &reach->region->shared_part;
 
 	if (directly(reach, offset, transfer))
 		return 0;
@@ -77,7 +78,7 @@ static int through_window(const struct vb_reach *reach, uint64_t offset, struct 
 	if (pool < 0 && reach->region->owner != vb_self && vb_process_alive(reach->region->owner))
 		return vb_owner_copy(reach, offset, transfer.bytes, transfer.length,
 				     transfer.writing);
-	if (through_file(pool, window->position + (offset - window->offset), transfer))
+	if (through_file(pool, shared_part->position + (offset - shared_part->offset), transfer))
 		return 0;
 	return vb_process_alive(reach->region->owner) ? EFAULT : ESRCH;
 }
@@ -188,8 +189,8 @@ static int through_kernel(const struct vb_reach *reach, uint64_t offset, struct 
 int vb_reach_transfer(const struct vb_reach *reach, uint64_t offset, char *bytes, uint32_t length,
 		      bool writing)
 {
-	const struct vb_window *window = &reach->region->window;
-	struct vb_range shared = { window->offset, window->offset + window->length };
+	const struct vb_shared_part *shared_part = &reach->region->shared_part;
+	struct vb_range shared = { shared_part->offset, shared_part->offset + shared_part->length };
 	int err = 0;
 
 	while (!err && length) {
@@ -200,7 +201,7 @@ int vb_reach_transfer(const struct vb_reach *reach, uint64_t offset, char *bytes
 			part.length = (uint32_t)VB_MIN(
 				length, (inside ? shared.end : shared.start) - offset);
 		part.ordered = writing && part.length == length && length > 1;
-		err = inside ? through_window(reach, offset, part)
+		err = inside ? through_shared_part(reach, offset, part)
 			     : through_kernel(reach, offset, part);
 		offset += part.length;
 		bytes += part.length;
@@ -214,7 +215,7 @@ int vb_reach_atomic(const struct vb_reach *reach, uint64_t offset, enum vb_atomi
 		    uint64_t operand, uint64_t swap, uint64_t *original)
 {
 	const struct vb_region *region = reach->region;
-	uint64_t position = region->window.position + (offset - region->window.offset);
+	uint64_t position = region->shared_part.position + (offset - region->shared_part.offset);
 	uint64_t page =
 		vb_map(0, vb_page_size(), VB_READ_WRITE, MAP_SHARED,
 		       vb_descriptor_number(reach->descriptors.pool), vb_page_floor(position));

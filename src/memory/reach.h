@@ -23,6 +23,6 @@ static inline int vb_reach_open(struct vb_reach *reach, const struct vb_region *
 int vb_reach_transfer(const struct vb_reach *reach, uint64_t offset, char *bytes, uint32_t length,
 		      bool writing);
 
-/* An atomic on an aligned word of the region's window, of which this process has no view. */
+/* An atomic on an aligned word of the region's shared part, of which this process has no view. */
 int vb_reach_atomic(const struct vb_reach *reach, uint64_t offset, enum vb_atomic_op op,
 		    uint64_t operand, uint64_t swap, uint64_t *original);

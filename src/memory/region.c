@@ -95,8 +95,8 @@ static void drop_ended(struct vb_range pages)
 		vb_record_drop(record);
 }
 
-static void open_window(struct vb_record *record, struct vb_extent *extent, struct vb_range pages,
-			uint64_t position)
+static void open_shared_part(struct vb_record *record, struct vb_extent *extent,
+			     struct vb_range pages, uint64_t position)
 {
 	struct vb_region *region = record->region;
 	uint64_t extent_size = vb_range_size(extent->home);
@@ -107,7 +107,7 @@ static void open_window(struct vb_record *record, struct vb_extent *extent, stru
 	if (position - extent->position + vb_range_size(pages) > extent_size || vb_pool_fd() < 0)
 		return;
 	bytes = vb_range_common(bytes, pages);
-	region->window = (struct vb_window){
+	region->shared_part = (struct vb_shared_part){
 		.offset = bytes.start - region->address,
 		.length = vb_range_size(bytes),
 		.position = position + (bytes.start - pages.start),
@@ -116,12 +116,13 @@ static void open_window(struct vb_record *record, struct vb_extent *extent, stru
 	};
 	if (extent->locked_atomics)
 		region->state |= VB_STATE_LOCKED_ATOMICS;
-	extent->windows++;
+	extent->shared_parts++;
 	record->extent = extent;
 }
 
-/* Gives the region the widest window there is. Returns whether it has pooled pages beside it. */
-static bool choose_window(struct vb_record *record, const struct vb_survey *survey)
+/* Gives the region the widest shared part there is. Returns whether it has pooled pages beside it.
+ */
+static bool choose_shared_part(struct vb_record *record, const struct vb_survey *survey)
 {
 	const struct vb_mapping *pooled = &survey->pooled;
 	struct vb_extent *extent = NULL;
@@ -129,11 +130,11 @@ static bool choose_window(struct vb_record *record, const struct vb_survey *surv
 	if (vb_range_size(survey->fresh) > vb_range_size(pooled->range))
 		extent = vb_extent_create(survey->fresh, survey->fresh_mapping_end);
 	if (extent) {
-		open_window(record, extent, extent->home, extent->position);
+		open_shared_part(record, extent, extent->home, extent->position);
 		return survey->pooled_count;
 	}
 	if (survey->pooled_count && (extent = vb_extent_of(pooled)))
-		open_window(record, extent, pooled->range, pooled->position);
+		open_shared_part(record, extent, pooled->range, pooled->position);
 	return survey->pooled_count > (record->extent ? 1U : 0U);
 }
 
@@ -152,7 +153,7 @@ static void lock_atomics_of(struct vb_extent *extent)
 
 /*
  * An atomic that goes through the kernel is a read and a write under a lock, so those that come
- * through windows on the same pages must take that lock too.
+ * through shared parts on the same pages must take that lock too.
  */
 static void lock_atomics_on(struct vb_range pages)
 {
@@ -188,12 +189,12 @@ static int enter(const struct vb_arena *arena, struct vb_region *region, unsigne
 			(on_demand ? VB_STATE_ON_DEMAND : 0) |
 			(survey.aliased ? VB_STATE_ALIASED : 0);
 
-	bool beside_window = on_demand || choose_window(record, &survey);
+	bool beside_shared_part = on_demand || choose_shared_part(record, &survey);
 
-	record->touches_pool = beside_window || record->extent;
+	record->touches_pool = beside_shared_part || record->extent;
 	vb_record_add(record);
-	if (beside_window) {
-		region->state |= VB_STATE_BESIDE_WINDOW;
+	if (beside_shared_part) {
+		region->state |= VB_STATE_BESIDE_SHARED_PART;
 		lock_atomics_on(pages);
 	}
 	return 0;

@@ -14,7 +14,7 @@ enum {
 };
 
 /* The part of a region that lies in shared pages. */
-struct vb_window {
+struct vb_shared_part {
 	uint64_t offset, length; /* within the region; length 0 if there is none */
 	uint64_t position;	 /* of its first byte in the owner's pool */
 	uint32_t extent_slot, extent_pages;
@@ -25,7 +25,7 @@ struct vb_region {
 	vb_pid owner;
 	_Atomic vb_pid direct_for; /* the owner, while it can use `address` without risk */
 	uint64_t address, length;
-	struct vb_window window;
+	struct vb_shared_part shared_part;
 	/* Names its first byte in any process, if it lies in one shared mapping; otherwise 0. */
 	uint64_t file_identity;
 	_Atomic uint64_t state; /* see memory/state.h */
@@ -62,25 +62,25 @@ void vb_region_deregister(struct vb_region *region);
  */
 int vb_region_adopt(struct vb_region *region, uint32_t key_number);
 
-char *vb_region_map_window(const struct vb_region *region);
+char *vb_region_map_shared_part(const struct vb_region *region);
 
 /* A pointer to the range, or NULL if only the kernel can reach it. Valid under the key's guard. */
 static inline char *vb_region_direct(const struct vb_region *region, uint64_t offset,
 				     uint32_t length)
 {
-	const struct vb_window *window = &region->window;
+	const struct vb_shared_part *shared_part = &region->shared_part;
 
 	if (atomic_load_explicit(&region->direct_for, memory_order_acquire) ==
 	    atomic_load_explicit(&vb_self, memory_order_relaxed))
 		return (char *)(uintptr_t)(region->address + offset);
-	offset -= window->offset;
-	if (offset >= window->length || length > window->length - offset)
+	offset -= shared_part->offset;
+	if (offset >= shared_part->length || length > shared_part->length - offset)
 		return NULL;
 
-	char *start = vb_view_find(region->owner, window->extent_slot, window->position);
+	char *start = vb_view_find(region->owner, shared_part->extent_slot, shared_part->position);
 
 	if (vb_unlikely(!start))
-		start = vb_region_map_window(region);
+		start = vb_region_map_shared_part(region);
 	return start ? start + offset : NULL;
 }
 
@@ -90,8 +90,8 @@ static inline char *vb_region_direct_part(const struct vb_region *region, uint64
 {
 	bool whole = region->direct_for == vb_self;
 
-	*offset = whole ? 0 : region->window.offset;
-	*length = whole ? region->length : region->window.length;
+	*offset = whole ? 0 : region->shared_part.offset;
+	*length = whole ? region->length : region->shared_part.length;
 	if (whole)
 		return (char *)(uintptr_t)region->address;
 	return *length ? vb_region_direct(region, *offset, 1) : NULL;

@@ -129,7 +129,7 @@ void vb_record_drop(struct vb_record *record)
 
 	vb_intervals_remove(&intervals, &record->pages);
 	if (record->extent)
-		record->extent->windows--;
+		record->extent->shared_parts--;
 	for (struct vb_extent *extent = NULL;
 	     record->touches_pool && (extent = vb_extent_next(extent));) {
 		if (extent == record->extent || vb_range_size(vb_range_common(extent->home, pages)))

@@ -127,7 +127,7 @@ static int apply_by_copying(struct atomic *atomic, const struct vb_span *target)
 	struct vb_span copy = { .bytes = bytes, .length = WORD }, word = *target;
 
 	/* An atomic that began before this region was registered may have taken no lock. */
-	if (target->region && (target->region->state & VB_STATE_BESIDE_WINDOW) &&
+	if (target->region && (target->region->state & VB_STATE_BESIDE_SHARED_PART) &&
 	    vb_guard_is_held(name_of(target)))
 		return lose_lock();
 	word.length = WORD;
@@ -140,11 +140,11 @@ static int apply_by_copying(struct atomic *atomic, const struct vb_span *target)
 	return memcmp(bytes, &atomic->original, WORD) ? vb_span_copy(&word, &copy) : 0;
 }
 
-static bool is_in_window(const struct vb_span *target)
+static bool is_in_shared_part(const struct vb_span *target)
 {
-	const struct vb_window *window = &target->region->window;
+	const struct vb_shared_part *shared_part = &target->region->shared_part;
 
-	return target->offset - window->offset < window->length &&
+	return target->offset - shared_part->offset < shared_part->length &&
 	       (target->region->address + target->offset) % WORD == 0;
 }
 
@@ -165,7 +165,7 @@ static int apply(struct atomic *atomic, const struct vb_span *target)
 		apply_on_cpu(atomic, target->bytes);
 		return 0;
 	}
-	if (target->region && is_in_window(target))
+	if (target->region && is_in_shared_part(target))
 		return apply_in_pool(atomic, target);
 	return apply_by_copying(atomic, target);
 }
@@ -175,7 +175,7 @@ static bool apply_without_lock(struct atomic *atomic, const struct vb_span *targ
 {
 	struct vb_guard *guard = vb_own_guard;
 
-	if (!guard || !target->bytes || !is_in_window(target))
+	if (!guard || !target->bytes || !is_in_shared_part(target))
 		return false;
 
 	unsigned depth = vb_guard_depth(guard);

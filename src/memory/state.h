@@ -8,7 +8,8 @@ enum {
 	VB_STATE_BUSY = 1, /* the owner is writing to the region, so it may not be freed */
 	VB_STATE_ON_DEMAND = 2,
 	VB_STATE_ALIASED = 4,	     /* its bytes may have other addresses, here or elsewhere */
-	VB_STATE_LOCKED_ATOMICS = 8, /* even within its window */
-	VB_STATE_BESIDE_WINDOW = 16, /* bytes outside its window may be within another's */
+	VB_STATE_LOCKED_ATOMICS = 8, /* even within its shared part */
+	VB_STATE_BESIDE_SHARED_PART =
+		16, /* bytes outside its shared part may be within another's */
 	VB_STATE_SERIAL_SHIFT = 8,
 };

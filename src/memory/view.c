@@ -44,9 +44,11 @@ static bool map_view(struct vb_view *view, int pool, uint64_t position, uint64_t
 	return true;
 }
 
-char *vb_view_open(struct vb_views **views, vb_pid owner, int pool, const struct vb_window *window)
+char *vb_view_open(struct vb_views **views, vb_pid owner, int pool,
+		   const struct vb_shared_part *shared_part)
 {
-	uint64_t within = window->position % VB_EXTENT_STRIDE, position = window->position - within;
+	uint64_t within = shared_part->position % VB_EXTENT_STRIDE,
+		 position = shared_part->position - within;
 
 	if (!*views) {
 		*views = vb_pointer(vb_map_zeros(sizeof(**views)));
@@ -55,11 +57,11 @@ char *vb_view_open(struct vb_views **views, vb_pid owner, int pool, const struct
 		(*views)->owner = owner;
 	}
 
-	struct vb_view *view = &(*views)->of_extent[window->extent_slot];
+	struct vb_view *view = &(*views)->of_extent[shared_part->extent_slot];
 
 	atomic_store(&vb_views[VB_PID_SLOT(owner)], *views);
 	if (view->position != position &&
-	    !map_view(view, pool, position, window->extent_pages * vb_page_size()))
+	    !map_view(view, pool, position, shared_part->extent_pages * vb_page_size()))
 		return NULL;
 	return view->base + within;
 }

@@ -43,10 +43,12 @@ static inline char *vb_view_find(vb_pid owner, uint32_t extent_slot, uint64_t po
 
 /* The rest is called under the peers' lock. */
 
-struct vb_window;
+struct vb_shared_part;
 
-/* Maps the extent behind a window, and returns the window's first byte. NULL without room. */
-char *vb_view_open(struct vb_views **views, vb_pid owner, int pool, const struct vb_window *window);
+/* Maps the extent behind a shared part, and returns the shared part's first byte. NULL without
+ * room. */
+char *vb_view_open(struct vb_views **views, vb_pid owner, int pool,
+		   const struct vb_shared_part *shared_part);
 
 /* Both accept NULL. A forked child has inherited none of the mappings. */
 void vb_views_withdraw(struct vb_views *views);

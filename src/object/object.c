@@ -115,14 +115,14 @@ void vb_object_release(struct vb_object *object)
 	atomic_fetch_sub(&object->dependants, 1);
 }
 
-static void note_departure(const struct vb_object *object, enum vb_table table)
+static void note_destruction(const struct vb_object *object, enum vb_table table)
 {
 	const struct vb_key_record *record = (const struct vb_key_record *)object;
 
 	if (table == VB_TABLE_QP)
-		vb_departure_note(table, object->number, 0, 0);
+		vb_destroyed_note(table, object->number, 0, 0);
 	else if (table == VB_TABLE_KEY && record->key)
-		vb_departure_note(table, record->key, record->iova, record->length);
+		vb_destroyed_note(table, record->key, record->iova, record->length);
 }
 
 /* Counts at most `most`. */
@@ -168,7 +168,7 @@ int vb_object_retire(const struct vb_arena *arena, struct vb_handle handle,
 		unneeded = seen;
 	}
 	if (ours)
-		note_departure(*object, table);
+		note_destruction(*object, table);
 	/* Even if another began it, who may have been killed before getting this far. */
 	if (*object) {
 		vb_number_revoke(table, handle.number);

@@ -138,7 +138,7 @@ void vb_release_number(const struct vb_arena *arena, enum vb_kind kind, uint32_t
 	vb_object_release(vb_arena_at(arena, (vb_ref)vb_number_entry(vb_kind_table(kind), number)));
 }
 
-static void last_rites(const struct vb_arena *arena, void *record)
+static void reclaim_object(const struct vb_arena *arena, void *record)
 {
 	if (((struct vb_object *)record)->kind == VB_KIND_MR)
 		vb_mr_release_memory(arena, record);
@@ -183,8 +183,8 @@ static void close_arena(struct vb_arena *arena, int fd, bool created)
 
 	vb_arena_close(arena, fd, created);
 	if (vb_self) {
-		vb_reap_arena(slot, true, last_rites);
-		vb_reap(last_rites);
+		vb_reap_arena(slot, true, reclaim_object);
+		vb_reap(reclaim_object);
 		vb_memory_sweep();
 	}
 }
@@ -207,7 +207,7 @@ static struct vb_context *create_context(struct vb_device *device)
 	struct vb_arena *arena;
 	int fd;
 
-	vb_reap(last_rites);
+	vb_reap(reclaim_object);
 
 	int err = vb_arena_create(&arena, &fd);
 
@@ -395,7 +395,8 @@ static void close_descriptors_at_exit(void)
 
 __attribute__((constructor)) static void install_hooks(void)
 {
-	vb_fork_register(VB_FORK_PROVIDER,
-			 &(struct vb_fork_hooks){ lock_lists, unlock_lists, unlock_lists, NULL });
-	vb_exit_register(VB_FORK_PROVIDER, close_descriptors_at_exit);
+	vb_lifecycle_register(
+		VB_ROOM_PROVIDER,
+		&(struct vb_lifecycle_hooks){ lock_lists, unlock_lists, unlock_lists, NULL });
+	vb_exit_register(VB_ROOM_PROVIDER, close_descriptors_at_exit);
 }

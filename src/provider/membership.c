@@ -155,7 +155,7 @@ static void forget_parent(void)
 
 __attribute__((constructor)) static void install_hooks(void)
 {
-	vb_fork_register(
-		VB_FORK_MEMBERSHIP,
-		&(struct vb_fork_hooks){ lock_membership, unlock_membership, forget_parent, NULL });
+	vb_lifecycle_register(VB_ROOM_MEMBERSHIP,
+			      &(struct vb_lifecycle_hooks){ lock_membership, unlock_membership,
+							    forget_parent, NULL });
 }

@@ -128,7 +128,7 @@ static void copy_entry(struct vb_cqe *to, const struct vb_cqe *from)
 static void take_effect(const struct vb_delivery *delivery, enum vb_outcome outcome)
 {
 	if (vb_unlikely(outcome) && outcome != VB_FLUSHED)
-		vb_responder_suffer(delivery->to->qp, outcome);
+		vb_responder_fail(delivery->to->qp, outcome);
 	if (vb_unlikely(delivery->invalidating) && !outcome)
 		vb_window_invalidate_remotely(delivery->to->arena, delivery->invalidating);
 }

@@ -25,13 +25,13 @@ static void say_record(struct vb_phrase *why, const struct vb_key_record *record
 static void say_invalid(struct vb_phrase *why, uint32_t key, const struct vb_key_record *record)
 {
 	uint32_t current = record ? atomic_load(&record->key) : 0;
-	struct vb_departure departure;
+	struct vb_destruction destruction;
 
-	if (vb_departure_find(VB_TABLE_KEY, key, &departure)) {
+	if (vb_destroyed_find(VB_TABLE_KEY, key, &destruction)) {
 		vb_say(why, "(");
-		say_range(why, departure.address, departure.length);
+		say_range(why, destruction.address, destruction.length);
 		vb_say(why, ") was deregistered ");
-		vb_say_departure(why, &departure);
+		vb_say_destruction(why, &destruction);
 	} else if (current) {
 		vb_say(why, "is not valid; it differs only in its last byte from key %#x", current);
 	} else if (record && record->object.kind == VB_KIND_MW) {

@@ -81,7 +81,7 @@ static bool say_absent(struct vb_phrase *why, const struct vb_responder *own)
 	const uint8_t *gid = own->qp->attr.ah_attr.grh.dgid.raw;
 	uint32_t qpn = own->qp->attr.dest_qp_num;
 	bool is_ours = vb_port_has_gid(own->arena, gid);
-	struct vb_departure departure;
+	struct vb_destruction destruction;
 	struct vb_arena *arena;
 
 	vb_say(why, "peer QP 0x%x at ", qpn);
@@ -96,9 +96,9 @@ static bool say_absent(struct vb_phrase *why, const struct vb_responder *own)
 	} else if (vb_number_entry(VB_TABLE_QP, qpn)) {
 		vb_say(why, "exists, but ");
 		vb_say_shortage(why);
-	} else if (vb_departure_find(VB_TABLE_QP, qpn, &departure)) {
+	} else if (vb_destroyed_find(VB_TABLE_QP, qpn, &destruction)) {
 		vb_say(why, "was destroyed ");
-		vb_say_departure(why, &departure);
+		vb_say_destruction(why, &destruction);
 	} else if (is_ours || vb_number_was_issued(VB_TABLE_QP, qpn)) {
 		vb_diagnose_unknown_qp(why, qpn);
 	} else {

@@ -15,7 +15,7 @@ bool vb_qp_fail(struct vb_qp_record *qp)
 	return false;
 }
 
-VB_COLD enum vb_outcome vb_responder_suffer(struct vb_qp_record *qp, enum vb_outcome outcome)
+VB_COLD enum vb_outcome vb_responder_fail(struct vb_qp_record *qp, enum vb_outcome outcome)
 {
 	const struct vb_outcome_rule *rule = &vb_outcome_rules[outcome];
 
@@ -153,5 +153,5 @@ enum vb_outcome vb_respond(const struct vb_responder *responder, struct vb_reque
 	if (request->is_replay)
 		return outcome;
 	vb_verdict_on_request(&destination, request, outcome);
-	return vb_responder_suffer(qp, outcome);
+	return vb_responder_fail(qp, outcome);
 }

@@ -29,7 +29,7 @@ static inline bool vb_responder_allows(const struct vb_qp_record *qp,
 enum vb_outcome vb_respond(const struct vb_responder *responder, struct vb_request *request);
 
 /* Does to the QP what a failed request does to it. Returns `outcome`. */
-enum vb_outcome vb_responder_suffer(struct vb_qp_record *qp, enum vb_outcome outcome);
+enum vb_outcome vb_responder_fail(struct vb_qp_record *qp, enum vb_outcome outcome);
 
 /* Moves a QP to ERR from any process; its owner then flushes it. False if it was not in use. */
 bool vb_qp_fail(struct vb_qp_record *qp);

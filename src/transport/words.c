@@ -138,9 +138,9 @@ void vb_say_qp(struct vb_phrase *phrase, const struct vb_qp_record *qp)
 	vb_say_process(phrase, qp->object.owner);
 }
 
-void vb_say_departure(struct vb_phrase *phrase, const struct vb_departure *departure)
+void vb_say_destruction(struct vb_phrase *phrase, const struct vb_destruction *destruction)
 {
-	vb_say_duration(phrase, vb_now() - departure->time);
+	vb_say_duration(phrase, vb_now() - destruction->time);
 	vb_say(phrase, " ago by ");
-	vb_say_identity(phrase, &departure->by);
+	vb_say_identity(phrase, &destruction->by);
 }

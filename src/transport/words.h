@@ -20,4 +20,4 @@ bool vb_process_is_suspended(vb_pid id);
 void vb_say_qp(struct vb_phrase *phrase, const struct vb_qp_record *qp);
 
 /* "3.1 ms ago by pid 7 (server)" */
-void vb_say_departure(struct vb_phrase *phrase, const struct vb_departure *departure);
+void vb_say_destruction(struct vb_phrase *phrase, const struct vb_destruction *destruction);

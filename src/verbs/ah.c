@@ -17,7 +17,7 @@ VB_EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(ah->context)->destroy_ah(ah));
+	return vb_set_errno(vb_ops(ah->context)->destroy_ah(ah));
 }
 
 VB_EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
@@ -30,7 +30,8 @@ VB_EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num,
 					 .port_num = port_num };
 	if (!ah_attr->is_global)
 		return 0;
-	return vb_report_minus_one(vb_ops(context)->init_ah_from_grh(context, grh, &ah_attr->grh));
+	return vb_minus_one_on_error(
+		vb_ops(context)->init_ah_from_grh(context, grh, &ah_attr->grh));
 }
 
 VB_EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc,

@@ -55,5 +55,5 @@ VB_EXPORT struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buffe
 /* No buffer is backed by a dma-buf. */
 VB_EXPORT int ibv_export_buf_dmabuf_fd(struct ibv_buf *buffer VB_UNUSED)
 {
-	return vb_report_minus_one(ENODATA);
+	return vb_minus_one_on_error(ENODATA);
 }

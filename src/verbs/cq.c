@@ -70,7 +70,7 @@ VB_EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(cq->context)->resize_cq(cq, cqe));
+	return vb_set_errno(vb_ops(cq->context)->resize_cq(cq, cqe));
 }
 
 VB_EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
@@ -81,7 +81,7 @@ VB_EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 
 	if (!err && channel)
 		add_to_refcount(channel, -1);
-	return vb_report(err);
+	return vb_set_errno(err);
 }
 
 static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context,

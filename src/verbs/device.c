@@ -118,5 +118,5 @@ VB_EXPORT int ibv_close_device(struct ibv_context *context)
 
 	if (!err)
 		vb_ops(context)->close_context(context);
-	return vb_report_minus_one(err);
+	return vb_minus_one_on_error(err);
 }

@@ -19,7 +19,7 @@ VB_EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(pd->context)->dealloc_pd(pd));
+	return vb_set_errno(vb_ops(pd->context)->dealloc_pd(pd));
 }
 
 static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
@@ -53,7 +53,7 @@ static int dealloc_td(struct ibv_td *td)
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(td->context)->dealloc_td(td));
+	return vb_set_errno(vb_ops(td->context)->dealloc_td(td));
 }
 
 static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
@@ -77,7 +77,7 @@ static int close_xrcd(struct ibv_xrcd *xrcd)
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(xrcd->context)->close_xrcd(xrcd));
+	return vb_set_errno(vb_ops(xrcd->context)->close_xrcd(xrcd));
 }
 
 void vb_install_domain_verbs(struct verbs_context *verbs)

@@ -15,7 +15,7 @@ static int destroy_flow(struct ibv_flow *flow)
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(flow->context)->destroy_flow(flow));
+	return vb_set_errno(vb_ops(flow->context)->destroy_flow(flow));
 }
 
 /* The public header's ibv_create_wq() sets the rest. */
@@ -54,14 +54,14 @@ static int modify_wq(struct ibv_wq *wq, struct ibv_wq_attr *attr)
 
 	if (!err && (attr->attr_mask & IBV_WQ_ATTR_STATE))
 		wq->state = attr->wq_state;
-	return vb_report(err);
+	return vb_set_errno(err);
 }
 
 static int destroy_wq(struct ibv_wq *wq)
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(wq->context)->destroy_wq(wq));
+	return vb_set_errno(vb_ops(wq->context)->destroy_wq(wq));
 }
 
 static struct ibv_rwq_ind_table *create_indirection(struct ibv_context *context,
@@ -84,7 +84,7 @@ static int destroy_indirection(struct ibv_rwq_ind_table *table)
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(table->context)->destroy_indirection(table));
+	return vb_set_errno(vb_ops(table->context)->destroy_indirection(table));
 }
 
 void vb_install_ethernet_verbs(struct verbs_context *verbs)

@@ -19,7 +19,7 @@ VB_EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq *
 
 	if (!err)
 		*cq_context = (*cq)->cq_context;
-	return vb_report_minus_one(err);
+	return vb_minus_one_on_error(err);
 }
 
 VB_EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
@@ -30,7 +30,7 @@ VB_EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 
 VB_EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	return vb_report_minus_one(vb_ops(context)->get_async_event(context, event));
+	return vb_minus_one_on_error(vb_ops(context)->get_async_event(context, event));
 }
 
 VB_EXPORT void ibv_ack_async_event(struct ibv_async_event *event)

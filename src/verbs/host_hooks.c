@@ -54,7 +54,7 @@ void verbena_vacate_descriptor(int fd)
 	int saved_errno = errno;
 
 	/* A child of vfork() shares our table, but has descriptors of its own. */
-	if (vb_fork_is_vfork_child())
+	if (vb_is_vfork_child())
 		return;
 
 	bool paused = verbena_pause_service();
@@ -122,7 +122,7 @@ void verbena_before_changing_user(void)
 	VB_NO_CANCELLATION;
 	int saved_errno = errno;
 
-	if (vb_fork_is_vfork_child())
+	if (vb_is_vfork_child())
 		return;
 	if (!geteuid())
 		hand_over();
@@ -136,7 +136,7 @@ void verbena_before_changing_root(void)
 	int saved_errno = errno;
 	struct vb_error ignored;
 
-	if (vb_fork_is_vfork_child())
+	if (vb_is_vfork_child())
 		return;
 	hand_over();
 	/* The wire may load a library, which will be out of reach. */

@@ -43,7 +43,7 @@ VB_EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(mr->context)->dereg_mr(mr));
+	return vb_set_errno(vb_ops(mr->context)->dereg_mr(mr));
 }
 
 static bool is_valid_change(const struct ibv_mr *mr, int flags, const struct ibv_pd *pd,
@@ -66,9 +66,9 @@ VB_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void
 				"flags and arguments disagree, or the MR has no address");
 		return IBV_REREG_MR_ERR_INPUT;
 	}
-	if (vb_report(vb_ops(mr->context)
-			      ->rereg_mr(mr, flags, pd, addr, length,
-					 without_hints((unsigned)access))))
+	if (vb_set_errno(vb_ops(mr->context)
+				 ->rereg_mr(mr, flags, pd, addr, length,
+					    without_hints((unsigned)access))))
 		return IBV_REREG_MR_ERR_CMD;
 	if (flags & IBV_REREG_MR_CHANGE_PD)
 		mr->pd = pd;

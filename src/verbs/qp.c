@@ -136,7 +136,7 @@ VB_EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int att
 
 	if (!err && (attr_mask & IBV_QP_STATE))
 		remember_state(qp, attr->qp_state);
-	return vb_report(err);
+	return vb_set_errno(err);
 }
 
 VB_EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
@@ -154,14 +154,14 @@ VB_EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr
 
 	if (!err && (attr_mask & IBV_QP_STATE))
 		remember_state(qp, attr->qp_state);
-	return vb_report(err);
+	return vb_set_errno(err);
 }
 
 VB_EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(qp->context)->destroy_qp(qp));
+	return vb_set_errno(vb_ops(qp->context)->destroy_qp(qp));
 }
 
 /* Only a message's last byte is ordered after the rest. */
@@ -175,12 +175,12 @@ VB_EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(qp->context)->attach_mcast(qp, gid));
+	return vb_set_errno(vb_ops(qp->context)->attach_mcast(qp, gid));
 }
 
 VB_EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid VB_UNUSED)
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(qp->context)->detach_mcast(qp, gid));
+	return vb_set_errno(vb_ops(qp->context)->detach_mcast(qp, gid));
 }

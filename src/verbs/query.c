@@ -46,7 +46,7 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 	err = vb_ops(context)->query_port(context, port, &full);
 	if (!err)
 		copy_out(attr, size, &full, sizeof(full));
-	return vb_report(vb_check_result("ibv_query_port", err));
+	return vb_set_errno(vb_check_result("ibv_query_port", err));
 }
 
 VB_EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port_num,
@@ -67,7 +67,7 @@ VB_EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port_nu
 	if (!err)
 		*speed = lanes[__builtin_ctz(attr.active_width)] *
 			 lane_speeds[__builtin_ctz(attr.active_speed)];
-	return vb_report(err);
+	return vb_set_errno(err);
 }
 
 /* An unused entry is an answer, and no refusal. */
@@ -92,7 +92,7 @@ VB_EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, 
 
 	if (!err)
 		copy_out(entry, entry_size, &full, sizeof(full));
-	return vb_report(err);
+	return vb_set_errno(err);
 }
 
 /* The older verbs read an unused entry as zero. */
@@ -103,7 +103,7 @@ static int query_any_gid(struct ibv_context *context, uint8_t port, uint32_t ind
 
 	int err = query_gid(context, port, index, entry);
 
-	return vb_report_minus_one(err == ENODATA ? 0 : err);
+	return vb_minus_one_on_error(err == ENODATA ? 0 : err);
 }
 
 VB_EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index,
@@ -159,7 +159,7 @@ VB_EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int 
 {
 	if (vb_admit(VB_CALL_ibv_query_pkey, context, context))
 		return -1;
-	return vb_report_minus_one(vb_check_result(
+	return vb_minus_one_on_error(vb_check_result(
 		"ibv_query_pkey", vb_ops(context)->query_pkey(context, port_num, index, pkey)));
 }
 

@@ -32,21 +32,21 @@ VB_EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr,
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(srq->context)->modify_srq(srq, srq_attr, srq_attr_mask));
+	return vb_set_errno(vb_ops(srq->context)->modify_srq(srq, srq_attr, srq_attr_mask));
 }
 
 VB_EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(srq->context)->query_srq(srq, srq_attr));
+	return vb_set_errno(vb_ops(srq->context)->query_srq(srq, srq_attr));
 }
 
 VB_EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 {
 	VB_NO_CANCELLATION;
 
-	return vb_report(vb_ops(srq->context)->destroy_srq(srq));
+	return vb_set_errno(vb_ops(srq->context)->destroy_srq(srq));
 }
 
 static bool is_consistent(const struct ibv_context *context,

@@ -18,7 +18,7 @@ VB_EXPORT int ibv_read_sysfs_file(const char *directory, const char *file, char 
 	char path[PATH_MAX];
 
 	if (!size || snprintf(path, sizeof(path), "%s/%s", directory, file) >= (int)sizeof(path))
-		return vb_report_minus_one(EINVAL);
+		return vb_minus_one_on_error(EINVAL);
 
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
 

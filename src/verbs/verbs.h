@@ -13,7 +13,7 @@
 #undef ibv_reg_mr_iova
 
 /* For verbs that return an errno value. Like rdma-core's, ours set errno too: programs perror(). */
-static inline int vb_report(int err)
+static inline int vb_set_errno(int err)
 {
 	if (err)
 		errno = err;
@@ -21,9 +21,9 @@ static inline int vb_report(int err)
 }
 
 /* For verbs that return -1 and set errno. */
-static inline int vb_report_minus_one(int err)
+static inline int vb_minus_one_on_error(int err)
 {
-	return vb_report(err) ? -1 : 0;
+	return vb_set_errno(err) ? -1 : 0;
 }
 
 /* Lets the layers refuse a verb that has no callback of its own, or one that cannot fail. */

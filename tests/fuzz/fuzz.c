@@ -45,7 +45,7 @@ static void check_batch(struct vb_outbox *outbox VB_UNUSED, const struct vb_batc
 					VB_MIN(batch->segment, batch->size - at)));
 }
 
-struct vb_outbox checking_outbox = { .transmit = check_batch, .window = 32 };
+struct vb_outbox checking_outbox = { .transmit = check_batch, .send_window = 32 };
 
 /* NOLINTBEGIN(*-reserved-identifier,cert-dcl*,readability-identifier-naming) */
 bool __real_vb_mailbox_post(vb_address address, const void *message, size_t size);
@@ -59,7 +59,7 @@ void __wrap_vb_socket_send(struct vb_socket *socket VB_UNUSED,
 /* The service thread is left out, so that an input does the same each time. */
 bool __wrap_vb_mailbox_post(vb_address address, const void *message, size_t size)
 {
-	const struct vb_cm_letter *letter = message;
+	const struct vb_cm_message *letter = message;
 
 	if (address == vb_mailbox_address(vb_self, VB_MAILBOX_CM))
 		vb_protocol_receive(&letter->sender, &letter->mad);

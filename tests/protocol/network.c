@@ -57,7 +57,7 @@ struct network *make_network(struct ibv_context *context)
 	struct network *network = defer(dispose_network, calloc(1, sizeof(*network)));
 
 	network->outbox.transmit = transmit;
-	network->outbox.window = 32;
+	network->outbox.send_window = 32;
 	network->route = own_route(context);
 	network->now = 1;
 	return network;

@@ -13,7 +13,7 @@ static enum vb_outcome deliver(struct vb_guard *guard, uint32_t qpn, struct vb_r
 	return outcome ? outcome : vb_respond(&responder, request);
 }
 
-/* False if a receiver is busy. What else befalls a frame, its sender never learns. */
+/* False if a receiver is busy. A sender never learns of any other failure. */
 static bool transmit(struct vb_requester *requester, struct vb_guard *guard, struct vb_frame *frame)
 {
 	const struct vb_span bytes = { .bytes = (char *)frame->bytes, .length = frame->length };

@@ -51,7 +51,7 @@ static enum vb_outcome check_connection(const struct attempt *attempt)
 	/* Each end would take the other's packets to be of the wrong size. */
 	if (vb_unlikely(peer->attr.path_mtu != own->attr.path_mtu) &&
 	    attempt->request.length > vb_mtu_bytes(VB_MIN(peer->attr.path_mtu, own->attr.path_mtu)))
-		return vb_responder_suffer(peer, VB_MTU_MISMATCH);
+		return vb_responder_fail(peer, VB_MTU_MISMATCH);
 	return VB_DONE;
 }
 

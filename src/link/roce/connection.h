@@ -19,7 +19,7 @@ struct vb_roce_sending {
 
 	uint32_t position, psn; /* what is sent next; loss moves them back */
 	uint32_t acked;		/* as last seen */
-	uint32_t window, growth;
+	uint32_t send_window, growth;
 	uint32_t unasked;  /* packets since the last that asked for an ACK */
 	unsigned timeouts; /* since the last progress */
 	uint64_t resend_at, silent_since, paused_until;

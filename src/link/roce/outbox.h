@@ -19,7 +19,7 @@ struct vb_batch_of_packets {
 struct vb_outbox {
 	/* Never blocks: what cannot be sent is lost. */
 	void (*transmit)(struct vb_outbox *outbox, const struct vb_batch_of_packets *batch);
-	unsigned window; /* packets that a peer's socket is taken to hold */
+	unsigned send_window; /* packets that a peer's socket is taken to hold */
 	bool one_by_one;
 
 	struct vb_batch_of_packets batch;

@@ -247,7 +247,7 @@ static enum vb_outcome execute(const struct serving *serving, uint32_t *failed_p
 	enum vb_outcome outcome = check_shape(serving);
 
 	if (outcome)
-		return vb_responder_suffer(serving->qp, outcome);
+		return vb_responder_fail(serving->qp, outcome);
 	if (serving->operation->action == VB_ACTION_READ)
 		return serve_read(serving, false, failed_psn);
 	atomic_store_explicit(serving->arrival->serving, serving->qp->object.number,

@@ -99,7 +99,7 @@ static void resume_at_acked(const struct run *run)
 
 static void shrink_window(struct vb_roce_sending *sending)
 {
-	sending->window = VB_MAX(sending->window * 3 / 4, SMALLEST_WINDOW);
+	sending->send_window = VB_MAX(sending->send_window * 3 / 4, SMALLEST_WINDOW);
 }
 
 static void note_progress(const struct run *run, uint32_t acked)
@@ -109,9 +109,9 @@ static void note_progress(const struct run *run, uint32_t acked)
 
 	/* Two packets more for each window that gets through. */
 	sending->growth += 2 * (uint32_t)vb_psn_distance(sending->acked, acked);
-	sending->window =
-		VB_MIN(sending->window + sending->growth / sending->window, run->outbox->window);
-	sending->growth %= sending->window;
+	sending->send_window = VB_MIN(sending->send_window + sending->growth / sending->send_window,
+				      run->outbox->send_window);
+	sending->growth %= sending->send_window;
 	if (sending->timed_at && vb_psn_distance(sending->timed_psn, acked) > 0) {
 		sending->round_trip =
 			(7 * sending->round_trip + (run->now - sending->timed_at)) / 8;
@@ -200,7 +200,7 @@ static void time_out(const struct run *run)
 /* How many packets may be sent now. After a timeout one alone asks whether the peer is there. */
 static uint32_t allowance(const struct vb_roce_sending *sending)
 {
-	uint32_t window = sending->timeouts ? 1 : sending->window;
+	uint32_t window = sending->timeouts ? 1 : sending->send_window;
 	uint32_t in_flight = (uint32_t)vb_psn_distance(sending->acked, sending->psn);
 
 	return in_flight < window ? window - in_flight : 0;
@@ -239,7 +239,7 @@ static bool asks_for_ack(const struct run *run, bool ends_request)
 {
 	struct vb_roce_sending *sending = run->sending;
 	bool asks = sending->timeouts || (ends_request && !is_followed(run)) ||
-		    ++sending->unasked >= sending->window / ACKS_PER_WINDOW;
+		    ++sending->unasked >= sending->send_window / ACKS_PER_WINDOW;
 
 	if (asks)
 		sending->unasked = 0;
@@ -359,8 +359,8 @@ static bool run_reliable(const struct run *run)
 				     ? atomic_exchange(&run->answers->complaint, 0)
 				     : 0;
 
-	if (!sending->window)
-		sending->window = run->outbox->window;
+	if (!sending->send_window)
+		sending->send_window = run->outbox->send_window;
 	take_acknowledgements(run);
 	if (complaint && is_sending(run))
 		take_complaint(run, complaint);
@@ -409,7 +409,7 @@ static bool run_unreliable(const struct run *run)
 {
 	struct vb_requester *requester = run->requester;
 	const struct vb_send_wqe *wqe;
-	uint32_t budget = run->outbox->window / 2;
+	uint32_t budget = run->outbox->send_window / 2;
 
 	while ((wqe = vb_requester_oldest(requester)) && vb_requester_may_send(requester) &&
 	       budget) {

@@ -34,14 +34,14 @@ static void transmit(struct vb_outbox *outbox, const struct vb_batch_of_packets 
 void vb_sender_connect(struct vb_outbox *outbox)
 {
 	outbox->transmit = transmit;
-	outbox->window = sending.outbox.window;
+	outbox->send_window = sending.outbox.send_window;
 	outbox->batch.size = 0;
 	outbox->has_ack = false;
 }
 
 void vb_sender_start(const struct vb_socket *socket)
 {
-	sending.outbox.window = vb_socket_window(socket);
+	sending.outbox.send_window = vb_socket_send_window(socket);
 	vb_sender_connect(&sending.outbox);
 }
 

@@ -138,7 +138,7 @@ void vb_socket_adopt(struct vb_socket *socket, struct vb_descriptor descriptor,
 	};
 }
 
-unsigned vb_socket_window(const struct vb_socket *socket)
+unsigned vb_socket_send_window(const struct vb_socket *socket)
 {
 	int bytes = 0;
 	socklen_t size = sizeof(bytes);

@@ -25,7 +25,7 @@ void vb_socket_adopt(struct vb_socket *socket, struct vb_descriptor descriptor,
 		     const struct vb_interface *interface, bool is_loopback);
 
 /* How many of the largest packets its receive buffer holds, with room to spare. */
-unsigned vb_socket_window(const struct vb_socket *socket);
+unsigned vb_socket_send_window(const struct vb_socket *socket);
 
 void vb_socket_send(struct vb_socket *socket, const struct vb_batch_of_packets *batch);
 

@@ -21,7 +21,7 @@
 /* After packets were left waiting, it stays for this long. */
 #define STAY_FOR (20 * VB_MILLISECOND)
 
-#define LONGEST_DEFERENCE (64 * VB_MILLISECOND)
+#define LONGEST_BACK_OFF (64 * VB_MILLISECOND)
 
 enum {
 	BATCHES_PER_TURN = 64,
@@ -37,7 +37,7 @@ static struct vb_wire_record *shared;
 static struct {
 	struct vb_spinlock lock;
 	atomic_bool stands_back, is_mid_poll;
-	uint64_t stay_until, deference;
+	uint64_t stay_until, back_off;
 	_Atomic uint64_t polled_at, polling_since;
 	struct vb_watch watch;
 	struct vb_timer timer;
@@ -111,11 +111,10 @@ static void serve(bool looking_in)
 	if (!hindered && !polled)
 		linger();
 	/* Whoever has the lock reads on, so hundreds of others need not keep waking up. */
-	service.deference =
-		hindered && !vb_receiver_holds_packet()
-			? VB_MIN(2 * service.deference + RECENTLY / 8, LONGEST_DEFERENCE)
-			: 0;
-	now += service.deference; /* for the timers below */
+	service.back_off = hindered && !vb_receiver_holds_packet()
+				   ? VB_MIN(2 * service.back_off + RECENTLY / 8, LONGEST_BACK_OFF)
+				   : 0;
+	now += service.back_off; /* for the timers below */
 	vb_spin_lock(&service.lock);
 	if (neglected)
 		service.stay_until = now + STAY_FOR;
@@ -238,7 +237,7 @@ static void leave(void)
 
 __attribute__((constructor)) static void install_hooks(void)
 {
-	vb_fork_register(VB_FORK_LINK,
-			 &(struct vb_fork_hooks){ .child = close_wire, .leave = leave });
-	vb_exit_register(VB_FORK_LINK, vb_receiver_finish_at_exit);
+	vb_lifecycle_register(VB_ROOM_LINK,
+			      &(struct vb_lifecycle_hooks){ .child = close_wire, .leave = leave });
+	vb_exit_register(VB_ROOM_LINK, vb_receiver_finish_at_exit);
 }

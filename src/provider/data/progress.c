@@ -509,6 +509,7 @@ static void forget_parents_qps(void)
 __attribute__((constructor)) static void install_handlers(void)
 {
 	vb_process_on_alert(retry_on_alert);
-	vb_fork_register(VB_FORK_PROGRESS, &(struct vb_fork_hooks){ lock_progress, unlock_progress,
-								    forget_parents_qps, NULL });
+	vb_lifecycle_register(VB_ROOM_PROGRESS,
+			      &(struct vb_lifecycle_hooks){ lock_progress, unlock_progress,
+							    forget_parents_qps, NULL });
 }

@@ -9,7 +9,7 @@
 static struct condition {
 	atomic_bool port_is_down;
 	_Atomic unsigned gid_shift;
-	struct vb_timer *_Atomic mourner;
+	struct vb_timer *_Atomic removal_timer;
 } conditions[VB_MAX_DEVICES];
 
 static struct vb_context_record *record_of(const struct vb_soft_context *context)
@@ -145,16 +145,16 @@ static void kill_context(struct vb_soft_context *context, void *found)
 
 bool vb_condition_kill(unsigned device)
 {
-	struct vb_timer *mourner = conditions[device].mourner;
+	struct vb_timer *removal_timer = conditions[device].removal_timer;
 	bool found = false;
 
 	vb_contexts_visit(device, kill_context, &found);
-	if (mourner)
-		vb_timer_arm(mourner, vb_now());
+	if (removal_timer)
+		vb_timer_arm(removal_timer, vb_now());
 	return found;
 }
 
 void vb_condition_on_death(unsigned device, struct vb_timer *timer)
 {
-	conditions[device].mourner = timer;
+	conditions[device].removal_timer = timer;
 }
