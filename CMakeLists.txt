@@ -29,6 +29,7 @@ if(VERBENA_SANITIZE)
   add_compile_options(-fsanitize=${VERBENA_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${VERBENA_SANITIZE})
+  add_compile_definitions(VB_CHECKS_LOCK_RANKS)
 endif()
 if(VERBENA_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)

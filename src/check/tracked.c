@@ -7,7 +7,7 @@ enum {
 	BUCKET_BITS = 16
 };
 
-struct vb_spinlock vb_check_lock;
+struct vb_spinlock vb_check_lock = { .rank = VB_RANK_CHECK };
 
 static struct vb_tracked *_Atomic buckets[1 << BUCKET_BITS];
 static struct vb_tracked *_Atomic newest;

@@ -1,20 +1,22 @@
 #include "cm/lock.h"
 
+#include "base/mutex.h"
+
 #include <pthread.h>
 
-static pthread_mutex_t cm_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex cm_mutex = VB_MUTEX(VB_RANK_CM);
 static pthread_cond_t acknowledged = PTHREAD_COND_INITIALIZER;
 static _Thread_local int cancel_state;
 
 void vb_cm_lock(void)
 {
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	pthread_mutex_lock(&cm_mutex);
+	vb_mutex_lock(&cm_mutex);
 }
 
 bool vb_cm_try_lock(void)
 {
-	if (pthread_mutex_trylock(&cm_mutex))
+	if (!vb_mutex_try_lock(&cm_mutex))
 		return false;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	return true;
@@ -22,7 +24,7 @@ bool vb_cm_try_lock(void)
 
 void vb_cm_unlock(void)
 {
-	pthread_mutex_unlock(&cm_mutex);
+	vb_mutex_unlock(&cm_mutex);
 	pthread_setcancelstate(cancel_state, NULL);
 }
 
@@ -34,8 +36,8 @@ void vb_cm_unlock_in_child(void)
 
 bool vb_cm_await_acknowledgement(const struct timespec *deadline)
 {
-	return !(deadline ? pthread_cond_timedwait(&acknowledged, &cm_mutex, deadline)
-			  : pthread_cond_wait(&acknowledged, &cm_mutex));
+	return !(deadline ? pthread_cond_timedwait(&acknowledged, &cm_mutex.native, deadline)
+			  : pthread_cond_wait(&acknowledged, &cm_mutex.native));
 }
 
 void vb_cm_announce_acknowledgement(void)

@@ -25,7 +25,7 @@ struct queue {
 };
 
 static struct queue *buckets[256];
-static struct vb_spinlock lock;
+static struct vb_spinlock lock = { .rank = VB_RANK_LEAF };
 
 /* Stands for the queue of a completion that does not tell which it was: one of XRC or RSS. */
 #define ANY_SHARED_QUEUE ((const void *)buckets)

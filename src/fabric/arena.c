@@ -10,13 +10,14 @@
 
 #include "base/explain.h"
 #include "base/lifecycle.h"
+#include "base/mutex.h"
 #include "fabric/lock.h"
 #include "fabric/shortage.h"
 #include "fabric/sparse.h"
 
 struct vb_arena_mapping vb_arena_mappings[VB_MAX_ARENAS];
 
-static pthread_mutex_t mapping_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex mapping_mutex = VB_MUTEX(VB_RANK_ARENAS);
 
 void vb_arena_file(uint32_t slot, char name[VB_FILE_NAME_MAX])
 {
@@ -103,9 +104,9 @@ static bool change_storage(bool (*run)(struct file_task *task, int fd),
 		.run = run, .slot = vb_arena_slot(arena), .offset = offset, .size = size
 	};
 
-	pthread_mutex_lock(&mapping_mutex);
+	vb_mutex_lock(&mapping_mutex);
 	run_on_file(&task);
-	pthread_mutex_unlock(&mapping_mutex);
+	vb_mutex_unlock(&mapping_mutex);
 	return task.done;
 }
 
@@ -162,12 +163,12 @@ VB_COLD bool vb_arena_map_segments(const struct vb_arena *arena, uint32_t segmen
 
 	if (!(segments & ~atomic_load(&view->segments)))
 		return true;
-	pthread_mutex_lock(&mapping_mutex);
+	vb_mutex_lock(&mapping_mutex);
 	for (unsigned segment = 1; mapped && segment < VB_ARENA_SEGMENTS; segment++) {
 		if ((segments & ~view->segments) >> segment & 1)
 			mapped = map_segment(view, vb_arena_slot(arena), segment);
 	}
-	pthread_mutex_unlock(&mapping_mutex);
+	vb_mutex_unlock(&mapping_mutex);
 	return mapped;
 }
 
@@ -253,17 +254,17 @@ struct vb_arena *vb_arena_map(uint32_t slot)
 	struct vb_arena_mapping *mapping = &vb_arena_mappings[slot];
 	uint32_t id = atomic_load(&vb_fabric->arenas[slot].id);
 
-	pthread_mutex_lock(&mapping_mutex);
+	vb_mutex_lock(&mapping_mutex);
 
 	bool mapped = atomic_load(&mapping->id) == id || map_generation(mapping, slot, id);
 
-	pthread_mutex_unlock(&mapping_mutex);
+	vb_mutex_unlock(&mapping_mutex);
 	return mapped && vb_arena_follow(mapping->base) ? mapping->base : NULL;
 }
 
 void vb_arenas_unmap_all(void)
 {
-	pthread_mutex_lock(&mapping_mutex);
+	vb_mutex_lock(&mapping_mutex);
 	for (uint32_t slot = 0; slot < VB_MAX_ARENAS; slot++) {
 		struct vb_arena_mapping *mapping = &vb_arena_mappings[slot];
 
@@ -280,7 +281,7 @@ void vb_arenas_unmap_all(void)
 		mapping->id = mapping->contexts = 0;
 		mapping->base = NULL;
 	}
-	pthread_mutex_unlock(&mapping_mutex);
+	vb_mutex_unlock(&mapping_mutex);
 }
 
 /* The kept descriptor lets the arena grow at the descriptor limit, and while the process exits. */
@@ -288,21 +289,21 @@ static void add_context(uint32_t slot)
 {
 	struct vb_arena_mapping *mapping = &vb_arena_mappings[slot];
 
-	pthread_mutex_lock(&mapping_mutex);
+	vb_mutex_lock(&mapping_mutex);
 	mapping->contexts++;
 	if (!vb_descriptor_is_set(mapping->file))
 		mapping->file = vb_descriptor_keep(open_file(slot));
-	pthread_mutex_unlock(&mapping_mutex);
+	vb_mutex_unlock(&mapping_mutex);
 }
 
 static void remove_context(uint32_t slot)
 {
 	struct vb_arena_mapping *mapping = &vb_arena_mappings[slot];
 
-	pthread_mutex_lock(&mapping_mutex);
+	vb_mutex_lock(&mapping_mutex);
 	if (!--mapping->contexts)
 		vb_descriptor_close(&mapping->file);
-	pthread_mutex_unlock(&mapping_mutex);
+	vb_mutex_unlock(&mapping_mutex);
 }
 
 void vb_arena_outdate(uint32_t slot)
@@ -420,12 +421,12 @@ void vb_arena_close(struct vb_arena *arena, int fd, bool created)
 
 static void lock_mappings(void)
 {
-	pthread_mutex_lock(&mapping_mutex);
+	vb_mutex_lock(&mapping_mutex);
 }
 
 static void unlock_mappings(void)
 {
-	pthread_mutex_unlock(&mapping_mutex);
+	vb_mutex_unlock(&mapping_mutex);
 }
 
 __attribute__((constructor)) static void install_hooks(void)

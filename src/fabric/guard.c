@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/lifecycle.h"
 #include "base/list.h"
+#include "base/mutex.h"
 #include "base/spin.h"
 #include "fabric/dying.h"
 #include "fabric/shortage.h"
@@ -16,7 +17,7 @@ VB_THREAD_LOCAL struct vb_guard *vb_own_guard;
 static pthread_key_t thread_end;
 
 /* The threads that have a guard, so that all can be made to forget it when the fabric is left. */
-static pthread_mutex_t holders_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex holders_mutex = VB_MUTEX(VB_RANK_GUARD_HOLDERS);
 static struct vb_list holders = VB_LIST_INIT(holders);
 
 static VB_THREAD_LOCAL struct holder {
@@ -26,12 +27,12 @@ static VB_THREAD_LOCAL struct holder {
 
 static void lock_holders(void)
 {
-	pthread_mutex_lock(&holders_mutex);
+	vb_mutex_lock(&holders_mutex);
 }
 
 static void unlock_holders(void)
 {
-	pthread_mutex_unlock(&holders_mutex);
+	vb_mutex_unlock(&holders_mutex);
 }
 
 static void give_back(void *unused VB_UNUSED)

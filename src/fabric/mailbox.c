@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -12,6 +11,7 @@
 
 #include "base/explain.h"
 #include "base/lifecycle.h"
+#include "base/mutex.h"
 #include "base/random.h"
 #include "fabric/process.h"
 
@@ -23,7 +23,7 @@ enum {
 	KEPT_OPEN = 32
 };
 
-static pthread_mutex_t kept_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex kept_mutex = VB_MUTEX(VB_RANK_MAILBOXES);
 static struct kept_mailbox {
 	vb_address address;
 	struct vb_descriptor descriptor;
@@ -108,7 +108,7 @@ bool vb_mailbox_post(vb_address address, const void *message, size_t size)
 	struct posting posting = { address, message, size, 0 };
 	int saved_errno = errno;
 
-	pthread_mutex_lock(&kept_mutex);
+	vb_mutex_lock(&kept_mutex);
 
 	int fd = reach(address);
 
@@ -117,7 +117,7 @@ bool vb_mailbox_post(vb_address address, const void *message, size_t size)
 	/* An event must not be lost because its sender has used up its descriptors. */
 	if (posting.err == EMFILE)
 		vb_run_aside(post_aside, &posting);
-	pthread_mutex_unlock(&kept_mutex);
+	vb_mutex_unlock(&kept_mutex);
 	if (posting.err == EMFILE || posting.err == ENFILE)
 		vb_explain(
 			"pid %d (%s) cannot pass on an event, for want of both a descriptor and a "
@@ -129,9 +129,9 @@ bool vb_mailbox_post(vb_address address, const void *message, size_t size)
 
 void vb_mailboxes_let_go(void)
 {
-	pthread_mutex_lock(&kept_mutex);
+	vb_mutex_lock(&kept_mutex);
 	evict_all();
-	pthread_mutex_unlock(&kept_mutex);
+	vb_mutex_unlock(&kept_mutex);
 }
 
 void vb_mailbox_withdraw(const struct vb_mailbox *mailbox, size_t size,
@@ -147,7 +147,7 @@ void vb_mailbox_withdraw(const struct vb_mailbox *mailbox, size_t size,
 	/* Without memory or a descriptor the messages stay, and their reader skips them. */
 	char *messages = malloc((size_t)waiting);
 
-	pthread_mutex_lock(&kept_mutex);
+	vb_mutex_lock(&kept_mutex);
 
 	int fd = messages ? reach(mailbox->address) : -1;
 	long taken = fd < 0 ? 0 : syscall(SYS_read, fd, messages, waiting);
@@ -156,7 +156,7 @@ void vb_mailbox_withdraw(const struct vb_mailbox *mailbox, size_t size,
 		if (!unwanted(messages + at, argument))
 			write_message(fd, messages + at, size);
 	}
-	pthread_mutex_unlock(&kept_mutex);
+	vb_mutex_unlock(&kept_mutex);
 	free(messages);
 }
 
@@ -225,10 +225,10 @@ void vb_mailbox_close(struct vb_mailbox *mailbox)
 	if (vb_self && vb_mailbox_owner(mailbox->address) == vb_self)
 		remove_name(mailbox->address);
 	vb_close_if_same(mailbox->fd, mailbox->file);
-	pthread_mutex_lock(&kept_mutex);
+	vb_mutex_lock(&kept_mutex);
 	if (kept_place(mailbox->address)->address == mailbox->address)
 		evict(kept_place(mailbox->address));
-	pthread_mutex_unlock(&kept_mutex);
+	vb_mutex_unlock(&kept_mutex);
 }
 
 void vb_mailbox_park(struct vb_mailbox *mailbox, const char *parked_name)
@@ -267,12 +267,12 @@ void vb_mailbox_unpark(struct vb_mailbox *mailbox, const char *parked_name)
 
 static void lock_kept(void)
 {
-	pthread_mutex_lock(&kept_mutex);
+	vb_mutex_lock(&kept_mutex);
 }
 
 static void unlock_kept(void)
 {
-	pthread_mutex_unlock(&kept_mutex);
+	vb_mutex_unlock(&kept_mutex);
 }
 
 static void forget_parent(void)

@@ -1,7 +1,6 @@
 #include "fabric/process.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +10,7 @@
 
 #include "base/handover.h"
 #include "base/lifecycle.h"
+#include "base/mutex.h"
 #include "fabric/mailbox.h"
 #include "fabric/service.h"
 #include "fabric/traffic.h"
@@ -24,7 +24,7 @@ enum {
 
 _Atomic vb_pid vb_self;
 
-static pthread_mutex_t join_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex join_mutex = VB_MUTEX(VB_RANK_JOIN);
 static void (*alert_handler)(void);
 
 void vb_process_file(vb_pid id, const char *suffix, char name[VB_FILE_NAME_MAX])
@@ -179,17 +179,17 @@ static bool join(struct vb_error *error)
 
 bool vb_process_join(struct vb_error *error)
 {
-	pthread_mutex_lock(&join_mutex);
+	vb_mutex_lock(&join_mutex);
 
 	bool joined = vb_self || join(error);
 
-	pthread_mutex_unlock(&join_mutex);
+	vb_mutex_unlock(&join_mutex);
 	return joined;
 }
 
 void vb_process_leave(void)
 {
-	pthread_mutex_lock(&join_mutex);
+	vb_mutex_lock(&join_mutex);
 	if (vb_self) {
 		_Atomic uint64_t *life = &vb_process_get(vb_self)->life;
 		uint64_t alive = atomic_load(life);
@@ -205,7 +205,7 @@ void vb_process_leave(void)
 		vb_self = 0;
 		vb_process_reap();
 	}
-	pthread_mutex_unlock(&join_mutex);
+	vb_mutex_unlock(&join_mutex);
 }
 
 void vb_process_alert(vb_pid id, enum vb_attention attention)
@@ -223,12 +223,12 @@ void vb_process_on_alert(void (*handler)(void))
 
 static void lock_joining(void)
 {
-	pthread_mutex_lock(&join_mutex);
+	vb_mutex_lock(&join_mutex);
 }
 
 static void unlock_joining(void)
 {
-	pthread_mutex_unlock(&join_mutex);
+	vb_mutex_unlock(&join_mutex);
 }
 
 static void forget_parent(void)

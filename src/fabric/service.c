@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/lifecycle.h"
+#include "base/mutex.h"
 #include "base/spin.h"
 #include "base/thread.h"
 #include "devtools/valgrind.h"
@@ -22,8 +23,8 @@ static struct vb_watch alarm_clock = { .ready = fire_timers };
 static pthread_t thread;
 static _Atomic pid_t thread_id; /* 0 tells the thread to end */
 
-static pthread_mutex_t callback_mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_mutex_t timer_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex callback_mutex = VB_MUTEX(VB_RANK_SERVICE_CALLBACK);
+static struct vb_mutex timer_mutex = VB_MUTEX(VB_RANK_TIMERS);
 static struct vb_list timers = VB_LIST_INIT(timers); /* soonest first */
 
 static struct vb_timer *timer_of(struct vb_list *node)
@@ -44,7 +45,7 @@ static void set_alarm_clock(void)
 
 void vb_timer_arm(struct vb_timer *timer, uint64_t due)
 {
-	pthread_mutex_lock(&timer_mutex);
+	vb_mutex_lock(&timer_mutex);
 	if (vb_list_linked(&timer->node) && due < timer->due)
 		vb_list_remove(&timer->node);
 	if (!vb_list_linked(&timer->node)) {
@@ -57,23 +58,23 @@ void vb_timer_arm(struct vb_timer *timer, uint64_t due)
 		if (timers.next == &timer->node)
 			set_alarm_clock();
 	}
-	pthread_mutex_unlock(&timer_mutex);
+	vb_mutex_unlock(&timer_mutex);
 }
 
 static void fire_timers(struct vb_watch *watch VB_UNUSED)
 {
 	uint64_t now = vb_now();
 
-	pthread_mutex_lock(&timer_mutex);
+	vb_mutex_lock(&timer_mutex);
 	while (!vb_list_empty(&timers) && timer_of(timers.next)->due <= now) {
 		struct vb_timer *timer = timer_of(vb_list_take(&timers));
 
-		pthread_mutex_unlock(&timer_mutex);
+		vb_mutex_unlock(&timer_mutex);
 		timer->fire(timer);
-		pthread_mutex_lock(&timer_mutex);
+		vb_mutex_lock(&timer_mutex);
 	}
 	set_alarm_clock();
-	pthread_mutex_unlock(&timer_mutex);
+	vb_mutex_unlock(&timer_mutex);
 }
 
 int vb_service_watch(struct vb_watch *watch)
@@ -95,12 +96,12 @@ void vb_service_unwatch(struct vb_watch *watch)
 
 bool vb_service_try_pause(void)
 {
-	return !pthread_mutex_trylock(&callback_mutex);
+	return vb_mutex_try_lock(&callback_mutex);
 }
 
 void vb_service_resume(void)
 {
-	pthread_mutex_unlock(&callback_mutex);
+	vb_mutex_unlock(&callback_mutex);
 }
 
 struct launch {
@@ -126,10 +127,10 @@ static void *serve(void *argument)
 		if (count == 1) {
 			struct vb_watch *watch = event.data.ptr;
 
-			pthread_mutex_lock(&callback_mutex);
+			vb_mutex_lock(&callback_mutex);
 			if (thread_id == own_id)
 				watch->ready(watch);
-			pthread_mutex_unlock(&callback_mutex);
+			vb_mutex_unlock(&callback_mutex);
 		} else if (errno != EINTR) {
 			/* The program closed our descriptor. Peers will take us for dead. */
 			break;
@@ -176,24 +177,24 @@ static void await_thread(pid_t id)
 void vb_service_stop(void)
 {
 	/* Under the lock, so that no callback runs later even if the thread cannot be woken. */
-	pthread_mutex_lock(&callback_mutex);
+	vb_mutex_lock(&callback_mutex);
 
 	pid_t id = atomic_exchange(&thread_id, 0);
 
-	pthread_mutex_unlock(&callback_mutex);
-	pthread_mutex_lock(&timer_mutex);
+	vb_mutex_unlock(&callback_mutex);
+	vb_mutex_lock(&timer_mutex);
 	if (id && !timerfd_settime(vb_descriptor_number(alarm_clock.descriptor), 0,
 				   &(struct itimerspec){ .it_value.tv_nsec = 1 }, NULL))
 		await_thread(id);
 	else if (id)
 		pthread_detach(thread);
 	forget_watches_and_timers();
-	pthread_mutex_unlock(&timer_mutex);
+	vb_mutex_unlock(&timer_mutex);
 }
 
 int vb_service_start(int (*setup)(void))
 {
-	pthread_mutex_lock(&timer_mutex);
+	vb_mutex_lock(&timer_mutex);
 	epoll = vb_descriptor_keep(epoll_create1(EPOLL_CLOEXEC));
 	if (vb_descriptor_is_set(epoll))
 		alarm_clock.descriptor = vb_descriptor_keep(
@@ -203,7 +204,7 @@ int vb_service_start(int (*setup)(void))
 							       : errno;
 
 	set_alarm_clock();
-	pthread_mutex_unlock(&timer_mutex);
+	vb_mutex_unlock(&timer_mutex);
 	if (!err)
 		err = launch_thread(setup);
 	if (err)
@@ -215,19 +216,19 @@ int vb_service_start(int (*setup)(void))
 
 static void lock_timers(void)
 {
-	pthread_mutex_lock(&timer_mutex);
+	vb_mutex_lock(&timer_mutex);
 }
 
 static void unlock_timers(void)
 {
-	pthread_mutex_unlock(&timer_mutex);
+	vb_mutex_unlock(&timer_mutex);
 }
 
 static void forget_parent(void)
 {
 	thread_id = 0;
 	forget_watches_and_timers();
-	pthread_mutex_init(&callback_mutex, NULL);
+	vb_mutex_reset(&callback_mutex);
 	vb_last_thread_note_main();
 	unlock_timers();
 }

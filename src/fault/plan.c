@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/explain.h"
+#include "base/mutex.h"
 #include "base/random.h"
 #include "fabric/notices.h"
 #include "fabric/service.h"
@@ -22,7 +23,7 @@ static void on_timer(struct vb_timer *timer);
 struct vb_fault *_Atomic vb_first_fault;
 
 /* Over adding rules and making events happen. */
-static pthread_mutex_t plan_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex plan_mutex = VB_MUTEX(VB_RANK_FAULT_PLAN);
 static struct vb_fault *_Atomic *end_of_plan = &vb_first_fault;
 static struct vb_timer event_timer = { .fire = on_timer };
 static uint64_t started_at, own_seed;
@@ -81,7 +82,7 @@ static void add_own(const struct vb_rule *given)
 /* The thread that held it is not in the child, and what it guards is never half done for long. */
 static void free_mutex_in_child(void)
 {
-	pthread_mutex_init(&plan_mutex, NULL);
+	vb_mutex_reset(&plan_mutex);
 }
 
 static void start(void)
@@ -148,7 +149,7 @@ void vb_plan_catch_up(void)
 {
 	struct vb_fault *event;
 
-	pthread_mutex_lock(&plan_mutex);
+	vb_mutex_lock(&plan_mutex);
 	read_notices();
 	while ((event = vb_agenda_next()) && event->due <= vb_now()) {
 		if (event->rule.kind == VB_FAULT_CLEAR)
@@ -159,7 +160,7 @@ void vb_plan_catch_up(void)
 	}
 	if (event)
 		vb_timer_arm(&event_timer, event->due);
-	pthread_mutex_unlock(&plan_mutex);
+	vb_mutex_unlock(&plan_mutex);
 }
 
 static void on_timer(struct vb_timer *timer VB_UNUSED)

@@ -1,12 +1,12 @@
 #include "link/management.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/lifecycle.h"
+#include "base/mutex.h"
 #include "fabric/hosts.h"
 #include "fabric/mailbox.h"
 #include "fabric/service.h"
@@ -25,7 +25,7 @@ static void read_messages(struct vb_watch *watch);
 static struct vb_watch inbox = { .ready = read_messages };
 static vb_cm_receiver *receive;
 
-static pthread_mutex_t backlog_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex backlog_mutex = VB_MUTEX(VB_RANK_CM_BACKLOG);
 static struct vb_list backlog = VB_LIST_INIT(backlog);
 static uint32_t backlog_counts[VB_MAX_PROCESSES];
 static struct vb_timer backlog_timer = { .fire = send_backlog };
@@ -158,7 +158,7 @@ static void send_backlog(struct vb_timer *timer)
 	bool full[VB_MAX_PROCESSES] = { false };
 	bool progressed = false;
 
-	pthread_mutex_lock(&backlog_mutex);
+	vb_mutex_lock(&backlog_mutex);
 	vb_list_for_each(node, &backlog) {
 		struct unsent *unsent = vb_container_of(node, struct unsent, node);
 		uint32_t slot = VB_PID_SLOT(unsent->receiver);
@@ -173,14 +173,14 @@ static void send_backlog(struct vb_timer *timer)
 	}
 	if (!vb_list_empty(&backlog))
 		vb_timer_arm(timer, vb_now() + (progressed ? 1 : 20) * VB_MILLISECOND);
-	pthread_mutex_unlock(&backlog_mutex);
+	vb_mutex_unlock(&backlog_mutex);
 }
 
 static void deliver(vb_pid receiver, const struct vb_cm_message *message)
 {
 	uint32_t *waiting = &backlog_counts[VB_PID_SLOT(receiver)];
 
-	pthread_mutex_lock(&backlog_mutex);
+	vb_mutex_lock(&backlog_mutex);
 	if (*waiting || !post(receiver, message)) {
 		/* Without memory the message is lost, as on a wire, and the protocol repeats it. */
 		struct unsent *unsent = malloc(sizeof(*unsent));
@@ -192,7 +192,7 @@ static void deliver(vb_pid receiver, const struct vb_cm_message *message)
 			vb_timer_arm(&backlog_timer, vb_now() + VB_MILLISECOND);
 		}
 	}
-	pthread_mutex_unlock(&backlog_mutex);
+	vb_mutex_unlock(&backlog_mutex);
 }
 
 static void send_as_packet(const struct vb_cm_peer *peer, const struct vb_mad *mad)
@@ -307,12 +307,12 @@ void vb_management_send(struct vb_cm_peer *peer, const struct vb_mad *mad)
 
 static void lock_backlog(void)
 {
-	pthread_mutex_lock(&backlog_mutex);
+	vb_mutex_lock(&backlog_mutex);
 }
 
 static void unlock_backlog(void)
 {
-	pthread_mutex_unlock(&backlog_mutex);
+	vb_mutex_unlock(&backlog_mutex);
 }
 
 static void detach_and_unlock(void)

@@ -1,17 +1,17 @@
 #include "memory/peers.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 #include "fabric/numbers.h"
 #include "fabric/service.h"
 #include "memory/threads.h"
 
 static void sweep(struct vb_timer *timer);
 
-static pthread_mutex_t peers_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex peers_mutex = VB_MUTEX(VB_RANK_PEERS);
 static struct vb_peer *by_slot[VB_MAX_PROCESSES];
 static struct vb_list peers = VB_LIST_INIT(peers);
 static struct vb_list leaving = VB_LIST_INIT(leaving); /* unlisted, but perhaps still in use */
@@ -20,12 +20,12 @@ static struct vb_timer sweeper = { .fire = sweep };
 
 void vb_peers_lock(void)
 {
-	pthread_mutex_lock(&peers_mutex);
+	vb_mutex_lock(&peers_mutex);
 }
 
 void vb_peers_unlock(void)
 {
-	pthread_mutex_unlock(&peers_mutex);
+	vb_mutex_unlock(&peers_mutex);
 }
 
 static struct vb_peer *peer_of(struct vb_list *node)

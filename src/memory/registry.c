@@ -1,16 +1,15 @@
 #include "memory/registry.h"
 
-#include <pthread.h>
-
 #include "base/cancellation.h"
+#include "base/mutex.h"
 #include "base/random.h"
 
 enum {
 	RECORDS_PER_BLOCK = 1024
 };
 
-static pthread_mutex_t moves_mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_mutex_t registry_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex moves_mutex = VB_MUTEX(VB_RANK_PAGE_MOVES);
+static struct vb_mutex registry_mutex = VB_MUTEX(VB_RANK_REGIONS);
 static VB_THREAD_LOCAL volatile bool inside;
 
 /* The holder of a lock reads files, and must not be cancelled there. Each belongs to the holder. */
@@ -26,17 +25,17 @@ static struct vb_interval *intervals, *spares;
 static atomic_size_t record_count;
 static uint64_t last_serial;
 
-static void lock(pthread_mutex_t *mutex, int *cancel_state)
+static void lock(struct vb_mutex *mutex, int *cancel_state)
 {
 	int state = vb_cancellation_disable();
 
-	pthread_mutex_lock(mutex);
+	vb_mutex_lock(mutex);
 	*cancel_state = state;
 }
 
-static void unlock(pthread_mutex_t *mutex, int cancel_state)
+static void unlock(struct vb_mutex *mutex, int cancel_state)
 {
-	pthread_mutex_unlock(mutex);
+	vb_mutex_unlock(mutex);
 	vb_cancellation_restore(&cancel_state);
 }
 
@@ -186,6 +185,6 @@ void vb_registry_forget(void)
 	last_serial = 0;
 	vb_registry_clear();
 	/* Another thread of the parent may have held it. */
-	pthread_mutex_init(&registry_mutex, NULL);
+	vb_mutex_reset(&registry_mutex);
 	vb_registry_unlock_moves();
 }

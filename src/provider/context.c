@@ -1,12 +1,12 @@
 #include "provider/context.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/explain.h"
 #include "base/lifecycle.h"
+#include "base/mutex.h"
 #include "base/quarantine.h"
 #include "fabric/reaper.h"
 #include "provider/control/mr.h"
@@ -17,17 +17,17 @@
 #include "provider/events.h"
 
 /* Over the list of contexts and each one's list of proxies. */
-static pthread_mutex_t lists_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex lists_mutex = VB_MUTEX(VB_RANK_CONTEXTS);
 static struct vb_list contexts = VB_LIST_INIT(contexts);
 
 static void lock_lists(void)
 {
-	pthread_mutex_lock(&lists_mutex);
+	vb_mutex_lock(&lists_mutex);
 }
 
 static void unlock_lists(void)
 {
-	pthread_mutex_unlock(&lists_mutex);
+	vb_mutex_unlock(&lists_mutex);
 }
 
 void *vb_proxy_alloc(struct ibv_context *context, size_t size)

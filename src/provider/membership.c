@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/faults.h"
 #include "base/lifecycle.h"
+#include "base/mutex.h"
 #include "base/thread.h"
 #include "fabric/notices.h"
 #include "fabric/service.h"
@@ -18,18 +19,18 @@
 #define LOOK_AT_IMPORTERS_EVERY (200 * VB_MILLISECOND)
 
 /* Over joining and leaving, and over raising `holds` from 0. */
-static pthread_mutex_t membership_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex membership_mutex = VB_MUTEX(VB_RANK_MEMBERSHIP);
 static atomic_uint holds;
 static atomic_bool is_attached;
 
 static void lock_membership(void)
 {
-	pthread_mutex_lock(&membership_mutex);
+	vb_mutex_lock(&membership_mutex);
 }
 
 static void unlock_membership(void)
 {
-	pthread_mutex_unlock(&membership_mutex);
+	vb_mutex_unlock(&membership_mutex);
 }
 
 void vb_membership_hold(void)

@@ -41,6 +41,7 @@ void vb_sender_connect(struct vb_outbox *outbox)
 
 void vb_sender_start(const struct vb_socket *socket)
 {
+	sending.lock.rank = VB_RANK_WIRE_SENDER;
 	sending.outbox.send_window = vb_socket_send_window(socket);
 	vb_sender_connect(&sending.outbox);
 }

@@ -1,10 +1,9 @@
 #include "provider/data/progress.h"
 
-#include <pthread.h>
-
 #include "base/clock.h"
 #include "base/faults.h"
 #include "base/lifecycle.h"
+#include "base/mutex.h"
 #include "fabric/bells.h"
 #include "fabric/notices.h"
 #include "fabric/service.h"
@@ -37,7 +36,7 @@ static void sweep_parked(struct vb_timer *timer);
  * `stalled` is cleared only with both locks, so the holder of the requester's alone can trust it
  * when set.
  */
-static pthread_mutex_t progress_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex progress_mutex = VB_MUTEX(VB_RANK_PROGRESS);
 static struct vb_list all_qps = VB_LIST_INIT(all_qps);
 static struct vb_list all_cqs = VB_LIST_INIT(all_cqs);
 static struct vb_list qps_by_bell[VB_BELLS];
@@ -53,12 +52,12 @@ _Atomic unsigned vb_stalled_count;
 
 static void lock_progress(void)
 {
-	pthread_mutex_lock(&progress_mutex);
+	vb_mutex_lock(&progress_mutex);
 }
 
 static void unlock_progress(void)
 {
-	pthread_mutex_unlock(&progress_mutex);
+	vb_mutex_unlock(&progress_mutex);
 }
 
 /* A program with a completion channel may go to sleep, and then helps nobody. */
@@ -387,7 +386,7 @@ void vb_progress_help(void)
 	if (atomic_load(&vb_process_get(vb_self)->attention) &
 	    (VB_ATTENTION_QUEUES | VB_ATTENTION_QPS))
 		lock_progress();
-	else if (pthread_mutex_trylock(&progress_mutex))
+	else if (!vb_mutex_try_lock(&progress_mutex))
 		return;
 	help_and_unlock();
 }
