@@ -72,8 +72,8 @@ if(whole_program_optimization)
   target_link_options(vb_archive INTERFACE -flto=auto)
 endif()
 
-# Each library hides its own calls from a program's ThreadSanitizer.
-add_library(vb_hiding OBJECT devtools/imports.c devtools/thread_sanitizer.c)
+# librdmacm and the uDAPL library each have their own copy of these.
+add_library(vb_hiding OBJECT base/hash.c devtools/imports.c devtools/thread_sanitizer.c)
 
 folder_sources(cm_sources cm)
 add_preloaded_library(rdmacm ${cm_sources} $<TARGET_OBJECTS:vb_hiding>)
