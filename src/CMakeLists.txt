@@ -73,10 +73,14 @@ if(whole_program_optimization)
 endif()
 
 # librdmacm and the uDAPL library each have their own copy of these.
-add_library(vb_hiding OBJECT base/hash.c devtools/imports.c devtools/thread_sanitizer.c)
+set(copied_tools base/hash.c devtools/imports.c devtools/thread_sanitizer.c)
+# The uDAPL library may run on the system's libibverbs, so it cannot share the rest with ours.
+add_library(vb_hiding OBJECT ${copied_tools} base/clock.c base/lifecycle.c base/lock_rank.c
+            base/spin.c)
+target_compile_definitions(vb_hiding PRIVATE VB_PRIVATE_COPY)
 
 folder_sources(cm_sources cm)
-add_preloaded_library(rdmacm ${cm_sources} $<TARGET_OBJECTS:vb_hiding>)
+add_preloaded_library(rdmacm ${cm_sources} ${copied_tools})
 replace_system_library(rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/cm/librdmacm.map)
 target_link_libraries(rdmacm PRIVATE ibverbs Threads::Threads)
 

@@ -5,6 +5,17 @@
 #include <stdint.h>
 
 #define VB_EXPORT __attribute__((visibility("default")))
+/*
+ * What librdmacm takes from libibverbs' base/. The uDAPL library may run on the system's
+ * libibverbs, so it is built with a private copy.
+ */
+#ifdef VB_PRIVATE_COPY
+#define VB_SHARED
+#else
+#define VB_SHARED VB_EXPORT
+#endif
+/* Runs before the library's ordinary constructors. */
+#define VB_EARLY_CONSTRUCTOR __attribute__((constructor(101)))
 #define VB_COLD __attribute__((cold, noinline))
 /* Inlines all that the function calls, but for VB_COLD and VB_APART functions. */
 #define VB_FLAT __attribute__((flatten))

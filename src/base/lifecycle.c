@@ -1,3 +1,4 @@
+/* The only fork handlers and destructor of a library, which call the rooms' hooks in order. */
 #include "base/lifecycle.h"
 
 #include <pthread.h>
@@ -13,8 +14,7 @@
 /* A signal handler may call exit() in a thread that is holding up the exit. */
 #define EXIT_PATIENCE VB_SECOND
 
-static struct vb_lifecycle_hooks registered[VB_ROOMS];
-static void (*exit_hooks[VB_ROOMS])(void);
+struct vb_room_hooks verbena_rooms[VB_ROOMS];
 
 static pid_t own_pid;
 static atomic_bool is_exiting;
@@ -25,9 +25,9 @@ static void prepare(void)
 {
 	VB_NO_CANCELLATION;
 
-	for (int order = 0; order < VB_ROOMS; order++) {
-		if (registered[order].prepare)
-			registered[order].prepare();
+	for (int room = 0; room < VB_ROOMS; room++) {
+		if (verbena_rooms[room].hooks.prepare)
+			verbena_rooms[room].hooks.prepare();
 	}
 }
 
@@ -35,9 +35,9 @@ static void resume_parent(void)
 {
 	VB_NO_CANCELLATION;
 
-	for (int order = VB_ROOMS - 1; order >= 0; order--) {
-		if (registered[order].parent)
-			registered[order].parent();
+	for (int room = VB_ROOMS - 1; room >= 0; room--) {
+		if (verbena_rooms[room].hooks.parent)
+			verbena_rooms[room].hooks.parent();
 	}
 }
 
@@ -48,23 +48,18 @@ static void resume_child(void)
 	own_pid = getpid();
 	is_exiting = false;
 	threads_in_gate = gate_depth > 0;
-	for (int order = VB_ROOMS - 1; order >= 0; order--) {
-		if (registered[order].child)
-			registered[order].child();
+	for (int room = VB_ROOMS - 1; room >= 0; room--) {
+		if (verbena_rooms[room].hooks.child)
+			verbena_rooms[room].hooks.child();
 	}
 }
 
 void vb_run_leave_hooks(void)
 {
-	for (int order = 0; order < VB_ROOMS; order++) {
-		if (registered[order].leave)
-			registered[order].leave();
+	for (int room = 0; room < VB_ROOMS; room++) {
+		if (verbena_rooms[room].hooks.leave)
+			verbena_rooms[room].hooks.leave();
 	}
-}
-
-void vb_lifecycle_register(enum vb_room order, const struct vb_lifecycle_hooks *hooks)
-{
-	registered[order] = *hooks;
 }
 
 /*
@@ -80,11 +75,6 @@ __attribute__((constructor)) static void install(void)
 bool vb_is_vfork_child(void)
 {
 	return own_pid != getpid();
-}
-
-void vb_exit_register(enum vb_room order, void (*hook)(void))
-{
-	exit_hooks[order] = hook;
 }
 
 void vb_exit_gate_enter(void)
@@ -115,9 +105,9 @@ static void run_exit_hooks(int status VB_UNUSED, void *argument VB_UNUSED)
 	is_exiting = true;
 	for (unsigned rounds = 0; threads_in_gate > 1 && vb_now() < deadline;)
 		vb_back_off(&rounds);
-	for (int order = 0; order < VB_ROOMS; order++) {
-		if (exit_hooks[order])
-			exit_hooks[order]();
+	for (int room = 0; room < VB_ROOMS; room++) {
+		if (verbena_rooms[room].exit)
+			verbena_rooms[room].exit();
 	}
 }
 

@@ -6,14 +6,22 @@
 
 #include <stdbool.h>
 
+#include "base/compiler.h"
+
 /* `parent` and `child` run from last to first, and the other hooks from first to last. */
 enum vb_room {
+	VB_ROOM_DAT,
+	VB_ROOM_RSOCKETS,
+	VB_ROOM_CM,
+	VB_ROOM_CHECK,
+	VB_ROOM_FAULT,
 	VB_ROOM_MEMBERSHIP,
 	VB_ROOM_PROVIDER,
 	VB_ROOM_PROGRESS,
 	VB_ROOM_LINK,
 	VB_ROOM_MANAGEMENT,
 	VB_ROOM_DESCRIPTORS,
+	VB_ROOM_DEVTOOLS,
 	VB_ROOM_TRAFFIC,
 	VB_ROOM_PROCESS,
 	VB_ROOM_SERVICE,
@@ -37,8 +45,18 @@ struct vb_lifecycle_hooks {
 	void (*leave)(void);
 };
 
-/* Call once for each order, from a constructor. */
-void vb_lifecycle_register(enum vb_room order, const struct vb_lifecycle_hooks *hooks);
+struct vb_room_hooks {
+	struct vb_lifecycle_hooks hooks;
+	void (*exit)(void);
+};
+
+extern VB_SHARED struct vb_room_hooks verbena_rooms[VB_ROOMS];
+
+/* Call once for each room, from a constructor. */
+static inline void vb_lifecycle_register(enum vb_room room, const struct vb_lifecycle_hooks *hooks)
+{
+	verbena_rooms[room].hooks = *hooks;
+}
 
 void vb_run_leave_hooks(void);
 
@@ -49,7 +67,10 @@ bool vb_is_vfork_child(void);
  * Has `hook` called once the program's exit handlers and all destructors have run, which may still
  * use the verbs. Other threads may be running even then. Call it from a constructor.
  */
-void vb_exit_register(enum vb_room order, void (*hook)(void));
+static inline void vb_exit_register(enum vb_room room, void (*hook)(void))
+{
+	verbena_rooms[room].exit = hook;
+}
 
 void vb_exit_gate_enter(void);
 void vb_exit_gate_leave(const int *unused);

@@ -1,9 +1,14 @@
+/* Checks the order of locks, in builds with a sanitizer. */
 #include "base/lock_rank.h"
 
 #ifdef VB_CHECKS_LOCK_RANKS
+#include <sanitizer/common_interface_defs.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "base/error.h"
+#define NAME_OF(name) #name,
+static const char *const names[] = { VB_LOCK_RANKS(NAME_OF) };
 
 static VB_THREAD_LOCAL int held[VB_RANKS];
 
@@ -11,8 +16,11 @@ void verbena_rank_check(enum vb_lock_rank rank)
 {
 	for (int later = rank; rank != VB_RANK_PROGRAM && later < VB_RANKS; later++) {
 		if (held[later]) {
-			vb_log("lock of rank %d taken under one of rank %d: see base/lock_rank.h",
-			       rank, later);
+			dprintf(STDERR_FILENO,
+				"verbena: the %s lock is taken under the %s lock, against the "
+				"order in base/lock_rank.h\n",
+				names[rank], names[later]);
+			__sanitizer_print_stack_trace();
 			abort();
 		}
 	}

@@ -6,40 +6,48 @@
 
 #include "base/compiler.h"
 
+#define VB_LOCK_RANKS(X)                                                                       \
+	/* Held between two calls of the program's, as from ibv_start_poll to ibv_end_poll. */ \
+	X(PROGRAM)                                                                             \
+	X(DAT)                                                                                 \
+	X(RSOCKET)                                                                             \
+	X(RSOCKET_TABLE)                                                                       \
+	X(SERVICE_CALLBACK)                                                                    \
+	X(CM)                                                                                  \
+	X(MEMBERSHIP)                                                                          \
+	X(FAULT_PLAN)                                                                          \
+	X(CONTEXTS)                                                                            \
+	X(WIRE_RECEIVER)                                                                       \
+	X(PROGRESS)                                                                            \
+	X(REQUESTER)                                                                           \
+	X(WIRE_SERVICE)                                                                        \
+	X(WIRE_SENDER)                                                                         \
+	X(WIRE_ACK)                                                                            \
+	X(CM_BACKLOG)                                                                          \
+	X(RECEIVE_POST)                                                                        \
+	X(CQ)                                                                                  \
+	X(CHECK)                                                                               \
+	X(DEVTOOLS)                                                                            \
+	X(PEERS)                                                                               \
+	X(JOIN)                                                                                \
+	X(TIMERS)                                                                              \
+	X(ARENAS)                                                                              \
+	X(MAILBOXES)                                                                           \
+	X(GUARD_HOLDERS)                                                                       \
+	X(PAGE_MOVES)                                                                          \
+	X(REGIONS)                                                                             \
+	/* Nothing is taken under these. */                                                    \
+	X(LEAF)
+
+#define VB_RANK_ENUMERATOR(name) VB_RANK_##name,
 enum vb_lock_rank {
-	/* Held between two calls of the program's, as from ibv_start_poll to ibv_end_poll. */
-	VB_RANK_PROGRAM,
-	VB_RANK_SERVICE_CALLBACK,
-	VB_RANK_CM,
-	VB_RANK_MEMBERSHIP,
-	VB_RANK_FAULT_PLAN,
-	VB_RANK_CONTEXTS,
-	VB_RANK_WIRE_RECEIVER,
-	VB_RANK_PROGRESS,
-	VB_RANK_REQUESTER,
-	VB_RANK_WIRE_SERVICE,
-	VB_RANK_WIRE_SENDER,
-	VB_RANK_CM_BACKLOG,
-	VB_RANK_RECEIVE_POST,
-	VB_RANK_CQ,
-	VB_RANK_CHECK,
-	VB_RANK_PEERS,
-	VB_RANK_JOIN,
-	VB_RANK_TIMERS,
-	VB_RANK_ARENAS,
-	VB_RANK_MAILBOXES,
-	VB_RANK_GUARD_HOLDERS,
-	VB_RANK_PAGE_MOVES,
-	VB_RANK_REGIONS,
-	/* Nothing is taken under these. */
-	VB_RANK_LEAF,
-	VB_RANKS
+	VB_LOCK_RANKS(VB_RANK_ENUMERATOR) VB_RANKS
 };
 
 #ifdef VB_CHECKS_LOCK_RANKS
 /* Reports a lock that is out of order, and ends the process as any sanitizer's finding does. */
-VB_EXPORT void verbena_rank_check(enum vb_lock_rank rank);
-VB_EXPORT void verbena_rank_count(enum vb_lock_rank rank, int change);
+VB_SHARED void verbena_rank_check(enum vb_lock_rank rank);
+VB_SHARED void verbena_rank_count(enum vb_lock_rank rank, int change);
 #else
 #define verbena_rank_check(rank) ((void)0)
 #define verbena_rank_count(rank, change) ((void)0)

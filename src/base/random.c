@@ -1,3 +1,4 @@
+/* Unpredictable numbers, from the kernel. */
 #include "base/random.h"
 
 #include <sys/random.h>

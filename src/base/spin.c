@@ -1,3 +1,4 @@
+/* The back-off, and waiting for a spinlock that is held. */
 #include "base/spin.h"
 
 #include <sched.h>

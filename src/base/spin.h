@@ -15,6 +15,16 @@ struct vb_spinlock {
 	uint8_t rank; /* enum vb_lock_rank */
 };
 
+#define VB_SPINLOCK(rank_of_lock)      \
+	{                              \
+		.rank = (rank_of_lock) \
+	}
+
+static inline void vb_spin_init(struct vb_spinlock *lock, enum vb_lock_rank rank VB_UNUSED)
+{
+	*lock = (struct vb_spinlock)VB_SPINLOCK(rank);
+}
+
 void vb_spin_lock_contended(struct vb_spinlock *lock);
 
 static inline bool vb_spin_try_lock(struct vb_spinlock *lock)

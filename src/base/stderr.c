@@ -1,14 +1,14 @@
+/* Remembers which file the program chose as its stderr. */
 #include "base/stderr.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/descriptor.h"
+#include "base/lifecycle.h"
 
 static _Atomic uint64_t device, inode;
-static _Atomic pid_t process;
 
 bool vb_stderr_is_intact(void)
 {
@@ -18,12 +18,9 @@ bool vb_stderr_is_intact(void)
 	       isatty(STDERR_FILENO);
 }
 
-void verbena_stderr_chosen(void)
+/* Before any other constructor of ours, which may have something to say. */
+VB_EARLY_CONSTRUCTOR static void note_stderr(void)
 {
-	/* A child of vfork() has our memory, but descriptors of its own. */
-	if (getpid() != process)
-		return;
-
 	int saved_errno = errno;
 	struct vb_file_id chosen = vb_file_id_of(STDERR_FILENO);
 
@@ -32,15 +29,9 @@ void verbena_stderr_chosen(void)
 	errno = saved_errno;
 }
 
-static void note_process(void)
+void verbena_stderr_chosen(void)
 {
-	process = getpid();
-}
-
-/* Before any other constructor of ours, which may have something to say. */
-__attribute__((constructor(101))) static void note_first_stderr(void)
-{
-	note_process();
-	pthread_atfork(NULL, NULL, note_process);
-	verbena_stderr_chosen();
+	/* A child of vfork() has our memory, but descriptors of its own. */
+	if (!vb_is_vfork_child())
+		note_stderr();
 }

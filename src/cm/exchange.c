@@ -1,11 +1,10 @@
+/* Finds ids by their numbers, repeats unanswered messages, and notices peers that die. */
 #include "cm/exchange.h"
 
 #include "base/clock.h"
-#include "base/random.h"
 #include "cm/protocol.h"
 
 enum {
-	BUCKETS = 1 << 12,
 	SERIAL_MASK = (1 << VB_CM_ID_SERIAL_BITS) - 1
 };
 
@@ -16,7 +15,8 @@ enum {
 static void tick(struct vb_timer *timer);
 static void repeat_postponed(struct vb_timer *timer);
 
-static struct vb_id *by_own_id[BUCKETS], *by_peer_id[BUCKETS];
+/* Only passive ids are found by their peer's number, which several peers may have chosen. */
+static struct vb_hash_table by_own_id, by_peer_id;
 static struct vb_list timed = VB_LIST_INIT(timed);
 static struct vb_timer ticker = { .fire = tick };
 static struct vb_list postponed = VB_LIST_INIT(postponed);
@@ -29,40 +29,30 @@ static struct watch {
 } watches[VB_MAX_PROCESSES];
 static uint32_t watch_count;
 
-static struct vb_id **own_place(uint32_t own_id)
-{
-	struct vb_id **place = &by_own_id[own_id % BUCKETS];
-
-	while (*place && (*place)->own_id != own_id)
-		place = &(*place)->next_by_own_id;
-	return place;
-}
-
 static bool is_from(const struct vb_id *id, const struct vb_cm_peer *sender)
 {
 	return sender->process ? !id->peer.process || id->peer.process == sender->process
 			       : !memcmp(id->peer.gid, sender->gid, sizeof(sender->gid));
 }
 
-static struct vb_id **peer_bucket(uint32_t peer_id)
-{
-	return &by_peer_id[vb_mix(peer_id) % BUCKETS];
-}
-
 struct vb_id *vb_exchange_find(uint32_t own_id, const struct vb_cm_peer *sender)
 {
-	struct vb_id *id = *own_place(own_id);
+	struct vb_hash_entry *entry = vb_hash_find(&by_own_id, own_id);
+	struct vb_id *id = entry ? vb_container_of(entry, struct vb_id, by_own_id) : NULL;
 
 	return id && is_from(id, sender) ? id : NULL;
 }
 
 struct vb_id *vb_exchange_find_passive(uint32_t peer_id, const struct vb_cm_peer *sender)
 {
-	struct vb_id *id = *peer_bucket(peer_id);
+	for (struct vb_hash_entry *entry = vb_hash_find(&by_peer_id, peer_id); entry;
+	     entry = vb_hash_find_next(entry)) {
+		struct vb_id *id = vb_container_of(entry, struct vb_id, by_peer_id);
 
-	while (id && (id->peer_id != peer_id || !is_from(id, sender)))
-		id = id->next_by_peer_id;
-	return id;
+		if (is_from(id, sender))
+			return id;
+	}
+	return NULL;
 }
 
 void vb_exchange_register(struct vb_id *id)
@@ -75,11 +65,12 @@ void vb_exchange_register(struct vb_id *id)
 		serial = (uint32_t)verbena_cm.random();
 	do
 		id->own_id = prefix | (serial++ & SERIAL_MASK);
-	while (!id->own_id || *own_place(id->own_id));
-	*own_place(id->own_id) = id;
+	while (!id->own_id || vb_hash_find(&by_own_id, id->own_id));
+	id->by_own_id.key = id->own_id;
+	vb_hash_add(&by_own_id, &id->by_own_id);
 	if (id->passive) {
-		id->next_by_peer_id = *peer_bucket(id->peer_id);
-		*peer_bucket(id->peer_id) = id;
+		id->by_peer_id.key = id->peer_id;
+		vb_hash_add(&by_peer_id, &id->by_peer_id);
 	}
 }
 
@@ -95,26 +86,19 @@ void vb_exchange_forget(struct vb_id *id)
 	unlink_node(&id->watched_node);
 	if (!id->own_id)
 		return;
-	*own_place(id->own_id) = id->next_by_own_id;
-	for (struct vb_id **place = peer_bucket(id->peer_id); id->passive && *place;
-	     place = &(*place)->next_by_peer_id) {
-		if (*place == id) {
-			*place = id->next_by_peer_id;
-			break;
-		}
-	}
+	vb_hash_remove(&by_own_id, &id->by_own_id);
+	vb_hash_remove(&by_peer_id, &id->by_peer_id);
 	id->own_id = 0;
-	id->next_by_own_id = NULL;
+}
+
+static void forget_entry(struct vb_hash_entry *entry)
+{
+	vb_exchange_forget(vb_container_of(entry, struct vb_id, by_own_id));
 }
 
 void vb_exchange_forget_all(void)
 {
-	if (!ticker.due)
-		return;
-	for (int bucket = 0; bucket < BUCKETS; bucket++) {
-		while (by_own_id[bucket])
-			vb_exchange_forget(by_own_id[bucket]);
-	}
+	vb_hash_clear(&by_own_id, forget_entry);
 }
 
 void vb_exchange_forget_peers(void)

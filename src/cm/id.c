@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/lifecycle.h"
 #include "cm/channel.h"
 #include "cm/connection.h"
 #include "cm/device.h"
@@ -201,7 +202,7 @@ VB_EXPORT int rdma_migrate_id(struct rdma_cm_id *public, struct rdma_event_chann
 }
 
 /* No kernel will tell a peer on another host that we have gone. */
-__attribute__((destructor)) static void hang_up_at_exit(void)
+static void hang_up_at_exit(void)
 {
 	if (!vb_cm_try_lock())
 		return;
@@ -221,8 +222,9 @@ static void forget_parent(void)
 	vb_cm_unlock_in_child();
 }
 
-/* Installed after libibverbs' handlers, so this lock is taken before any of theirs. */
 __attribute__((constructor)) static void install_hooks(void)
 {
-	pthread_atfork(vb_cm_lock, vb_cm_unlock, forget_parent);
+	vb_lifecycle_register(VB_ROOM_CM, &(struct vb_lifecycle_hooks){ vb_cm_lock, vb_cm_unlock,
+									forget_parent, NULL });
+	vb_exit_register(VB_ROOM_CM, hang_up_at_exit);
 }

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
 
+#include "base/hash.h"
 #include "cm/lock.h"
 #include "verbs/cm_services.h"
 
@@ -52,7 +53,7 @@ struct vb_id {
 	/* See cm/exchange.h. */
 	struct vb_cm_peer peer;
 	uint32_t own_id, peer_id;
-	struct vb_id *next_by_own_id, *next_by_peer_id;
+	struct vb_hash_entry by_own_id, by_peer_id;
 	bool passive;
 	bool postponed;
 	uint64_t transaction;

@@ -1,9 +1,11 @@
+/* Follows posted receives, to tell a tool which bytes each completion has written. */
 #include "devtools/receives.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/hash.h"
+#include "base/lifecycle.h"
 #include "base/list.h"
 #include "base/spin.h"
 #include "devtools/thread_sanitizer.h"
@@ -18,36 +20,40 @@ struct receive {
 };
 
 struct queue {
-	struct queue *next;
-	uint32_t qp_num;
+	struct vb_hash_entry by_qp_num;
 	const void *source;	 /* where its receives are posted: the QP, or its SRQ */
 	struct vb_list receives; /* oldest first */
 };
 
-static struct queue *buckets[256];
-static struct vb_spinlock lock = { .rank = VB_RANK_LEAF };
+static struct vb_hash_table queues;
+static struct vb_spinlock lock = VB_SPINLOCK(VB_RANK_DEVTOOLS);
 
 /* Stands for the queue of a completion that does not tell which it was: one of XRC or RSS. */
-#define ANY_SHARED_QUEUE ((const void *)buckets)
+#define ANY_SHARED_QUEUE ((const void *)&queues)
 
-/* Its holder may be a thread that the child does not have. */
-static void free_lock_in_child(void)
+static void lock_queues(void)
+{
+	vb_spin_lock(&lock);
+}
+
+static void unlock_queues(void)
 {
 	vb_spin_unlock(&lock);
 }
 
+/* The lock is held over a fork, so that the child never gets a table that is half resized. */
 void vb_receives_start(void)
 {
-	pthread_atfork(NULL, NULL, free_lock_in_child);
+	vb_lifecycle_register(
+		VB_ROOM_DEVTOOLS,
+		&(struct vb_lifecycle_hooks){ lock_queues, unlock_queues, unlock_queues, NULL });
 }
 
-static struct queue **find(uint32_t qp_num)
+static struct queue *find(uint32_t qp_num)
 {
-	struct queue **link = &buckets[qp_num % VB_COUNT(buckets)];
+	struct vb_hash_entry *entry = vb_hash_find(&queues, qp_num);
 
-	while (*link && (*link)->qp_num != qp_num)
-		link = &(*link)->next;
-	return link;
+	return entry ? vb_container_of(entry, struct queue, by_qp_num) : NULL;
 }
 
 static struct receive *receive_at(struct vb_list *node)
@@ -59,10 +65,10 @@ void vb_receives_forget(uint32_t qp_num)
 {
 	vb_spin_lock(&lock);
 
-	struct queue **link = find(qp_num), *queue = *link;
+	struct queue *queue = find(qp_num);
 
 	if (queue)
-		*link = queue->next;
+		vb_hash_remove(&queues, &queue->by_qp_num);
 	vb_spin_unlock(&lock);
 	for (struct vb_list *node; queue && (node = vb_list_take(&queue->receives));)
 		free(receive_at(node));
@@ -76,10 +82,11 @@ void vb_receives_follow(const struct ibv_qp *qp, const struct ibv_srq *srq)
 	vb_receives_forget(qp->qp_num);
 	if (!queue)
 		return;
-	*queue = (struct queue){ .qp_num = qp->qp_num, .source = srq ? (const void *)srq : qp };
+	*queue = (struct queue){ .by_qp_num.key = qp->qp_num,
+				 .source = srq ? (const void *)srq : qp };
 	vb_list_init(&queue->receives);
 	vb_spin_lock(&lock);
-	*find(qp->qp_num) = queue;
+	vb_hash_add(&queues, &queue->by_qp_num);
 	vb_spin_unlock(&lock);
 }
 
@@ -114,7 +121,7 @@ void vb_receives_post(const struct ibv_qp *qp, const struct ibv_recv_wr *wr)
 	if (!vb_valgrind_is_present())
 		return;
 	vb_spin_lock(&lock);
-	for (struct queue *queue = *find(qp->qp_num); wr; wr = wr->next)
+	for (struct queue *queue = find(qp->qp_num); wr; wr = wr->next)
 		remember(queue, wr);
 	vb_spin_unlock(&lock);
 }
@@ -123,7 +130,7 @@ void vb_receives_withdraw(const struct ibv_qp *qp, const struct ibv_recv_wr *ref
 {
 	vb_spin_lock(&lock);
 
-	struct queue *queue = *find(qp->qp_num);
+	struct queue *queue = find(qp->qp_num);
 
 	for (; queue && refused && !vb_list_empty(&queue->receives); refused = refused->next) {
 		struct vb_list *newest = queue->receives.previous;
@@ -174,7 +181,7 @@ void vb_receives_complete(const struct ibv_wc *wc)
 {
 	vb_spin_lock(&lock);
 
-	struct queue *queue = *find(wc->qp_num);
+	struct queue *queue = find(wc->qp_num);
 
 	vb_tsan_acquire_object(queue ? queue->source : ANY_SHARED_QUEUE);
 	/* A failure may be a send's. The receives of a QP in error go when it is reset. */

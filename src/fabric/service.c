@@ -1,3 +1,4 @@
+/* The service thread: one epoll set, and a timerfd that stands for the soonest timer. */
 #include "fabric/service.h"
 
 #include <errno.h>
@@ -38,7 +39,7 @@ static void set_alarm_clock(void)
 	struct itimerspec alarm = { 0 };
 
 	if (!vb_list_empty(&timers))
-		alarm.it_value = vb_timespec(timer_of(timers.next)->due | 1);
+		alarm.it_value = vb_timespec(vb_clock_alarm_for(timer_of(timers.next)->due));
 	timerfd_settime(vb_descriptor_number(alarm_clock.descriptor), TFD_TIMER_ABSTIME, &alarm,
 			NULL);
 }
@@ -224,6 +225,13 @@ static void unlock_timers(void)
 	vb_mutex_unlock(&timer_mutex);
 }
 
+static void follow_clock(void)
+{
+	lock_timers();
+	set_alarm_clock();
+	unlock_timers();
+}
+
 static void forget_parent(void)
 {
 	thread_id = 0;
@@ -235,6 +243,7 @@ static void forget_parent(void)
 
 __attribute__((constructor)) static void install_hooks(void)
 {
+	vb_clock_listen(follow_clock);
 	vb_lifecycle_register(
 		VB_ROOM_SERVICE,
 		&(struct vb_lifecycle_hooks){ lock_timers, unlock_timers, forget_parent, NULL });

@@ -23,7 +23,7 @@ static uint64_t ring_size(const struct vb_rq_record *rq)
 bool vb_rq_alloc_ring(struct vb_rq_record *rq, const struct vb_allocator *allocator, uint32_t depth,
 		      uint32_t max_sge)
 {
-	rq->post_lock.rank = VB_RANK_RECEIVE_POST;
+	vb_spin_init(&rq->post_lock, VB_RANK_RECEIVE_POST);
 	rq->depth = depth;
 	rq->max_sge = max_sge;
 	rq->mask = vb_power_of_two(depth >= DEEP && depth < VERY_DEEP ? depth + PREFETCH_AHEAD

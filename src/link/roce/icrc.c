@@ -1,3 +1,4 @@
+/* Computes the ICRC, and recovers from it the IPv4 id that a socket does not show. */
 #include "link/roce/icrc.h"
 
 #include <netinet/udp.h>

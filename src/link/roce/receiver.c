@@ -37,7 +37,7 @@ static struct {
 
 void vb_receiver_start(struct vb_wire_record *record, const struct vb_receiver_handlers *handlers)
 {
-	receiving.lock.rank = VB_RANK_WIRE_RECEIVER;
+	vb_spin_init(&receiving.lock, VB_RANK_WIRE_RECEIVER);
 	shared = record;
 	answered = handlers->answered;
 	vb_sender_connect(&receiving.outbox);

@@ -41,7 +41,7 @@ static struct {
 	_Atomic uint64_t polled_at, polling_since;
 	struct vb_watch watch;
 	struct vb_timer timer;
-} service = { .lock.rank = VB_RANK_WIRE_SERVICE };
+} service = { .lock = VB_SPINLOCK(VB_RANK_WIRE_SERVICE) };
 
 static bool receive(unsigned batches, uint64_t polling_at)
 {
