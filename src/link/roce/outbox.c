@@ -1,3 +1,4 @@
+/* Builds packets end to end in a batch, and seals each with its ICRC. */
 #include "link/roce/outbox.h"
 
 #include <string.h>

@@ -11,7 +11,10 @@ void vb_sender_start(const struct vb_socket *socket);
 /* Makes an outbox of the caller's lead to the socket. */
 void vb_sender_connect(struct vb_outbox *outbox);
 
-/* The outbox for requests. Closing it sends what it holds. */
+/*
+ * An outbox for the calling thread alone, which may have one open at a time. Closing it sends what
+ * it holds. Close it before unlocking the requester: that keeps a QP's packets in order.
+ */
 struct vb_outbox *vb_sender_open_outbox(void);
 
 /* `qpn` is the QP that was sending, or 0. */
