@@ -1,3 +1,4 @@
+/* Copying IP addresses, mapping qualifiers to ports, and finding the device that an IA uses. */
 #include "dat/address.h"
 
 #include <arpa/inet.h>

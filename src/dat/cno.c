@@ -1,5 +1,8 @@
+/* The dat_cno_* calls: waiting for any of several EVDs, and calling the consumer's agent. */
 #include "dat/cno.h"
 
+#include "dat/completion.h"
+#include "dat/event_queue.h"
 #include "dat/worker.h"
 
 static void update_watching(struct vb_cno *cno)
@@ -12,28 +15,6 @@ static void update_watching(struct vb_cno *cno)
 	vb_list_for_each(node, &cno->evds)
 		(wanted ? vb_evd_watch
 			: vb_evd_unwatch)(vb_container_of(node, struct vb_evd, cno_node));
-}
-
-void vb_cno_trigger(struct vb_evd *evd)
-{
-	struct vb_cno *cno = evd->cno;
-
-	if (!cno)
-		return;
-	if (!vb_list_linked(&evd->triggered_node))
-		vb_list_append(&cno->triggered, &evd->triggered_node);
-	vb_waiters_wake(&cno->waiters);
-	if (cno->agent.proxy_agent_func && !cno->agent_due_for) {
-		cno->agent_due_for = evd->object.handle;
-		cno->object.ia->agents_due = true;
-		vb_worker_wake(cno->object.ia);
-	}
-}
-
-void vb_cno_withdraw(struct vb_evd *evd)
-{
-	if (vb_list_linked(&evd->triggered_node))
-		vb_list_remove(&evd->triggered_node);
 }
 
 static void detach(struct vb_cno *cno, struct vb_evd *evd)
@@ -90,7 +71,7 @@ static DAT_RETURN set_agent(struct vb_cno *cno, DAT_OS_WAIT_PROXY_AGENT agent)
 		return VB_NO_MEMORY;
 	cno->agent = agent;
 	update_watching(cno);
-	/* An event that came while there was no agent must not go untold. */
+	/* The new agent must hear of an event that came while there was none. */
 	if (!vb_list_empty(&cno->triggered))
 		vb_cno_trigger(vb_container_of(cno->triggered.next, struct vb_evd, triggered_node));
 	return DAT_SUCCESS;

@@ -17,9 +17,5 @@ struct vb_cno {
 /* Moves the EVD to `cno`, which may be NULL. */
 void vb_cno_attach(struct vb_cno *cno, struct vb_evd *evd);
 
-/* The EVD has a new event, or has none left. It need not have a CNO. */
-void vb_cno_trigger(struct vb_evd *evd);
-void vb_cno_withdraw(struct vb_evd *evd);
-
 /* For the worker: calls one agent that is due, without the lock. The IA may be gone afterwards. */
 void vb_cno_call_agent(struct vb_ia *ia);

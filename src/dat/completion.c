@@ -1,8 +1,18 @@
+/* Polls an EVD's CQ, and turns each verbs completion into a DAT event. */
 #include "dat/completion.h"
 
-#include "dat/connection.h"
+#include "dat/ep_state.h"
+#include "dat/event_queue.h"
 #include "dat/peers.h"
 #include "dat/post.h"
+
+struct outcome {
+	bool is_event;
+	/* What the completion does to its EP, or NULL. It runs after the event, to keep their
+	 * order. */
+	void (*follow_up)(struct vb_ep *ep);
+	struct vb_ep *ep;
+};
 
 static const struct event_kind {
 	int operation; /* from DAT_DTO_EXTENSION_BASE on, the event is an extended one */
@@ -96,8 +106,8 @@ static enum vb_operation received_as(const struct vb_ep *ep, const struct ibv_wc
 							       : VB_RECEIVE_IMMEDIATE;
 }
 
-static struct vb_outcome read_receive(struct vb_ia *ia, struct vb_work *work,
-				      const struct ibv_wc *completion, DAT_EVENT *event)
+static struct outcome read_receive(struct vb_ia *ia, struct vb_work *work,
+				   const struct ibv_wc *completion, DAT_EVENT *event)
 {
 	struct vb_ep *ep = work->ep ? work->ep : vb_ep_numbered(ia, completion->qp_num);
 
@@ -111,13 +121,13 @@ static struct vb_outcome read_receive(struct vb_ia *ia, struct vb_work *work,
 		}
 	}
 	vb_receive_done(work);
-	return (struct vb_outcome){ .is_event = ep, .ep = ep };
+	return (struct outcome){ .is_event = ep, .ep = ep };
 }
 
-static struct vb_outcome read_request(struct vb_work *work, const struct ibv_wc *completion,
-				      DAT_EVENT *event)
+static struct outcome read_request(struct vb_work *work, const struct ibv_wc *completion,
+				   DAT_EVENT *event)
 {
-	struct vb_outcome outcome = { .ep = work->ep };
+	struct outcome outcome = { .ep = work->ep };
 
 	work->ep->requests.completed = work->sequence + 1;
 	if (work->operation == VB_FLUSH) {
@@ -132,15 +142,70 @@ static struct vb_outcome read_request(struct vb_work *work, const struct ibv_wc 
 	return outcome;
 }
 
-struct vb_outcome vb_completion_read(struct vb_ia *ia, const struct ibv_wc *completion,
-				     DAT_EVENT *event)
+/* Retires the completion's work. If there is to be an event, fills in all of it but its EVD. */
+static struct outcome read_completion(struct vb_ia *ia, const struct ibv_wc *completion,
+				      DAT_EVENT *event)
 {
 	struct vb_work *work = (struct vb_work *)(uintptr_t)completion->wr_id;
-	struct vb_outcome outcome = work->operation == VB_RECEIVE
-					    ? read_receive(ia, work, completion, event)
-					    : read_request(work, completion, event);
+	struct outcome outcome = work->operation == VB_RECEIVE
+					 ? read_receive(ia, work, completion, event)
+					 : read_request(work, completion, event);
 
 	if (completion->status && completion->status != IBV_WC_WR_FLUSH_ERR && outcome.ep)
 		outcome.follow_up = vb_connection_break;
 	return outcome;
+}
+
+bool vb_evd_poll(struct vb_evd *evd, DAT_EVENT *event)
+{
+	struct ibv_wc completion;
+	DAT_EVENT spare;
+
+	while (evd->cq && ibv_poll_cq(evd->cq, 1, &completion) > 0) {
+		struct outcome outcome =
+			read_completion(evd->object.ia, &completion, event ? event : &spare);
+
+		if (outcome.is_event && event)
+			event->evd_handle = evd->object.handle;
+		else if (outcome.is_event)
+			vb_evd_post(evd, &spare);
+		if (outcome.follow_up)
+			outcome.follow_up(outcome.ep);
+		if (outcome.is_event)
+			return true;
+	}
+	return false;
+}
+
+void vb_evd_drain(struct vb_evd *evd)
+{
+	while (evd && vb_evd_poll(evd, NULL))
+		;
+}
+
+static void arm(struct vb_evd *evd)
+{
+	if (evd->cq && !evd->armed)
+		evd->armed = !ibv_req_notify_cq(evd->cq, 0);
+	/* Drain after arming, or a completion could arrive in between and wake nobody. */
+	vb_evd_drain(evd);
+}
+
+void vb_evd_watch(struct vb_evd *evd)
+{
+	evd->watchers++;
+	arm(evd);
+}
+
+void vb_evd_unwatch(struct vb_evd *evd)
+{
+	evd->watchers--;
+}
+
+void vb_evd_notified(struct vb_evd *evd)
+{
+	evd->armed = false;
+	evd->counters[DCNT_EVD_DTO_CALLBACK]++;
+	if (evd->watchers)
+		arm(evd);
 }

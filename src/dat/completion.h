@@ -1,15 +1,20 @@
-/* From a verbs completion to a DAT event. */
+/* Polling the CQ behind an EVD. */
 #pragma once
 
-#include "dat/ia.h"
+#include "dat/evd.h"
 
-struct vb_outcome {
-	bool is_event;
-	/* What the completion means for its EP, or NULL. Call it once the event is in its place. */
-	void (*follow_up)(struct vb_ep *ep);
-	struct vb_ep *ep;
-};
+/*
+ * Takes completions until one becomes an event, and returns whether one did. The event is stored
+ * in `event`, or queued if that is NULL.
+ */
+bool vb_evd_poll(struct vb_evd *evd, DAT_EVENT *event);
 
-/* Retires the completion's work. Fills in all of `event` but its EVD, if there is to be one. */
-struct vb_outcome vb_completion_read(struct vb_ia *ia, const struct ibv_wc *completion,
-				     DAT_EVENT *event);
+/* Moves what the CQ holds into the queue. `evd` may be NULL. */
+void vb_evd_drain(struct vb_evd *evd);
+
+/* While an EVD is watched its CQ stays armed, and the worker drains it as it fills. */
+void vb_evd_watch(struct vb_evd *evd);
+void vb_evd_unwatch(struct vb_evd *evd);
+
+/* The worker calls this when the armed CQ has a completion. */
+void vb_evd_notified(struct vb_evd *evd);

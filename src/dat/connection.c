@@ -1,86 +1,19 @@
+/* Connecting an RC endpoint over rdma_cm, and the dat_ep_* calls that connect and disconnect. */
 #include "dat/connection.h"
 
 #include "base/clock.h"
+#include "dat/completion.h"
+#include "dat/ep_state.h"
 #include "dat/post.h"
 #include "dat/resolution.h"
 
 enum {
 	MOST_RETRIES = 7,
-	RNR_DELAY = 12, /* 0.64 ms; rdma_cm would choose 655 */
+	RNR_DELAY = 12, /* 0.64 ms; rdma_cm would choose 655 ms */
 	REJECTED_BY_CONSUMER = 28,
 };
 
-static void report(struct vb_ep *ep, DAT_EVENT_NUMBER number)
-{
-	bool has_data = ep->peers_data.size && (number == DAT_CONNECTION_EVENT_ESTABLISHED ||
-						number == DAT_CONNECTION_EVENT_PEER_REJECTED);
-	DAT_EVENT event = { .event_number = number,
-			    .event_data.connect_event_data = {
-				    ep->object.handle, has_data ? ep->peers_data.size : 0,
-				    has_data ? ep->peers_data.bytes : NULL } };
-
-	/* Where one EVD takes both, what completed earlier is told first. */
-	vb_evd_drain(ep->parts.connect_evd);
-	vb_evd_post(ep->parts.connect_evd, &event);
-}
-
-static void stop_flushing(struct vb_ep *ep)
-{
-	if (ep->flushing)
-		vb_evd_unwatch(ep->parts.request_evd);
-	ep->flushing = false;
-}
-
-void vb_connection_drop(struct vb_ep *ep)
-{
-	stop_flushing(ep);
-	ep->state = DAT_EP_STATE_DISCONNECTED;
-	vb_ep_set_qp_state(ep, IBV_QPS_ERR);
-	if (ep->link) {
-		rdma_disconnect(ep->link->id);
-		vb_link_close(ep->link);
-	}
-	if (ep->resolving)
-		vb_links_close(ep->object.ia, ep);
-	ep->link = NULL;
-	ep->resolving = 0;
-}
-
-static void end(struct vb_ep *ep, DAT_EVENT_NUMBER why)
-{
-	vb_connection_drop(ep);
-	report(ep, why);
-}
-
-void vb_connection_break(struct vb_ep *ep)
-{
-	if (ep->state == DAT_EP_STATE_DISCONNECTED)
-		return;
-	/* A bad datagram stops only the send queue, and the EP has other peers to serve. */
-	if (vb_ep_is_datagram(ep) && !vb_ep_set_qp_state(ep, IBV_QPS_RTS))
-		return;
-	end(ep, ep->state == DAT_EP_STATE_DISCONNECT_PENDING ? DAT_CONNECTION_EVENT_DISCONNECTED
-							     : DAT_CONNECTION_EVENT_BROKEN);
-}
-
-/* The event follows the peer's answer. */
-static void hang_up(struct vb_ep *ep)
-{
-	stop_flushing(ep);
-	ep->state = DAT_EP_STATE_DISCONNECT_PENDING;
-	ep->object.ia->counters[DCNT_IA_CM_DREQ_TX]++;
-	vb_ep_set_qp_state(ep, IBV_QPS_ERR);
-	if (rdma_disconnect(ep->link->id))
-		end(ep, DAT_CONNECTION_EVENT_DISCONNECTED);
-}
-
-void vb_connection_flushed(struct vb_ep *ep)
-{
-	if (ep->flushing)
-		hang_up(ep);
-}
-
-/* The QP is older than the id, so rdma_cm only tells us how to connect it. */
+/* The QP was made before the id, so rdma_cm does not manage it and only supplies its attributes. */
 static bool connect_qp(struct vb_ep *ep, const struct rdma_conn_param *terms)
 {
 	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++) {
@@ -122,7 +55,7 @@ static void establish(struct vb_ep *ep, DAT_IA_COUNTERS counter)
 	ep->state = DAT_EP_STATE_CONNECTED;
 	ep->local_port = ntohs(rdma_get_src_port(ep->link->id));
 	ep->object.ia->counters[counter]++;
-	report(ep, DAT_CONNECTION_EVENT_ESTABLISHED);
+	vb_connection_report(ep, DAT_CONNECTION_EVENT_ESTABLISHED);
 }
 
 static void send_request(struct vb_ep *ep)
@@ -130,7 +63,7 @@ static void send_request(struct vb_ep *ep)
 	struct rdma_conn_param terms = terms_of(ep, NULL);
 
 	if (rdma_connect(ep->link->id, &terms))
-		end(ep, DAT_CONNECTION_EVENT_UNREACHABLE);
+		vb_connection_end(ep, DAT_CONNECTION_EVENT_UNREACHABLE);
 	else
 		ep->object.ia->counters[DCNT_IA_CM_REQ_TX]++;
 }
@@ -149,19 +82,20 @@ static void take_reply(struct vb_ep *ep, const struct rdma_conn_param *reply)
 	if (connect_qp(ep, &terms) && !rdma_establish(ep->link->id))
 		establish(ep, DCNT_IA_CM_ACTIVE_EST);
 	else
-		end(ep, DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
+		vb_connection_end(ep, DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
 }
 
 static void take_rejection(struct vb_ep *ep, const struct rdma_cm_event *event)
 {
 	/*
-	 * rdma_cm gives the same reason when an id is merely destroyed, but then with no trailer.
+	 * rdma_cm gives the same reason when the peer's id is destroyed. Only a consumer's
+	 * rejection has our trailer.
 	 */
 	bool by_peer = event->status == REJECTED_BY_CONSUMER && take_data(ep, &event->param.conn);
 
 	ep->object.ia->counters[by_peer ? DCNT_IA_CM_USER_REJ_RX : DCNT_IA_CM_ERR_REJ_RX]++;
-	end(ep,
-	    by_peer ? DAT_CONNECTION_EVENT_PEER_REJECTED : DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
+	vb_connection_end(ep, by_peer ? DAT_CONNECTION_EVENT_PEER_REJECTED
+				      : DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
 }
 
 static void serve_active(struct vb_ep *ep, const struct rdma_cm_event *event)
@@ -174,9 +108,9 @@ static void serve_active(struct vb_ep *ep, const struct rdma_cm_event *event)
 		take_rejection(ep, event);
 	} else if (event->event == RDMA_CM_EVENT_UNREACHABLE && event->status == -ETIMEDOUT) {
 		ep->object.ia->counters[DCNT_IA_CM_ERR_TIMEOUT]++;
-		end(ep, DAT_CONNECTION_EVENT_TIMED_OUT);
+		vb_connection_end(ep, DAT_CONNECTION_EVENT_TIMED_OUT);
 	} else {
-		end(ep, DAT_CONNECTION_EVENT_UNREACHABLE);
+		vb_connection_end(ep, DAT_CONNECTION_EVENT_UNREACHABLE);
 	}
 }
 
@@ -191,14 +125,17 @@ static void serve(struct vb_link *link, const struct rdma_cm_event *event)
 		if (accepting)
 			establish(ep, DCNT_IA_CM_PASSIVE_EST);
 	} else if (event->event == RDMA_CM_EVENT_DISCONNECTED) {
-		/* Only a peer that was connected disconnects: its confirmation was lost. */
+		/*
+		 * A peer disconnects only once it is connected, so its confirmation must have been
+		 * lost.
+		 */
 		if (accepting)
 			establish(ep, DCNT_IA_CM_PASSIVE_EST);
 		if (ep->link)
-			end(ep, DAT_CONNECTION_EVENT_DISCONNECTED);
+			vb_connection_end(ep, DAT_CONNECTION_EVENT_DISCONNECTED);
 	} else {
-		end(ep, accepting ? DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR
-				  : DAT_CONNECTION_EVENT_BROKEN);
+		vb_connection_end(ep, accepting ? DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR
+						: DAT_CONNECTION_EVENT_BROKEN);
 	}
 }
 
@@ -206,7 +143,7 @@ void vb_connection_accept(struct vb_ep *ep, struct vb_link *link,
 			  const struct rdma_conn_param *asked, const struct vb_private_data *reply)
 {
 	if (!link) {
-		end(ep, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR);
+		vb_connection_end(ep, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR);
 		return;
 	}
 	link->owner = ep;
@@ -221,15 +158,16 @@ void vb_connection_accept(struct vb_ep *ep, struct vb_link *link,
 	struct rdma_conn_param terms = terms_of(ep, asked);
 
 	if (!connect_qp(ep, &terms) || rdma_accept(link->id, &terms))
-		end(ep, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR);
+		vb_connection_end(ep, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR);
 }
 
-static DAT_RETURN dial(struct vb_ep *ep, const union vb_address *remote, DAT_CONN_QUAL qualifier,
-		       DAT_TIMEOUT timeout, const struct vb_private_data *request)
+static DAT_RETURN start_connecting(struct vb_ep *ep, const union vb_address *remote,
+				   DAT_CONN_QUAL qualifier, DAT_TIMEOUT timeout,
+				   const struct vb_private_data *request)
 {
 	if (ep->state != DAT_EP_STATE_UNCONNECTED)
 		return vb_ep_wrong_state(ep);
-	if (!(ep->link = vb_link_dial(ep->object.ia, RDMA_PS_TCP, remote, serve, ep)))
+	if (!(ep->link = vb_link_resolve(ep->object.ia, RDMA_PS_TCP, remote, serve, ep)))
 		return vb_failure(errno);
 	vb_link_set_deadline(ep->link, vb_deadline(timeout));
 	ep->link->outgoing = *request;
@@ -258,7 +196,7 @@ static DAT_RETURN connect_ep(struct vb_ep *ep, const struct sockaddr *address,
 	vb_address_set_port(&remote, vb_qualifier_port(qualifier));
 
 	DAT_RETURN result = datagram ? vb_resolution_start(ep, &remote, timeout, &request)
-				     : dial(ep, &remote, qualifier, timeout, &request);
+				     : start_connecting(ep, &remote, qualifier, timeout, &request);
 
 	ep->counters[DCNT_EP_CONNECT] += !result;
 	return result;
@@ -300,13 +238,13 @@ static void disconnect(struct vb_ep *ep, bool graceful)
 	if (graceful && ep->state == DAT_EP_STATE_DISCONNECT_PENDING)
 		return;
 	if (!connected) {
-		end(ep, DAT_CONNECTION_EVENT_DISCONNECTED);
+		vb_connection_end(ep, DAT_CONNECTION_EVENT_DISCONNECTED);
 	} else if (graceful && ep->requests.posted != ep->requests.completed && vb_post_flush(ep)) {
 		ep->state = DAT_EP_STATE_DISCONNECT_PENDING;
 		ep->flushing = true;
 		vb_evd_watch(ep->parts.request_evd);
 	} else {
-		hang_up(ep);
+		vb_connection_disconnect(ep);
 	}
 }
 

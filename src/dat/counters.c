@@ -1,3 +1,4 @@
+/* Reading, printing and resetting the counters of DAPL's IB extension. */
 #include "dat/counters.h"
 
 #include <inttypes.h>
@@ -34,19 +35,6 @@ static const char *const evd_names[DCNT_EVD_ALL_COUNTERS] = {
 	EVD(WAIT),	    EVD(WAIT_BLOCKED),	    EVD(DEQUEUE),
 	EVD(DEQUEUE_FOUND), EVD(DEQUEUE_NOT_FOUND), EVD(DTO_CALLBACK),
 };
-
-void vb_count_free(const struct vb_object *object)
-{
-	static const DAT_IA_COUNTERS by_type[DAT_HANDLE_TYPE_EXTENSION_BASE] = {
-		[DAT_HANDLE_TYPE_EP] = DCNT_IA_EP_FREE,	  [DAT_HANDLE_TYPE_EVD] = DCNT_IA_EVD_FREE,
-		[DAT_HANDLE_TYPE_LMR] = DCNT_IA_LMR_FREE, [DAT_HANDLE_TYPE_PSP] = DCNT_IA_PSP_FREE,
-		[DAT_HANDLE_TYPE_PZ] = DCNT_IA_PZ_FREE,	  [DAT_HANDLE_TYPE_RMR] = DCNT_IA_RMR_FREE,
-		[DAT_HANDLE_TYPE_RSP] = DCNT_IA_RSP_FREE, [DAT_HANDLE_TYPE_SRQ] = DCNT_IA_SRQ_FREE,
-	};
-
-	if (by_type[object->type])
-		object->ia->counters[by_type[object->type]]++;
-}
 
 struct selection {
 	DAT_UINT64 *values;

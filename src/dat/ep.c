@@ -1,9 +1,12 @@
+/* Creating, querying, modifying and freeing endpoints, and the QP behind each. */
 #include "dat/ep.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "dat/connection.h"
+#include "dat/completion.h"
+#include "dat/ep_state.h"
+#include "dat/event_queue.h"
 #include "dat/peers.h"
 #include "dat/post.h"
 
@@ -13,35 +16,7 @@ enum {
 	DEFAULT_READS = 4,
 };
 
-struct vb_ep *vb_ep_numbered(struct vb_ia *ia, uint32_t qp_number)
-{
-	struct vb_entry *entry = vb_table_find(&ia->eps, qp_number);
-
-	return entry ? vb_container_of(entry, struct vb_ep, by_number) : NULL;
-}
-
-DAT_RETURN vb_ep_wrong_state(const struct vb_ep *ep)
-{
-	static const DAT_RETURN by_state[] = {
-		[DAT_EP_STATE_UNCONNECTED] = VB_BAD_STATE(EP_UNCONNECTED),
-		[DAT_EP_STATE_RESERVED] = VB_BAD_STATE(EP_RESERVED),
-		[DAT_EP_STATE_PASSIVE_CONNECTION_PENDING] = VB_BAD_STATE(EP_PASSCONNPENDING),
-		[DAT_EP_STATE_ACTIVE_CONNECTION_PENDING] = VB_BAD_STATE(EP_ACTCONNPENDING),
-		[DAT_EP_STATE_CONNECTED] = VB_BAD_STATE(EP_CONNECTED),
-		[DAT_EP_STATE_DISCONNECT_PENDING] = VB_BAD_STATE(EP_DISCPENDING),
-		[DAT_EP_STATE_DISCONNECTED] = VB_BAD_STATE(EP_DISCONNECTED),
-		[DAT_EP_STATE_COMPLETION_PENDING] = VB_BAD_STATE(EP_COMPLPENDING),
-	};
-
-	return by_state[ep->state];
-}
-
-int vb_ep_set_qp_state(struct vb_ep *ep, enum ibv_qp_state state)
-{
-	return ibv_modify_qp(ep->qp, &(struct ibv_qp_attr){ .qp_state = state }, IBV_QP_STATE);
-}
-
-/* An RC QP can then take receives, and a UD QP can also send. */
+/* Moves an RC QP to INIT, where it can take receives, and a UD QP to RTS. */
 static int prepare_qp(const struct vb_ia *ia, struct ibv_qp *qp)
 {
 	const int initial = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
@@ -112,12 +87,14 @@ static void drain(const struct vb_ep *ep)
 	vb_evd_drain(ep->parts.receive_evd);
 }
 
-static void dismantle(struct vb_ep *ep)
+static void destroy_qp(struct vb_ep *ep)
 {
 	if (!ep->qp)
 		return;
-	/* Some devices take a destroyed QP's completions away. Others leave them, naming our
-	 * records. */
+	/*
+	 * Some devices discard a destroyed QP's completions, so drain before. Others keep them, and
+	 * they point at records that are freed below, so drain after too.
+	 */
 	drain(ep);
 	ibv_destroy_qp(ep->qp);
 	ep->qp = NULL;
@@ -133,7 +110,8 @@ static void dismantle(struct vb_ep *ep)
 }
 
 /* Gives the EP a new QP. A failure leaves it as it was. */
-static DAT_RETURN build(struct vb_ep *ep, const struct vb_ep_parts *parts, const DAT_EP_ATTR *attr)
+static DAT_RETURN replace_qp(struct vb_ep *ep, const struct vb_ep_parts *parts,
+			     const DAT_EP_ATTR *attr)
 {
 	uint32_t records = vb_power_of_two(attr->max_request_dtos + 1);
 	struct vb_work *ring = malloc(records * sizeof(*ring));
@@ -152,7 +130,7 @@ static DAT_RETURN build(struct vb_ep *ep, const struct vb_ep_parts *parts, const
 		free(ring);
 		return result;
 	}
-	dismantle(ep);
+	destroy_qp(ep);
 	count_use(parts, true);
 	ep->qp = qp;
 	ep->parts = *parts;
@@ -169,7 +147,7 @@ static void release_ep(struct vb_object *object)
 
 	if (ep->qp)
 		vb_connection_drop(ep);
-	dismantle(ep);
+	destroy_qp(ep);
 }
 
 static DAT_EP_ATTR default_attributes(const struct vb_ia *ia)
@@ -253,7 +231,7 @@ static DAT_RETURN create(const DAT_EP_PARAM *param, const DAT_EP_ATTR *wanted,
 	if (!ep)
 		return VB_NO_MEMORY;
 	vb_list_init(&ep->ahs);
-	if ((result = build(ep, &parts, &attr)))
+	if ((result = replace_qp(ep, &parts, &attr)))
 		return vb_object_abandon(&ep->object, result);
 	ia->counters[DCNT_IA_EP_CREATE]++;
 	*handle = ep->object.handle;
@@ -404,7 +382,7 @@ DAT_RETURN vb_dat_ep_modify(DAT_EP_HANDLE handle, DAT_EP_PARAM_MASK mask,
 		return VB_BAD_ARGUMENT(3);
 	if (affects_qp)
 		return ep->receives.posted ? VB_BAD_STATE(EP_NOTREADY)
-					   : build(ep, &parts, &param.ep_attr);
+					   : replace_qp(ep, &parts, &param.ep_attr);
 	if (ep->parts.connect_evd && parts.connect_evd != ep->parts.connect_evd)
 		vb_evd_forget_data(ep->parts.connect_evd, handle);
 	count_use(&ep->parts, false);
@@ -426,10 +404,13 @@ DAT_RETURN vb_dat_ep_reset(DAT_EP_HANDLE handle)
 	if (ep->state != DAT_EP_STATE_DISCONNECTED)
 		return vb_ep_wrong_state(ep);
 
-	/* A new QP, because the peer's CM may still hold the old one's number in time-wait. */
+	/*
+	 * This takes a new QP, because the peer's CM may still hold the old one's number in
+	 * time-wait.
+	 */
 	const struct vb_ep_parts parts = ep->parts;
 	const DAT_EP_ATTR attr = ep->attr;
-	DAT_RETURN result = build(ep, &parts, &attr);
+	DAT_RETURN result = replace_qp(ep, &parts, &attr);
 
 	if (!result) {
 		ep->state = DAT_EP_STATE_UNCONNECTED;

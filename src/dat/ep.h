@@ -49,10 +49,9 @@ static inline DAT_COUNT vb_request_segments(const DAT_EP_ATTR *attr)
 		      VB_MAX(attr->max_rdma_read_iov, attr->max_rdma_write_iov));
 }
 
-struct vb_ep *vb_ep_numbered(struct vb_ia *ia, uint32_t qp_number);
+static inline struct vb_ep *vb_ep_numbered(struct vb_ia *ia, uint32_t qp_number)
+{
+	struct vb_entry *entry = vb_table_find(&ia->eps, qp_number);
 
-/* The error for a call that the EP's state does not allow. */
-DAT_RETURN vb_ep_wrong_state(const struct vb_ep *ep);
-
-/* For the changes of state that take no attributes. Returns an errno value. */
-int vb_ep_set_qp_state(struct vb_ep *ep, enum ibv_qp_state state);
+	return entry ? vb_container_of(entry, struct vb_ep, by_number) : NULL;
+}

@@ -1,9 +1,9 @@
+/* The dat_evd_* calls: creating event dispatchers, and dequeuing or waiting for their events. */
 #include "dat/evd.h"
-
-#include <stdlib.h>
 
 #include "dat/cno.h"
 #include "dat/completion.h"
+#include "dat/event_queue.h"
 #include "dat/worker.h"
 
 enum {
@@ -12,19 +12,13 @@ enum {
 	SPARE_COMPLETIONS = 32,
 };
 
-struct queued_event {
-	struct vb_list node;
-	DAT_EVENT event;
-};
-
 static void release_evd(struct vb_object *object)
 {
 	struct vb_evd *evd = (struct vb_evd *)object;
 
 	vb_waiters_abort(&evd->waiters);
 	vb_cno_attach(NULL, evd);
-	for (struct vb_list *node; (node = vb_list_take(&evd->queue));)
-		free(vb_container_of(node, struct queued_event, node));
+	vb_evd_free_queued(evd);
 	if (evd->cq)
 		ibv_destroy_cq(evd->cq);
 }
@@ -73,124 +67,11 @@ struct vb_evd *vb_evd_for(const struct vb_ia *ia, DAT_EVD_HANDLE handle, DAT_EVD
 	return evd && (evd->flags & streams) ? evd : NULL;
 }
 
-bool vb_evd_post(struct vb_evd *evd, const DAT_EVENT *event)
-{
-	if (!evd)
-		return false;
-
-	struct vb_ia *ia = evd->object.ia;
-	struct queued_event *queued = malloc(sizeof(*queued));
-
-	/* An overflow is reported, but loses nothing while there is memory. */
-	if ((!queued || evd->count == evd->length) && evd != ia->async_evd)
-		vb_ia_report(ia, DAT_ASYNC_ERROR_EVD_OVERFLOW, evd->object.handle,
-			     DAT_EVD_OVERFLOW_ERROR);
-	if (!queued)
-		return false;
-	queued->event = *event;
-	queued->event.evd_handle = evd->object.handle;
-	vb_list_append(&evd->queue, &queued->node);
-	evd->count++;
-	if (!vb_list_empty(&evd->waiters))
-		vb_waiters_wake(&evd->waiters);
-	else if (!evd->disabled)
-		vb_cno_trigger(evd);
-	return true;
-}
-
-/* Takes completions until one becomes an event. It goes to `event`, or without one to the queue. */
-static bool poll_event(struct vb_evd *evd, DAT_EVENT *event)
-{
-	struct ibv_wc completion;
-	DAT_EVENT spare;
-
-	while (evd->cq && ibv_poll_cq(evd->cq, 1, &completion) > 0) {
-		struct vb_outcome outcome =
-			vb_completion_read(evd->object.ia, &completion, event ? event : &spare);
-
-		if (outcome.is_event && event)
-			event->evd_handle = evd->object.handle;
-		else if (outcome.is_event)
-			vb_evd_post(evd, &spare);
-		if (outcome.follow_up)
-			outcome.follow_up(outcome.ep);
-		if (outcome.is_event)
-			return true;
-	}
-	return false;
-}
-
-void vb_evd_drain(struct vb_evd *evd)
-{
-	while (evd && poll_event(evd, NULL))
-		;
-}
-
-static void arm(struct vb_evd *evd)
-{
-	if (evd->cq && !evd->armed)
-		evd->armed = !ibv_req_notify_cq(evd->cq, 0);
-	/* After arming, or a completion could arrive in between and wake nobody. */
-	vb_evd_drain(evd);
-}
-
-void vb_evd_watch(struct vb_evd *evd)
-{
-	evd->watchers++;
-	arm(evd);
-}
-
-void vb_evd_unwatch(struct vb_evd *evd)
-{
-	evd->watchers--;
-}
-
-void vb_evd_notified(struct vb_evd *evd)
-{
-	evd->armed = false;
-	evd->counters[DCNT_EVD_DTO_CALLBACK]++;
-	if (evd->watchers)
-		arm(evd);
-}
-
-static bool is_connection_event(const DAT_EVENT *event)
-{
-	int number = event->event_number;
-
-	return (number >= DAT_CONNECTION_EVENT_ESTABLISHED &&
-		number <= DAT_CONNECTION_EVENT_UNREACHABLE) ||
-	       (number >= DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED &&
-		number <= DAT_IB_UD_CONNECTION_ERROR_EVENT);
-}
-
-void vb_evd_forget_data(struct vb_evd *evd, DAT_EP_HANDLE ep)
-{
-	vb_list_for_each(node, &evd->queue) {
-		DAT_EVENT *event = &vb_container_of(node, struct queued_event, node)->event;
-		DAT_CONNECTION_EVENT_DATA *data = &event->event_data.connect_event_data;
-
-		if (is_connection_event(event) && data->ep_handle == ep)
-			*data = (DAT_CONNECTION_EVENT_DATA){ .ep_handle = ep };
-	}
-}
-
 static bool take_event(struct vb_evd *evd, DAT_EVENT *event)
 {
-	struct vb_list *node = vb_list_take(&evd->queue);
-
-	/* The second look is for an event that a hidden completion has caused. */
-	if (!node && poll_event(evd, event))
-		return true;
-	if (!node && !(node = vb_list_take(&evd->queue)))
-		return false;
-
-	struct queued_event *queued = vb_container_of(node, struct queued_event, node);
-
-	*event = queued->event;
-	free(queued);
-	if (!--evd->count)
-		vb_cno_withdraw(evd);
-	return true;
+	/* A completion that is no event itself may queue one, so the queue is looked at twice. */
+	return vb_evd_take_queued(evd, event) || vb_evd_poll(evd, event) ||
+	       vb_evd_take_queued(evd, event);
 }
 
 DAT_RETURN vb_dat_evd_dequeue(DAT_EVD_HANDLE handle, DAT_EVENT *event)
@@ -212,9 +93,10 @@ DAT_RETURN vb_dat_evd_dequeue(DAT_EVD_HANDLE handle, DAT_EVENT *event)
 	evd->counters[DCNT_EVD_DEQUEUE_NOT_FOUND]++;
 	if (evd == evd->object.ia->async_evd)
 		vb_worker_start(evd->object.ia);
-	vb_give_way();
+	vb_yield_lock();
 	/*
-	 * No error class: consumers compare this result, and a wait's expiry, with the bare type.
+	 * The result has no error class, because consumers compare it with the bare type. The same
+	 * goes for a wait that expires.
 	 */
 	return DAT_QUEUE_EMPTY;
 }
@@ -288,7 +170,7 @@ DAT_RETURN vb_dat_evd_wait(DAT_EVD_HANDLE handle, DAT_TIMEOUT timeout, DAT_COUNT
 	}
 	/* Tells the consumer whether another event is ready, without queueing all of them. */
 	if (!result && !evd->count)
-		poll_event(evd, NULL);
+		vb_evd_poll(evd, NULL);
 	if (more)
 		*more = evd->count;
 	return result;

@@ -26,20 +26,5 @@ DAT_RETURN vb_evd_create(struct vb_ia *ia, DAT_COUNT length, DAT_EVD_FLAGS flags
 /* The EVD, if it is `ia`'s and takes one of these streams. */
 struct vb_evd *vb_evd_for(const struct vb_ia *ia, DAT_EVD_HANDLE handle, DAT_EVD_FLAGS streams);
 
-/* Queues a copy of the event, unless `evd` is NULL. False if it could not. */
-bool vb_evd_post(struct vb_evd *evd, const DAT_EVENT *event);
-
-/* Moves what the CQ holds into the queue. `evd` may be NULL. */
-void vb_evd_drain(struct vb_evd *evd);
-
-/* Changes `hidden`. Only an increase can fail. */
+/* Changes `hidden` by `change`, and grows the CQ to match. Only an increase can fail. */
 bool vb_evd_reserve(struct vb_evd *evd, int change);
-
-void vb_evd_watch(struct vb_evd *evd);
-void vb_evd_unwatch(struct vb_evd *evd);
-
-/* For the worker: the armed CQ has a completion. */
-void vb_evd_notified(struct vb_evd *evd);
-
-/* Takes the private data, which goes with the EP, out of its queued connection events. */
-void vb_evd_forget_data(struct vb_evd *evd, DAT_EP_HANDLE ep);

@@ -1,38 +1,14 @@
+/* Opening and closing an interface adapter. */
 #include "dat/ia.h"
 
 #include <fcntl.h>
 
 #include "base/clock.h"
+#include "dat/dispatch.h"
 #include "dat/evd.h"
 #include "dat/link.h"
 #include "dat/provider.h"
 #include "dat/worker.h"
-
-/* libdat2 exports this, though its headers leave it out. */
-DAT_RETURN dats_get_ia_handle(DAT_IA_HANDLE handle, DAT_IA_HANDLE *providers_handle);
-
-/* libdat2 hands the consumer a small number in place of our handle, but accepts either. */
-DAT_IA_HANDLE vb_ia_public_handle(const struct vb_ia *ia)
-{
-	const uintptr_t most_numbers = 4096;
-	DAT_IA_HANDLE found;
-
-	for (uintptr_t number = 1; number < most_numbers; number++) {
-		if (!dats_get_ia_handle((DAT_IA_HANDLE)number, &found) &&
-		    found == ia->object.handle)
-			return (DAT_IA_HANDLE)number;
-	}
-	return ia->object.handle;
-}
-
-void vb_ia_report(struct vb_ia *ia, DAT_EVENT_NUMBER number, DAT_HANDLE about, DAT_COUNT reason)
-{
-	DAT_EVENT event = { .event_number = number,
-			    .event_data.asynch_error_event_data = { about, reason } };
-
-	ia->counters[DCNT_IA_ASYNC_ERROR]++;
-	vb_evd_post(ia->async_evd, &event);
-}
 
 static void destroy_children(struct vb_ia *ia)
 {
@@ -67,7 +43,7 @@ static void release_ia(struct vb_object *object)
 		rdma_destroy_event_channel(ia->cm);
 }
 
-static bool never_block(int fd)
+static bool set_nonblocking(int fd)
 {
 	return !fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
 }
@@ -92,20 +68,15 @@ static DAT_RETURN open_device(struct vb_ia *ia, const char *place)
 		      !ibv_query_port(ia->verbs, ia->port, &ia->port_attr) &&
 		      (ia->completions = ibv_create_comp_channel(ia->verbs)) &&
 		      (ia->idle_cq = ibv_create_cq(ia->verbs, 1, NULL, NULL, 0)) &&
-		      never_block(ia->cm->fd) && never_block(ia->verbs->async_fd) &&
-		      never_block(ia->completions->fd);
+		      set_nonblocking(ia->cm->fd) && set_nonblocking(ia->verbs->async_fd) &&
+		      set_nonblocking(ia->completions->fd);
 
 	return opened ? DAT_SUCCESS : vb_failure(errno);
 }
 
-DAT_RETURN vb_dat_ia_open(DAT_NAME_PTR name, DAT_COUNT async_length, DAT_EVD_HANDLE *async_evd,
-			  DAT_IA_HANDLE *handle)
+DAT_RETURN vb_ia_open(const struct vb_provider *provider, DAT_COUNT async_length,
+		      DAT_EVD_HANDLE *async_evd, DAT_IA_HANDLE *handle)
 {
-	VB_LOCKED;
-	const struct vb_provider *provider = vb_provider_named(name);
-
-	if (!provider)
-		return VB_ERROR(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED);
 	if (async_length < 0)
 		return VB_BAD_ARGUMENT(2);
 	if (!async_evd || !handle)
@@ -121,6 +92,7 @@ DAT_RETURN vb_dat_ia_open(DAT_NAME_PTR name, DAT_COUNT async_length, DAT_EVD_HAN
 	vb_object_set_provider(&ia->object, &provider->calls);
 	ia->object.ia = ia;
 	ia->name = provider->name;
+	ia->dispatch = vb_dispatch;
 	ia->next_deadline = VB_NEVER;
 	vb_list_init(&ia->links);
 	for (size_t i = 0; i < VB_COUNT(ia->objects); i++)

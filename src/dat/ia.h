@@ -6,6 +6,7 @@
 #include "dat/table.h"
 
 struct vb_ep;
+struct vb_provider;
 
 enum {
 	VB_MOST_SEGMENTS = 32,
@@ -41,6 +42,8 @@ struct vb_ia {
 	unsigned settled_count;
 
 	struct vb_worker *worker;
+	/* What the worker calls each time it wakes. `readable` has a bit for each vb_source. */
+	void (*dispatch)(struct vb_ia *ia, unsigned readable);
 	bool agents_due;
 
 	DAT_NAMED_ATTR named[VB_NAMED_ATTRIBUTES];
@@ -48,14 +51,9 @@ struct vb_ia {
 	DAT_UINT64 counters[DCNT_IA_ALL_COUNTERS];
 };
 
-/* The handle by which the consumer knows the IA. */
-DAT_IA_HANDLE vb_ia_public_handle(const struct vb_ia *ia);
-
-/* Puts an event on the IA's asynchronous EVD. */
-void vb_ia_report(struct vb_ia *ia, DAT_EVENT_NUMBER number, DAT_HANDLE about, DAT_COUNT reason);
-
-/* Counts that the consumer freed an object. */
-void vb_count_free(const struct vb_object *object);
+/* The rest of dat_ia_open, once the registry's entry is found. The caller holds the lock. */
+DAT_RETURN vb_ia_open(const struct vb_provider *provider, DAT_COUNT async_length,
+		      DAT_EVD_HANDLE *async_evd, DAT_IA_HANDLE *handle);
 
 static inline uint32_t vb_ia_mtu(const struct vb_ia *ia)
 {

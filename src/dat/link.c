@@ -1,3 +1,4 @@
+/* Wraps rdma_cm ids as links, and passes their events and timeouts to each link's handler. */
 #include "dat/link.h"
 
 #include <stdlib.h>
@@ -71,7 +72,7 @@ void vb_link_close(struct vb_link *link)
 	free(link);
 }
 
-static struct vb_link *give_up(struct vb_link *link)
+static struct vb_link *close_keeping_errno(struct vb_link *link)
 {
 	int cause = errno;
 
@@ -80,8 +81,9 @@ static struct vb_link *give_up(struct vb_link *link)
 	return NULL;
 }
 
-struct vb_link *vb_link_dial(struct vb_ia *ia, enum rdma_port_space space,
-			     const union vb_address *remote, vb_link_handler *handler, void *owner)
+struct vb_link *vb_link_resolve(struct vb_ia *ia, enum rdma_port_space space,
+				const union vb_address *remote, vb_link_handler *handler,
+				void *owner)
 {
 	struct vb_link *link = create(ia, space, handler, owner);
 
@@ -90,7 +92,7 @@ struct vb_link *vb_link_dial(struct vb_ia *ia, enum rdma_port_space space,
 	link->remote = *remote;
 	if (rdma_resolve_addr(link->id, ia->address_chosen ? &ia->address.any : NULL,
 			      &link->remote.any, RESOLUTION_TIMEOUT_MS))
-		return give_up(link);
+		return close_keeping_errno(link);
 	return link;
 }
 
@@ -106,7 +108,7 @@ struct vb_link *vb_link_listen(struct vb_ia *ia, enum rdma_port_space space, uin
 		address = ia->address;
 	vb_address_set_port(&address, port);
 	if (rdma_bind_addr(link->id, &address.any) || rdma_listen(link->id, BACKLOG))
-		return give_up(link);
+		return close_keeping_errno(link);
 	return link;
 }
 
@@ -172,7 +174,10 @@ void vb_links_serve(struct vb_ia *ia)
 	if (rdma_get_cm_event(ia->cm, &original))
 		return;
 
-	/* A copy, because an id cannot be destroyed before its event is acknowledged. */
+	/*
+	 * The handler gets a copy, because it may destroy the id, which needs the event
+	 * acknowledged.
+	 */
 	struct rdma_cm_event event = *original;
 	struct rdma_conn_param *param = &event.param.conn; /* a UD event's starts the same */
 
@@ -202,7 +207,7 @@ void vb_links_expire(struct vb_ia *ia)
 			ia->next_deadline = VB_MIN(ia->next_deadline, link->deadline);
 		}
 	}
-	/* From a list of their own, because a handler may close other links too. */
+	/* The due links are on a separate list, because a handler may close other links too. */
 	for (struct vb_list *node; (node = vb_list_take(&due));) {
 		struct vb_link *link = vb_container_of(node, struct vb_link, node);
 

@@ -35,8 +35,9 @@ struct vb_link {
 };
 
 /* Starts resolving a route. The handler hears of that, or of a failure. NULL sets errno. */
-struct vb_link *vb_link_dial(struct vb_ia *ia, enum rdma_port_space space,
-			     const union vb_address *remote, vb_link_handler *handler, void *owner);
+struct vb_link *vb_link_resolve(struct vb_ia *ia, enum rdma_port_space space,
+				const union vb_address *remote, vb_link_handler *handler,
+				void *owner);
 
 /* Port 0 takes a free one. NULL sets errno. */
 struct vb_link *vb_link_listen(struct vb_ia *ia, enum rdma_port_space space, uint16_t port,

@@ -1,3 +1,4 @@
+/* The provider's one lock, and how a thread spins and then sleeps while it waits for an event. */
 #include "dat/lock.h"
 
 #include <sched.h>
@@ -5,29 +6,29 @@
 
 #include "base/clock.h"
 
-/* About what sleeping and being woken through the worker costs. */
+/* A waiter spins for about as long as it would take to sleep and be woken by the worker. */
 #define SPIN_TIME (50 * VB_MICROSECOND)
 
 enum {
-	LONGEST_REST = 63
+	MAX_SPIN_BACKOFF = 63
 };
 
 /*
- * Spinning only delays a peer that needs this CPU. So after each spin that fails, a thread goes
- * without for twice as many waits as the last time.
+ * Spinning delays a peer that needs this CPU. So after each spin that finds nothing, a thread skips
+ * spinning for twice as many waits as it did the last time.
  */
-static _Thread_local unsigned rest_length, rest_left;
+static _Thread_local unsigned spin_backoff, waits_without_spin;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static atomic_uint kept_out;
+static atomic_uint blocked_threads;
 
 void vb_lock(void)
 {
 	if (vb_likely(!pthread_mutex_trylock(&mutex)))
 		return;
-	kept_out++;
+	blocked_threads++;
 	pthread_mutex_lock(&mutex);
-	kept_out--;
+	blocked_threads--;
 }
 
 void vb_unlock(void)
@@ -35,9 +36,9 @@ void vb_unlock(void)
 	pthread_mutex_unlock(&mutex);
 }
 
-void vb_give_way(void)
+void vb_yield_lock(void)
 {
-	if (!atomic_load_explicit(&kept_out, memory_order_relaxed))
+	if (!atomic_load_explicit(&blocked_threads, memory_order_relaxed))
 		return;
 	vb_unlock();
 	sched_yield();
@@ -51,7 +52,7 @@ uint64_t vb_deadline(DAT_TIMEOUT timeout)
 
 void vb_waiter_begin(struct vb_waiter *waiter, struct vb_list *waiters, DAT_TIMEOUT timeout)
 {
-	uint64_t spin_until = rest_left ? 0 : vb_now() + SPIN_TIME;
+	uint64_t spin_until = waits_without_spin ? 0 : vb_now() + SPIN_TIME;
 
 	*waiter = (struct vb_waiter){ .wake = PTHREAD_COND_INITIALIZER,
 				      .deadline = vb_deadline(timeout) };
@@ -61,11 +62,11 @@ void vb_waiter_begin(struct vb_waiter *waiter, struct vb_list *waiters, DAT_TIME
 
 void vb_waiter_end(struct vb_waiter *waiter)
 {
-	if (waiter->slept && rest_left)
-		rest_left--;
+	if (waiter->slept && waits_without_spin)
+		waits_without_spin--;
 	else if (waiter->spun)
-		rest_left = rest_length =
-			waiter->slept ? VB_MIN(2 * rest_length + 1, LONGEST_REST) : 0;
+		waits_without_spin = spin_backoff =
+			waiter->slept ? VB_MIN(2 * spin_backoff + 1, MAX_SPIN_BACKOFF) : 0;
 	if (!waiter->aborted)
 		vb_list_remove(&waiter->node);
 	pthread_cond_destroy(&waiter->wake);
@@ -77,7 +78,7 @@ bool vb_waiter_spin(struct vb_waiter *waiter)
 		return false;
 	waiter->spun = true;
 	vb_cpu_relax();
-	vb_give_way();
+	vb_yield_lock();
 	return true;
 }
 
@@ -87,7 +88,7 @@ void vb_waiter_sleep(struct vb_waiter *waiter)
 	int cancel_state;
 
 	waiter->slept = true;
-	/* A cancelled thread would take the lock, and its place in the list, with it. */
+	/* A thread that was cancelled here would keep the lock and stay in the list of waiters. */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	pthread_cond_clockwait(&waiter->wake, &mutex, CLOCK_MONOTONIC, &until);
 	pthread_setcancelstate(cancel_state, NULL);

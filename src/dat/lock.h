@@ -19,8 +19,8 @@ static inline void vb_unlock_at_exit(const bool *scope VB_UNUSED)
 #define VB_LOCKED \
 	const bool locked_ VB_UNUSED __attribute__((cleanup(vb_unlock_at_exit))) = (vb_lock(), true)
 
-/* After a poll that found nothing: lets in any thread that the poller has kept out. */
-void vb_give_way(void);
+/* Lets any thread that is blocked on the lock run. Call it after a poll that found nothing. */
+void vb_yield_lock(void);
 
 /* A thread in a wait call. It lives on that thread's stack, so it outlasts what it waits for. */
 struct vb_waiter {

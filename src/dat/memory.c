@@ -1,3 +1,4 @@
+/* The calls on protection zones (PDs), LMRs (MRs) and RMRs (memory windows). */
 #include "dat/memory.h"
 
 #include "dat/post.h"
@@ -204,7 +205,10 @@ DAT_RETURN vb_dat_lmr_free(DAT_LMR_HANDLE handle)
 
 	if (!lmr)
 		return VB_BAD_HANDLE(_LMR);
-	/* The device knows of a window whose move to another region has failed or is under way. */
+	/*
+	 * Deregistration fails if a window is still bound here, because its rebinding has failed or
+	 * has not completed.
+	 */
 	if (lmr->object.users || ibv_dereg_mr(lmr->mr))
 		return VB_BAD_STATE(LMR_IN_USE);
 	lmr->mr = NULL;

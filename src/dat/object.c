@@ -1,3 +1,4 @@
+/* Creating and destroying DAT objects, and the table that makes any handle safe to check. */
 #include "dat/object.h"
 
 #include <stdlib.h>
@@ -17,8 +18,9 @@ enum {
  */
 struct slot {
 	const DAT_PROVIDER *provider;
-	uintptr_t
-		content; /* the object; or, if odd, twice the index of the next free slot plus 1 */
+	/* The object's address. In a free slot it is odd: twice the next free slot's index, plus 1.
+	 */
+	uintptr_t content;
 };
 
 static struct slot *slots;
@@ -106,6 +108,36 @@ DAT_RETURN vb_object_abandon(struct vb_object *object, DAT_RETURN why)
 {
 	vb_object_destroy(object);
 	return why;
+}
+
+/* libdat2 exports this, though its headers leave it out. */
+DAT_RETURN dats_get_ia_handle(DAT_IA_HANDLE handle, DAT_IA_HANDLE *providers_handle);
+
+/* libdat2 hands the consumer a small number in place of our handle, but accepts either. */
+DAT_IA_HANDLE vb_ia_public_handle(const struct vb_ia *ia)
+{
+	const uintptr_t most_numbers = 4096;
+	DAT_IA_HANDLE found;
+
+	for (uintptr_t number = 1; number < most_numbers; number++) {
+		if (!dats_get_ia_handle((DAT_IA_HANDLE)number, &found) &&
+		    found == ia->object.handle)
+			return (DAT_IA_HANDLE)number;
+	}
+	return ia->object.handle;
+}
+
+void vb_count_free(const struct vb_object *object)
+{
+	static const DAT_IA_COUNTERS by_type[DAT_HANDLE_TYPE_EXTENSION_BASE] = {
+		[DAT_HANDLE_TYPE_EP] = DCNT_IA_EP_FREE,	  [DAT_HANDLE_TYPE_EVD] = DCNT_IA_EVD_FREE,
+		[DAT_HANDLE_TYPE_LMR] = DCNT_IA_LMR_FREE, [DAT_HANDLE_TYPE_PSP] = DCNT_IA_PSP_FREE,
+		[DAT_HANDLE_TYPE_PZ] = DCNT_IA_PZ_FREE,	  [DAT_HANDLE_TYPE_RMR] = DCNT_IA_RMR_FREE,
+		[DAT_HANDLE_TYPE_RSP] = DCNT_IA_RSP_FREE, [DAT_HANDLE_TYPE_SRQ] = DCNT_IA_SRQ_FREE,
+	};
+
+	if (by_type[object->type])
+		object->ia->counters[by_type[object->type]]++;
 }
 
 DAT_RETURN vb_free_call(DAT_HANDLE handle, DAT_HANDLE_TYPE type, DAT_RETURN if_bad,

@@ -65,6 +65,12 @@ static inline void vb_drop(void *object)
 		((struct vb_object *)object)->users--;
 }
 
+/* The handle by which the consumer knows the IA. */
+DAT_IA_HANDLE vb_ia_public_handle(const struct vb_ia *ia);
+
+/* Counts that the consumer freed an object. */
+void vb_count_free(const struct vb_object *object);
+
 /* The whole of a free call, lock included, for an object that only other objects can keep busy. */
 DAT_RETURN vb_free_call(DAT_HANDLE handle, DAT_HANDLE_TYPE type, DAT_RETURN if_bad,
 			DAT_RETURN if_busy);

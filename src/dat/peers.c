@@ -1,7 +1,11 @@
+/* Making and freeing the AH and the CM object that a UD endpoint holds for each peer. */
 #include "dat/peers.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "dat/completion.h"
+#include "dat/event_queue.h"
 
 struct cm {
 	struct vb_entry entry;
@@ -13,14 +17,6 @@ static uint64_t last_serial;
 static void destroy_cm(struct vb_entry *entry)
 {
 	free(vb_container_of(entry, struct cm, entry));
-}
-
-void vb_ah_drop(struct vb_ah *ah)
-{
-	if (--ah->holders)
-		return;
-	ibv_destroy_ah(ah->verbs);
-	free(ah);
 }
 
 static DAT_EVENT event_about(const struct vb_ep *ep, DAT_IB_EVENT_NUMBER number,
@@ -136,7 +132,9 @@ DAT_RETURN vb_peer_free_ah(DAT_EP_HANDLE ep_handle, const DAT_IB_ADDR_HANDLE *ha
 
 	if (!ah || ah->owner != ep)
 		return VB_BAD_HANDLE(2);
-	/* The consumer never reaps the completions of suppressed sends. */
+	/*
+	 * Suppressed sends still hold the AH, and the consumer never polls for their completions.
+	 */
 	if (ah->holders > 1)
 		vb_evd_drain(ep->parts.request_evd);
 	free_ah(ah);

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stdlib.h>
+
 #include "dat/ep.h"
 
 struct vb_ah {
@@ -30,7 +32,14 @@ void vb_peer_fail(struct vb_ep *ep, const union vb_address *address,
 
 /* NULL unless the handle names an AH of the EP's zone. */
 struct vb_ah *vb_ah_find(const struct vb_ep *ep, const DAT_IB_ADDR_HANDLE *handle);
-void vb_ah_drop(struct vb_ah *ah);
+
+static inline void vb_ah_drop(struct vb_ah *ah)
+{
+	if (--ah->holders)
+		return;
+	ibv_destroy_ah(ah->verbs);
+	free(ah);
+}
 
 DAT_RETURN vb_peer_free_cm(DAT_EP_HANDLE ep_handle, DAT_CONTEXT cm);
 DAT_RETURN vb_peer_free_ah(DAT_EP_HANDLE ep_handle, const DAT_IB_ADDR_HANDLE *handle);

@@ -1,7 +1,10 @@
+/* Turns DAT's data transfer operations into verbs work requests, and posts them. */
 #include "dat/post.h"
 
 #include <stdlib.h>
 
+#include "dat/completion.h"
+#include "dat/ep_state.h"
 #include "dat/peers.h"
 
 #define QUEUE_IS_FULL VB_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_CREDITS)
@@ -54,8 +57,11 @@ static bool is_full(const struct vb_ep *ep)
 	return ep->requests.posted - ep->requests.completed >= (uint64_t)ep->attr.max_request_dtos;
 }
 
-/* Work on a disconnected EP is flushed. A passive EP can hear from its peer before the event. */
-static DAT_RETURN admit(struct vb_ep *ep, enum vb_operation operation)
+/*
+ * A disconnected EP accepts work, which is then flushed. A passive EP may post before its
+ * ESTABLISHED event, because its peer's first message can arrive earlier.
+ */
+static DAT_RETURN check_can_post(struct vb_ep *ep, enum vb_operation operation)
 {
 	if (vb_ep_is_datagram(ep) != (operation == VB_SEND_DATAGRAM))
 		return VB_BAD_HANDLE(_EP);
@@ -69,7 +75,7 @@ static DAT_RETURN admit(struct vb_ep *ep, enum vb_operation operation)
 	return is_full(ep) ? QUEUE_IS_FULL : DAT_SUCCESS;
 }
 
-/* The record counts once `posted` has passed it. */
+/* Fills in the next record. It is not in use until the caller increments `posted`. */
 static struct vb_work *next_record(struct vb_ep *ep, enum vb_operation operation,
 				   DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags)
 {
@@ -89,8 +95,8 @@ static unsigned send_flags(DAT_COMPLETION_FLAGS flags)
 	       (flags & DAT_COMPLETION_BARRIER_FENCE_FLAG ? IBV_SEND_FENCE : 0);
 }
 
-static DAT_RETURN aim_datagram(struct vb_work *work, const DAT_IB_ADDR_HANDLE *destination,
-			       struct ibv_send_wr *wr)
+static DAT_RETURN set_datagram_target(struct vb_work *work, const DAT_IB_ADDR_HANDLE *destination,
+				      struct ibv_send_wr *wr)
 {
 	if (!(work->ah = vb_ah_find(work->ep, destination)))
 		return VB_BAD_HANDLE(4);
@@ -99,13 +105,16 @@ static DAT_RETURN aim_datagram(struct vb_work *work, const DAT_IB_ADDR_HANDLE *d
 	wr->wr.ud.ah = work->ah->verbs;
 	wr->wr.ud.remote_qpn = destination->qpn;
 	wr->wr.ud.remote_qkey = RDMA_UDP_QKEY;
-	/* Even if suppressed: its completion says when a freed AH can go. */
+	/*
+	 * Even a suppressed send is signaled, as its completion says when a freed AH can be
+	 * destroyed.
+	 */
 	wr->send_flags = (wr->send_flags & ~IBV_SEND_FENCE) | IBV_SEND_SIGNALED;
 	return DAT_SUCCESS;
 }
 
-static DAT_RETURN aim(struct vb_work *work, const struct vb_request *request, uint64_t length,
-		      struct ibv_send_wr *wr)
+static DAT_RETURN set_target(struct vb_work *work, const struct vb_request *request,
+			     uint64_t length, struct ibv_send_wr *wr)
 {
 	const DAT_RMR_TRIPLET *remote = request->remote;
 
@@ -117,7 +126,7 @@ static DAT_RETURN aim(struct vb_work *work, const struct vb_request *request, ui
 	if (request->operation == VB_SEND)
 		return DAT_SUCCESS;
 	if (request->operation == VB_SEND_DATAGRAM)
-		return aim_datagram(work, request->destination, wr);
+		return set_datagram_target(work, request->destination, wr);
 	if (!remote)
 		return VB_BAD_ARGUMENT(5);
 	if (length > remote->segment_length)
@@ -152,7 +161,7 @@ DAT_RETURN vb_post_request(DAT_EP_HANDLE handle, const struct vb_request *reques
 	if (!ep)
 		return VB_BAD_HANDLE(_EP);
 
-	DAT_RETURN result = admit(ep, request->operation);
+	DAT_RETURN result = check_can_post(ep, request->operation);
 
 	if (result || (result = gather(&local, request->segments, request->count,
 				       vb_request_segments(&ep->attr), byte_limit(request))))
@@ -166,7 +175,7 @@ DAT_RETURN vb_post_request(DAT_EP_HANDLE handle, const struct vb_request *reques
 					    .send_flags = send_flags(request->flags) };
 
 	work->length = (uint32_t)local.length;
-	if ((result = aim(work, request, local.length, &wr)))
+	if ((result = set_target(work, request, local.length, &wr)))
 		return result;
 
 	int err = ibv_post_send(ep->qp, &wr, &refused);
@@ -186,7 +195,7 @@ DAT_RETURN vb_post_bind(struct vb_ep *ep, DAT_RMR_HANDLE rmr, struct ibv_mw *mw,
 			const struct ibv_mw_bind_info *binding, DAT_RMR_COOKIE cookie,
 			DAT_COMPLETION_FLAGS flags)
 {
-	DAT_RETURN result = admit(ep, VB_BIND);
+	DAT_RETURN result = check_can_post(ep, VB_BIND);
 
 	if (result)
 		return result;
@@ -272,7 +281,7 @@ void vb_receives_free(struct vb_receives *pool)
 	*pool = (struct vb_receives){ 0 };
 }
 
-/* To the EP, or if that is NULL to the SRQ. */
+/* Posts to the EP, or to the SRQ if `ep` is NULL. */
 static DAT_RETURN post_receive(struct vb_ep *ep, struct vb_srq *srq, struct gathered *local,
 			       DAT_DTO_COOKIE cookie)
 {

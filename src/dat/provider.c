@@ -1,9 +1,10 @@
+/* The library's entry points: it registers its table of calls with libdat2 under each IA name. */
 #include "dat/provider.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "dat/lock.h"
+#include "dat/ia.h"
 
 static struct vb_provider *providers;
 
@@ -29,13 +30,24 @@ static const DAT_PROVIDER calls = { ABSENT(csp_create),
 				    ABSENT(ia_ha_related),
 				    VB_DAT_CALLS(PROVIDED) };
 
-struct vb_provider *vb_provider_named(const char *name)
+static struct vb_provider *find_provider(const char *name)
 {
 	struct vb_provider *provider = providers;
 
 	while (provider && strcmp(provider->name, name) != 0)
 		provider = provider->next;
 	return provider;
+}
+
+DAT_RETURN vb_dat_ia_open(DAT_NAME_PTR name, DAT_COUNT async_length, DAT_EVD_HANDLE *async_evd,
+			  DAT_IA_HANDLE *handle)
+{
+	VB_LOCKED;
+	const struct vb_provider *provider = find_provider(name);
+
+	if (!provider)
+		return VB_ERROR(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED);
+	return vb_ia_open(provider, async_length, async_evd, handle);
 }
 
 static struct vb_provider *add_provider(const char *name)
@@ -55,7 +67,7 @@ static struct vb_provider *add_provider(const char *name)
 VB_EXPORT void dat_provider_init(const DAT_PROVIDER_INFO *info, const char *parameters)
 {
 	VB_LOCKED;
-	struct vb_provider *provider = vb_provider_named(info->ia_name);
+	struct vb_provider *provider = find_provider(info->ia_name);
 	const char *place = parameters ? parameters + strspn(parameters, " \t") : "";
 
 	if (!provider && !(provider = add_provider(info->ia_name)))
@@ -68,7 +80,7 @@ VB_EXPORT void dat_provider_init(const DAT_PROVIDER_INFO *info, const char *para
 VB_EXPORT void dat_provider_fini(const DAT_PROVIDER_INFO *info)
 {
 	VB_LOCKED;
-	struct vb_provider *provider = vb_provider_named(info->ia_name);
+	struct vb_provider *provider = find_provider(info->ia_name);
 
 	if (provider)
 		dat_registry_remove_provider(&provider->calls, info);

@@ -11,6 +11,3 @@ struct vb_provider {
 	/* The first word of the entry's parameters: an interface or an IP address. May be empty. */
 	char place[DAT_NAME_MAX_LENGTH];
 };
-
-/* With the lock. */
-struct vb_provider *vb_provider_named(const char *name);

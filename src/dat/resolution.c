@@ -1,9 +1,9 @@
 /*
- * rdma_cm repeats a request until it is answered, but forgets an answer with its id, and the
- * consumer may free the CM object at once. So the passive end keeps the answer apart from that
- * object until the active end sends a receipt. After that only the request's nonce is kept, in a
- * ring of fixed size. A repeated request therefore never reaches the consumer, and no memory stays
- * with the peer.
+ * Resolves a UD peer's address. rdma_cm repeats a request until it is answered, but forgets an
+ * answer with its id, and the consumer may free the CM object at once. So the passive end keeps the
+ * answer apart from that object until the active end sends a receipt. After that only the request's
+ * nonce is kept, in a ring of fixed size. A repeated request therefore never reaches the consumer,
+ * and no memory stays with the peer.
  */
 #include "dat/resolution.h"
 
@@ -12,6 +12,7 @@
 #include <sys/random.h>
 
 #include "base/clock.h"
+#include "dat/ep_state.h"
 
 enum {
 	HOP_LIMIT = 64,
@@ -49,7 +50,7 @@ static void serve_receipt(struct vb_link *link, const struct rdma_cm_event *even
 static void send_receipt(const struct vb_link *answered)
 {
 	struct vb_link *link =
-		vb_link_dial(answered->ia, RDMA_PS_UDP, &answered->remote, serve_receipt, NULL);
+		vb_link_resolve(answered->ia, RDMA_PS_UDP, &answered->remote, serve_receipt, NULL);
 
 	if (link)
 		link->request.key = answered->request.key;
@@ -91,7 +92,8 @@ DAT_RETURN vb_resolution_start(struct vb_ep *ep, const union vb_address *remote,
 	if (getrandom(&nonce, sizeof(nonce), 0) != sizeof(nonce))
 		return vb_failure(errno);
 
-	struct vb_link *link = vb_link_dial(ep->object.ia, RDMA_PS_UDP, remote, serve_request, ep);
+	struct vb_link *link =
+		vb_link_resolve(ep->object.ia, RDMA_PS_UDP, remote, serve_request, ep);
 
 	if (!link)
 		return vb_failure(errno);

@@ -1,9 +1,11 @@
 /* Service points, and the connection requests that arrive on them. */
 #include "dat/connection.h"
+#include "dat/ep_state.h"
+#include "dat/event_queue.h"
 #include "dat/resolution.h"
 
 enum {
-	/* To find a port that is free in both spaces. */
+	/* How many tries to find a port that is free in both the TCP and the UDP port space. */
 	PORT_ATTEMPTS = 64
 };
 
@@ -318,7 +320,7 @@ static DAT_RETURN check_acceptor(const struct vb_cr *cr, const struct vb_ep *ep)
 	return vb_ep_wrong_state(ep);
 }
 
-/* False if that has to end in a refusal. */
+/* Returns false if the request has to be rejected after all. */
 static bool accept_datagram(struct vb_cr *cr, struct vb_ep *ep, const struct vb_private_data *reply)
 {
 	if (!cr->link ||

@@ -1,3 +1,4 @@
+/* The dat_srq_* calls, apart from posting. */
 #include "dat/srq.h"
 
 #include "dat/post.h"

@@ -3,6 +3,15 @@
 
 #include "dat/ia.h"
 
+/* The descriptors on which the thread sleeps. */
+enum vb_source {
+	VB_SOURCE_DOORBELL,
+	VB_SOURCE_COMPLETIONS,
+	VB_SOURCE_CM,
+	VB_SOURCE_DEVICE,
+	VB_SOURCES
+};
+
 /*
  * Starts the thread if need be. That is put off until something depends on it: a device can
  * register memory more cheaply in a process that has a single thread.

@@ -1,4 +1,7 @@
-/* A listener has a thread that answers requests, so that rconnect() need not wait for raccept(). */
+/*
+ * Listening and accepting. A listener has a thread that answers requests, so that a client's
+ * rconnect() need not wait for raccept().
+ */
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -7,7 +10,10 @@
 #include "cm/rsocket/socket.h"
 #include "devtools/valgrind.h"
 
-/* TCP makes a client beyond the backlog try again. We can only refuse it, so we do that late. */
+/*
+ * TCP makes a client beyond the backlog try again. We can only reject it, so the backlog is never
+ * small.
+ */
 enum {
 	MIN_BACKLOG = 128
 };
@@ -45,7 +51,7 @@ static void admit(struct vb_rsocket *server, struct rdma_cm_id *id,
 	}
 	socket->id = id;
 	socket->options = server->options;
-	if (rdma_migrate_id(id, socket->channel) || vb_rs_answer(socket, request)) {
+	if (rdma_migrate_id(id, socket->channel) || vb_rs_accept(socket, request)) {
 		rdma_reject(id, NULL, 0);
 		vb_rs_release(socket);
 		return;

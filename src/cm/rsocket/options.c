@@ -181,7 +181,7 @@ VB_EXPORT int rfcntl(int fd, int command, ...)
 	else if (command == F_SETFD)
 		result = fcntl(fd, F_SETFD, va_arg(arguments, int));
 	else
-		result = vb_rs_refuse(EINVAL);
+		result = vb_rs_fail(EINVAL);
 	va_end(arguments);
 	return vb_rs_leave(socket, result < 0 ? errno : 0) ? -1 : result;
 }

@@ -71,13 +71,10 @@ static int readiness(const struct vb_rsocket *socket)
 	}
 }
 
-void vb_rs_wake(struct vb_rsocket *socket)
-{
-	for (struct vb_rs_sleeper *sleeper = socket->sleepers; sleeper; sleeper = sleeper->next)
-		eventfd_write(sleeper->wake_fd, 1);
-}
-
-/* With a `wake_fd`, whatever happens to the socket from now on signals it or the socket's own. */
+/*
+ * Checks whether one socket is ready. If there is a `wake_fd`, any later change to the socket makes
+ * either that or the socket's own descriptor readable.
+ */
 static bool inspect(struct watch *watch, int wake_fd)
 {
 	struct vb_rsocket *socket = watch->socket;
@@ -159,18 +156,19 @@ static int run_round(struct wait *wait, uint64_t until, int *ready)
 static int wait_for_any(struct wait *wait, uint64_t deadline, int *ready)
 {
 	uint64_t spin_until = vb_now() + SPIN_TIME;
-	bool sleepy = false;
+	bool should_sleep = false;
 
 	for (*ready = 0;;) {
-		int error = run_round(wait, sleepy ? deadline : 0, ready);
+		int error = run_round(wait, should_sleep ? deadline : 0, ready);
 		uint64_t now = vb_now();
 
 		if (error || *ready || now >= deadline)
 			return error;
 		/*
-		 * What woke us is most likely what we wait for, and looking is cheaper than arming.
+		 * After a sleep, look once without arming: what woke us is probably what we wait
+		 * for, and arming costs more.
 		 */
-		sleepy = !sleepy && now >= spin_until;
+		should_sleep = !should_sleep && now >= spin_until;
 	}
 }
 
@@ -189,7 +187,8 @@ uint64_t vb_rs_deadline(const struct vb_rsocket *socket, int flags, const struct
 }
 
 /*
- * ppoll() never restarts, and does not say which signal came: go on if every handler asks for it.
+ * ppoll() never restarts, and does not say which signal came. So a wait restarts only if every
+ * installed handler has SA_RESTART.
  */
 static bool handlers_restart(void)
 {
@@ -264,7 +263,7 @@ static int watch_all(struct wait *wait, struct pollfd *fds, size_t count, uint64
 	int error = wait_for_any(wait, deadline, &ready);
 	for (size_t i = 0; i < count; i++)
 		fds[i].revents = (short)wait->watches[i].ready;
-	return error ? vb_rs_refuse(error) : ready;
+	return error ? vb_rs_fail(error) : ready;
 }
 
 static int poll_until(struct pollfd *fds, size_t count, uint64_t deadline)
@@ -284,7 +283,7 @@ static int poll_until(struct pollfd *fds, size_t count, uint64_t deadline)
 VB_EXPORT int rpoll(struct pollfd *fds, nfds_t count, int timeout)
 {
 	if (count > INT32_MAX)
-		return vb_rs_refuse(EINVAL);
+		return vb_rs_fail(EINVAL);
 	return poll_until(fds, count, timeout < 0 ? VB_NEVER : vb_now() + timeout * VB_MILLISECOND);
 }
 
@@ -303,7 +302,7 @@ static int fill_sets(fd_set *sets[], const struct pollfd *fds, size_t count)
 
 	for (size_t i = 0; i < count; i++)
 		if (fds[i].revents & POLLNVAL)
-			return vb_rs_refuse(EBADF);
+			return vb_rs_fail(EBADF);
 	for (size_t i = 0; i < count; i++) {
 		for (size_t set = 0; set < VB_COUNT(select_events); set++) {
 			if (!sets[set] || !FD_ISSET(fds[i].fd, sets[set]))
@@ -325,7 +324,7 @@ VB_EXPORT int rselect(int limit, fd_set *reads, fd_set *writes, fd_set *exceptio
 	size_t count = 0;
 
 	if (limit < 0 || (timeout && (timeout->tv_sec < 0 || timeout->tv_usec < 0)))
-		return vb_rs_refuse(EINVAL);
+		return vb_rs_fail(EINVAL);
 	for (int fd = 0; fd < VB_MIN(limit, FD_SETSIZE); fd++) {
 		fds[count] = (struct pollfd){ .fd = fd };
 		for (size_t set = 0; set < VB_COUNT(sets); set++)
@@ -345,17 +344,17 @@ VB_EXPORT int repoll_wait(int set, struct epoll_event *events, int count, int ti
 
 int repoll_create(VB_UNUSED int size)
 {
-	return vb_rs_refuse(ENOSYS);
+	return vb_rs_fail(ENOSYS);
 }
 
 int repoll_ctl(VB_UNUSED int set, VB_UNUSED int operation, VB_UNUSED int fd,
 	       VB_UNUSED struct epoll_event *event)
 {
-	return vb_rs_refuse(ENOSYS);
+	return vb_rs_fail(ENOSYS);
 }
 
 int repoll_wait(VB_UNUSED int set, VB_UNUSED struct epoll_event *events, VB_UNUSED int count,
 		VB_UNUSED int timeout)
 {
-	return vb_rs_refuse(ENOSYS);
+	return vb_rs_fail(ENOSYS);
 }

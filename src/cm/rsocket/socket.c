@@ -1,13 +1,12 @@
-/* The life of a socket, and the table that finds it by its descriptor. */
+/* Creating, locking and freeing a socket, and the table that finds it by its descriptor. */
 #include "cm/rsocket/socket.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
-
-#define DEFAULT_LINGER (10 * VB_SECOND)
 
 static const struct vb_rs_options default_options = {
 	.sizes = { .send_buffer = 128 * 1024,
@@ -81,8 +80,7 @@ struct vb_rsocket *vb_rs_find(int fd)
 	return socket;
 }
 
-/* The caller gets the table's reference. */
-static struct vb_rsocket *withdraw(int fd)
+struct vb_rsocket *vb_rs_withdraw(int fd)
 {
 	lock_table();
 	struct vb_rsocket *socket = fd >= 0 && fd < table_size ? table[fd] : NULL;
@@ -156,7 +154,13 @@ void vb_rs_unlock(struct vb_rsocket *socket)
 	pthread_setcancelstate(cancel_state, NULL);
 }
 
-int vb_rs_refuse(int error)
+void vb_rs_wake(struct vb_rsocket *socket)
+{
+	for (struct vb_rs_sleeper *sleeper = socket->sleepers; sleeper; sleeper = sleeper->next)
+		eventfd_write(sleeper->wake_fd, 1);
+}
+
+int vb_rs_fail(int error)
 {
 	errno = error;
 	return -1;
@@ -177,7 +181,7 @@ int vb_rs_leave(struct vb_rsocket *socket, int error)
 {
 	vb_rs_unlock(socket);
 	vb_rs_release(socket);
-	return error ? vb_rs_refuse(error) : 0;
+	return error ? vb_rs_fail(error) : 0;
 }
 
 int vb_rs_take_error(struct vb_rsocket *socket)
@@ -191,11 +195,11 @@ int vb_rs_take_error(struct vb_rsocket *socket)
 VB_EXPORT int rsocket(int domain, int type, int protocol)
 {
 	if (domain != AF_INET && domain != AF_INET6)
-		return vb_rs_refuse(EAFNOSUPPORT);
+		return vb_rs_fail(EAFNOSUPPORT);
 	if ((type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) != SOCK_STREAM)
-		return vb_rs_refuse(ESOCKTNOSUPPORT);
+		return vb_rs_fail(ESOCKTNOSUPPORT);
 	if (protocol && protocol != IPPROTO_TCP)
-		return vb_rs_refuse(EPROTONOSUPPORT);
+		return vb_rs_fail(EPROTONOSUPPORT);
 
 	struct vb_rsocket *socket = vb_rs_create(domain);
 	if (!socket)
@@ -209,41 +213,5 @@ VB_EXPORT int rsocket(int domain, int type, int protocol)
 	if (!error)
 		return fd;
 	vb_rs_release(socket);
-	return vb_rs_refuse(error);
-}
-
-/* Destroying the queue pair would drop what it has not sent yet. */
-static void linger(struct vb_rsocket *socket)
-{
-	const struct linger *option = &socket->options.linger;
-	uint64_t deadline =
-		vb_now() + (option->l_onoff ? option->l_linger * VB_SECOND : DEFAULT_LINGER);
-
-	socket->shut_write = true;
-	while (vb_rs_wait(socket, VB_RS_FLUSHED, deadline) == EINTR)
-		;
-}
-
-VB_EXPORT int rclose(int fd)
-{
-	struct vb_rsocket *socket = withdraw(fd);
-	if (!socket)
-		return vb_rs_refuse(EBADF);
-	if (socket->inherited)
-		return close(fd);
-
-	vb_rs_lock(socket);
-	if (vb_rs_was_connected(socket))
-		linger(socket);
-	if (socket->state == VB_RS_CONNECTED)
-		rdma_disconnect(socket->id);
-	socket->closed = true;
-	vb_rs_wake(socket);
-
-	bool listening = socket->state == VB_RS_LISTENING;
-	vb_rs_unlock(socket);
-	if (listening)
-		vb_rs_stop_listening(socket);
-	vb_rs_release(socket);
-	return 0;
+	return vb_rs_fail(error);
 }

@@ -10,6 +10,10 @@
 #include "cm/rsocket/stream.h"
 #include "verbs/host_hooks.h"
 
+enum {
+	VB_RS_RESOLVE_TIMEOUT_MS = 2000
+};
+
 enum vb_rs_state {
 	VB_RS_IDLE,
 	VB_RS_LISTENING,
@@ -52,8 +56,8 @@ struct vb_rs_sleeper {
 };
 
 struct vb_rsocket {
-	int fd; /* an epoll set of the two channels, so readable when there is something to handle
-		 */
+	/* An epoll set of the two channels, so it is readable when there is something to handle. */
+	int fd;
 	int family;
 	bool inherited; /* through fork() */
 	atomic_int references;
@@ -79,23 +83,31 @@ struct vb_rsocket {
 struct vb_rsocket *vb_rs_create(int family);
 int vb_rs_publish(struct vb_rsocket *socket);
 struct vb_rsocket *vb_rs_find(int fd);
+/* Takes the socket out of the table. The caller gets the table's reference. */
+struct vb_rsocket *vb_rs_withdraw(int fd);
 void vb_rs_release(struct vb_rsocket *socket);
 void vb_rs_lock(struct vb_rsocket *socket);
 void vb_rs_unlock(struct vb_rsocket *socket);
+/* Wakes each thread that sleeps on the socket. */
+void vb_rs_wake(struct vb_rsocket *socket);
 int vb_rs_watch(struct vb_rsocket *socket, int fd);
 /* Finds and locks. */
 struct vb_rsocket *vb_rs_enter(int fd);
 /* Undoes vb_rs_enter(). Returns 0, or -1 with errno set to `error`. */
 int vb_rs_leave(struct vb_rsocket *socket, int error);
-int vb_rs_refuse(int error);
+int vb_rs_fail(int error);
 int vb_rs_take_error(struct vb_rsocket *socket);
 
-/* connection.c */
-int vb_rs_answer(struct vb_rsocket *socket, const struct rdma_conn_param *request);
+/* state.c */
+int vb_rs_accept(struct vb_rsocket *socket, const struct rdma_conn_param *request);
+/* Ends the connection, or the attempt at one. `error` becomes SO_ERROR. */
+void vb_rs_end(struct vb_rsocket *socket, int error);
 /* Handles completions. */
 void vb_rs_progress(struct vb_rsocket *socket);
 /* Handles the connection manager's events too, which costs a system call. */
 void vb_rs_progress_fully(struct vb_rsocket *socket);
+
+/* connection.c */
 int vb_rs_copy_address(const struct sockaddr *from, int family, struct sockaddr *to,
 		       socklen_t *length);
 
@@ -108,13 +120,12 @@ enum {
 	VB_RS_PLACEABLE = 1 << 16,
 	VB_RS_FLUSHED = 1 << 17,
 };
-void vb_rs_wake(struct vb_rsocket *socket);
 /* When a call with these MSG_ flags gives up: 0 if it must not block. */
 uint64_t vb_rs_deadline(const struct vb_rsocket *socket, int flags, const struct timeval *timeout);
 /* Unlocks the socket while it waits for one of `events`. EAGAIN at the deadline. */
 int vb_rs_wait(struct vb_rsocket *socket, int events, uint64_t deadline);
 
-/* iomap.c */
+/* buffers.c */
 void vb_rs_announce_buffers(struct vb_rsocket *socket);
 void vb_rs_free_buffers(struct vb_rsocket *socket);
 

@@ -1,3 +1,4 @@
+/* Carries a byte stream as RDMA WRITEs into the peer's ring, with credits for its receives. */
 #include "cm/rsocket/stream.h"
 
 #include <endian.h>
@@ -162,7 +163,7 @@ struct vb_rs_hello vb_rs_stream_hello(const struct vb_rs_stream *stream)
 	};
 }
 
-bool vb_rs_stream_meet(struct vb_rs_stream *stream, const struct rdma_conn_param *peer)
+bool vb_rs_stream_read_hello(struct vb_rs_stream *stream, const struct rdma_conn_param *peer)
 {
 	struct vb_rs_hello hello;
 

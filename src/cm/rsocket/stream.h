@@ -64,7 +64,7 @@ void vb_rs_stream_close(struct vb_rs_stream *stream);
 
 struct vb_rs_hello vb_rs_stream_hello(const struct vb_rs_stream *stream);
 /* False if the peer does not speak this protocol. */
-bool vb_rs_stream_meet(struct vb_rs_stream *stream, const struct rdma_conn_param *peer);
+bool vb_rs_stream_read_hello(struct vb_rs_stream *stream, const struct rdma_conn_param *peer);
 
 /* Handles completions and acknowledges. True if there were any. */
 bool vb_rs_stream_poll(struct vb_rs_stream *stream);

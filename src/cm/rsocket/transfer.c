@@ -140,15 +140,15 @@ VB_EXPORT ssize_t rsend(int fd, const void *data, size_t length, int flags)
 VB_EXPORT ssize_t rsendto(int fd, const void *data, size_t length, int flags,
 			  const struct sockaddr *address, socklen_t address_length)
 {
-	return address || address_length ? vb_rs_refuse(EISCONN) : rsend(fd, data, length, flags);
+	return address || address_length ? vb_rs_fail(EISCONN) : rsend(fd, data, length, flags);
 }
 
 VB_EXPORT ssize_t rsendmsg(int fd, const struct msghdr *message, int flags)
 {
 	if (!message)
-		return vb_rs_refuse(EFAULT);
+		return vb_rs_fail(EFAULT);
 	if (message->msg_control && message->msg_controllen)
-		return vb_rs_refuse(EOPNOTSUPP);
+		return vb_rs_fail(EOPNOTSUPP);
 	return transfer(fd, message->msg_iov, message->msg_iovlen, flags, true);
 }
 
@@ -171,7 +171,7 @@ VB_EXPORT ssize_t rrecvfrom(int fd, void *data, size_t length, int flags, struct
 			    socklen_t *address_length)
 {
 	if (address && !address_length)
-		return vb_rs_refuse(EFAULT);
+		return vb_rs_fail(EFAULT);
 
 	ssize_t received = rrecv(fd, data, length, flags);
 	if (received >= 0 && address && rgetpeername(fd, address, address_length))
@@ -182,7 +182,7 @@ VB_EXPORT ssize_t rrecvfrom(int fd, void *data, size_t length, int flags, struct
 VB_EXPORT ssize_t rrecvmsg(int fd, struct msghdr *message, int flags)
 {
 	if (!message)
-		return vb_rs_refuse(EFAULT);
+		return vb_rs_fail(EFAULT);
 
 	ssize_t received = transfer(fd, message->msg_iov, message->msg_iovlen, flags, false);
 	if (received >= 0) {
