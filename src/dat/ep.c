@@ -99,7 +99,7 @@ static void destroy_qp(struct vb_ep *ep)
 	ibv_destroy_qp(ep->qp);
 	ep->qp = NULL;
 	drain(ep);
-	vb_table_take(&ep->object.ia->eps, ep->by_number.key);
+	vb_hash_take(&ep->object.ia->eps, ep->by_number.key);
 	vb_peers_free(ep);
 	vb_receives_free(&ep->receives);
 	free(ep->requests.ring);
@@ -137,7 +137,7 @@ static DAT_RETURN replace_qp(struct vb_ep *ep, const struct vb_ep_parts *parts,
 	ep->attr = *attr;
 	ep->requests = (struct vb_requests){ .ring = ring, .mask = records - 1 };
 	ep->by_number.key = qp->qp_num;
-	vb_table_add(&ep->object.ia->eps, &ep->by_number);
+	vb_hash_add(&ep->object.ia->eps, &ep->by_number);
 	return DAT_SUCCESS;
 }
 

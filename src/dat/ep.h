@@ -20,7 +20,7 @@ struct vb_ep {
 	DAT_EP_ATTR attr;
 	struct vb_requests requests;
 	struct vb_receives receives;
-	struct vb_entry by_number;
+	struct vb_hash_entry by_number;
 
 	/* RC */
 	struct vb_link *link;
@@ -32,7 +32,7 @@ struct vb_ep {
 
 	/* UD: see peers.h */
 	unsigned resolving;
-	struct vb_table cms;
+	struct vb_hash_table cms;
 	struct vb_list ahs;
 
 	DAT_UINT64 counters[DCNT_EP_ALL_COUNTERS];
@@ -51,7 +51,7 @@ static inline DAT_COUNT vb_request_segments(const DAT_EP_ATTR *attr)
 
 static inline struct vb_ep *vb_ep_numbered(struct vb_ia *ia, uint32_t qp_number)
 {
-	struct vb_entry *entry = vb_table_find(&ia->eps, qp_number);
+	struct vb_hash_entry *entry = vb_hash_find(&ia->eps, qp_number);
 
 	return entry ? vb_container_of(entry, struct vb_ep, by_number) : NULL;
 }

@@ -1,9 +1,9 @@
 /* An interface adapter: one port of a device, and everything made on it. */
 #pragma once
 
+#include "base/hash.h"
 #include "dat/address.h"
 #include "dat/object.h"
-#include "dat/table.h"
 
 struct vb_ep;
 struct vb_provider;
@@ -28,7 +28,7 @@ struct vb_ia {
 
 	struct vb_list objects[DAT_HANDLE_TYPE_EXTENSION_BASE];
 	struct vb_evd *async_evd;
-	struct vb_table eps; /* by QP number */
+	struct vb_hash_table eps; /* by QP number */
 	struct ibv_comp_channel *completions;
 	struct ibv_cq *idle_cq; /* for the queues of an EP that have no EVD */
 
@@ -37,7 +37,7 @@ struct vb_ia {
 	uint64_t next_deadline; /* no link's is earlier */
 
 	/* See resolution.c. */
-	struct vb_table open_requests;
+	struct vb_hash_table open_requests;
 	uint64_t settled_requests[VB_SETTLED_REQUESTS];
 	unsigned settled_count;
 

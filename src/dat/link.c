@@ -63,10 +63,7 @@ static struct vb_link *create(struct vb_ia *ia, enum rdma_port_space space,
 
 void vb_link_close(struct vb_link *link)
 {
-	struct vb_table *requests = &link->ia->open_requests;
-
-	if (vb_table_find(requests, link->request.key) == &link->request)
-		vb_table_take(requests, link->request.key);
+	vb_hash_remove(&link->ia->open_requests, &link->request);
 	vb_list_remove(&link->node);
 	rdma_destroy_id(link->id);
 	free(link);

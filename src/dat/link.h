@@ -30,7 +30,7 @@ struct vb_link {
 	union vb_address remote;
 	struct vb_private_data outgoing;
 	/* Of an address resolution. The passive end keeps it in the IA's open requests. */
-	struct vb_entry request;
+	struct vb_hash_entry request;
 	uint32_t accepted_for; /* the QP that the answer offered, or 0 for a rejection */
 };
 

@@ -6,5 +6,5 @@
 struct vb_pz {
 	struct vb_object object;
 	struct ibv_pd *pd;
-	struct vb_table ahs; /* any EP of the zone can send with them */
+	struct vb_hash_table ahs; /* any EP of the zone can send with them */
 };

@@ -8,13 +8,13 @@
 #include "dat/event_queue.h"
 
 struct cm {
-	struct vb_entry entry;
+	struct vb_hash_entry entry;
 	uint8_t data[];
 };
 
 static uint64_t last_serial;
 
-static void destroy_cm(struct vb_entry *entry)
+static void destroy_cm(struct vb_hash_entry *entry)
 {
 	free(vb_container_of(entry, struct cm, entry));
 }
@@ -43,7 +43,7 @@ static bool add_cm(struct vb_ep *ep, DAT_EVENT *event, const struct vb_private_d
 		return false;
 	cm->entry.key = ++last_serial;
 	memcpy(cm->data, data->bytes, data->size);
-	vb_table_add(&ep->cms, &cm->entry);
+	vb_hash_add(&ep->cms, &cm->entry);
 	event->event_data.connect_event_data.private_data_size = data->size;
 	event->event_data.connect_event_data.private_data = data->size ? cm->data : NULL;
 	vb_extension_of(event)->context.as_64 = cm->entry.key;
@@ -68,7 +68,7 @@ bool vb_peer_establish(struct vb_ep *ep, DAT_IB_EXT_TYPE type, struct vb_peer *p
 	}
 	ah->entry.key = ++last_serial;
 	ah->owner = ep;
-	vb_table_add(&ep->parts.pz->ahs, &ah->entry);
+	vb_hash_add(&ep->parts.pz->ahs, &ah->entry);
 	vb_list_append(&ep->ahs, &ah->node);
 	vb_extension_of(&event)->remote_ah.ah = (struct ibv_ah *)(uintptr_t)ah->entry.key;
 	vb_extension_of(&event)->remote_ah.qpn = peer->qp_number;
@@ -93,15 +93,15 @@ void vb_peer_fail(struct vb_ep *ep, const union vb_address *address,
 
 struct vb_ah *vb_ah_find(const struct vb_ep *ep, const DAT_IB_ADDR_HANDLE *handle)
 {
-	struct vb_entry *entry =
-		handle ? vb_table_find(&ep->parts.pz->ahs, (uintptr_t)handle->ah) : NULL;
+	struct vb_hash_entry *entry =
+		handle ? vb_hash_find(&ep->parts.pz->ahs, (uintptr_t)handle->ah) : NULL;
 
 	return entry ? vb_container_of(entry, struct vb_ah, entry) : NULL;
 }
 
 static void free_ah(struct vb_ah *ah)
 {
-	vb_table_take(&ah->owner->parts.pz->ahs, ah->entry.key);
+	vb_hash_take(&ah->owner->parts.pz->ahs, ah->entry.key);
 	vb_list_remove(&ah->node);
 	vb_ah_drop(ah);
 }
@@ -113,7 +113,7 @@ DAT_RETURN vb_peer_free_cm(DAT_EP_HANDLE ep_handle, DAT_CONTEXT cm)
 	if (!ep)
 		return VB_BAD_HANDLE(_EP);
 
-	struct vb_entry *entry = vb_table_take(&ep->cms, cm.as_64);
+	struct vb_hash_entry *entry = vb_hash_take(&ep->cms, cm.as_64);
 
 	if (!entry)
 		return VB_BAD_HANDLE(2);
@@ -149,5 +149,5 @@ void vb_peers_free(struct vb_ep *ep)
 		vb_ah_drop(sends->ring[sends->completed++ & sends->mask].ah);
 	vb_list_for_each(node, &ep->ahs)
 		free_ah(vb_container_of(node, struct vb_ah, node));
-	vb_table_clear(&ep->cms, destroy_cm);
+	vb_hash_clear(&ep->cms, destroy_cm);
 }

@@ -9,7 +9,7 @@
 #include "dat/ep.h"
 
 struct vb_ah {
-	struct vb_entry entry; /* in the PZ, until it is freed */
+	struct vb_hash_entry entry; /* in the PZ, until it is freed */
 	struct vb_ep *owner;
 	struct vb_list node;
 	struct ibv_ah *verbs;

@@ -195,7 +195,7 @@ bool vb_resolution_receive(struct vb_link *link, const struct rdma_ud_param *par
 		memcpy(&message, param->private_data, sizeof(message));
 
 	uint64_t nonce = be64toh(message.nonce);
-	struct vb_entry *entry = vb_table_find(&ia->open_requests, nonce);
+	struct vb_hash_entry *entry = vb_hash_find(&ia->open_requests, nonce);
 	struct vb_link *first = entry ? vb_container_of(entry, struct vb_link, request) : NULL;
 	bool answered = first && first->handler == serve_answered;
 	bool is_request =
@@ -204,7 +204,7 @@ bool vb_resolution_receive(struct vb_link *link, const struct rdma_ud_param *par
 
 	if (is_request && !first && !is_settled(ia, nonce)) {
 		link->request.key = nonce;
-		vb_table_add(&ia->open_requests, &link->request);
+		vb_hash_add(&ia->open_requests, &link->request);
 		ia->counters[DCNT_IA_CM_AH_REQ_RX]++;
 		*peer = sender_of(link, &message);
 		return true;
