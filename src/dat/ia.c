@@ -74,9 +74,14 @@ static DAT_RETURN open_device(struct vb_ia *ia, const char *place)
 	return opened ? DAT_SUCCESS : vb_failure(errno);
 }
 
-DAT_RETURN vb_ia_open(const struct vb_provider *provider, DAT_COUNT async_length,
-		      DAT_EVD_HANDLE *async_evd, DAT_IA_HANDLE *handle)
+DAT_RETURN vb_dat_ia_open(DAT_NAME_PTR name, DAT_COUNT async_length, DAT_EVD_HANDLE *async_evd,
+			  DAT_IA_HANDLE *handle)
 {
+	VB_LOCKED;
+	const struct vb_provider *provider = vb_provider_named(name);
+
+	if (!provider)
+		return VB_ERROR(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED);
 	if (async_length < 0)
 		return VB_BAD_ARGUMENT(2);
 	if (!async_evd || !handle)

@@ -6,7 +6,6 @@
 #include "dat/object.h"
 
 struct vb_ep;
-struct vb_provider;
 
 enum {
 	VB_MOST_SEGMENTS = 32,
@@ -50,10 +49,6 @@ struct vb_ia {
 	char mtu_text[8];
 	DAT_UINT64 counters[DCNT_IA_ALL_COUNTERS];
 };
-
-/* The rest of dat_ia_open, once the registry's entry is found. The caller holds the lock. */
-DAT_RETURN vb_ia_open(const struct vb_provider *provider, DAT_COUNT async_length,
-		      DAT_EVD_HANDLE *async_evd, DAT_IA_HANDLE *handle);
 
 static inline uint32_t vb_ia_mtu(const struct vb_ia *ia)
 {

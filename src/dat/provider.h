@@ -11,3 +11,7 @@ struct vb_provider {
 	/* The first word of the entry's parameters: an interface or an IP address. May be empty. */
 	char place[DAT_NAME_MAX_LENGTH];
 };
+
+/* Both need the lock, and may return NULL. */
+struct vb_provider *vb_provider_named(const char *name);
+struct vb_provider *vb_provider_add(const char *name, const DAT_PROVIDER *calls);
