@@ -1,3 +1,4 @@
+/* Finding a process's node, and telling the fabric its addresses. */
 #include "fabric/hosts.h"
 
 #include <ifaddrs.h>
@@ -5,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/address.h"
+#include "fabric/hardware.h"
 
 #ifndef SO_NETNS_COOKIE
 #define SO_NETNS_COOKIE 71
@@ -43,7 +45,7 @@ static bool read_interfaces(struct vb_process *self, const uint8_t wanted[16])
 	return found;
 }
 
-uint32_t vb_host_id(void)
+static uint32_t network_namespace(void)
 {
 	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	uint64_t cookie = 0;
@@ -58,6 +60,12 @@ uint32_t vb_host_id(void)
 	if (cookie)
 		return (uint32_t)cookie;
 	return stat("/proc/thread-self/ns/net", &network) ? 1 : (uint32_t)network.st_ino;
+}
+
+uint32_t vb_host_id(void)
+{
+	return vb_hardware_obtain(VB_RECORD_NODE,
+				&(struct vb_node_key){ .network = network_namespace() });
 }
 
 void vb_host_announce(const uint8_t gid[16])

@@ -1,11 +1,12 @@
 /*
- * Which addresses belong to the fabric. A host is a network namespace: containers that share a
- * fabric have addresses and ports of their own.
+ * Which node a process is on, and which addresses belong to the fabric. Each network namespace is
+ * a node, so containers that share a fabric have addresses and ports of their own.
  */
 #pragma once
 
 #include "fabric/process.h"
 
+/* The id of the calling thread's node. 0 and errno if the fabric has no room for its record. */
 uint32_t vb_host_id(void);
 
 /* Tells the fabric this process's host and addresses. `gid` is its device's first. */

@@ -1,3 +1,4 @@
+/* Reading a network interface's addresses and MTU. */
 #include "fabric/interface.h"
 
 #include <errno.h>

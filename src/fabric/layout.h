@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <infiniband/verbs.h>
 #include <stdatomic.h>
 
 #include "base/compiler.h"
@@ -30,6 +31,12 @@ enum {
 	VB_PORT_WAYS = 16,
 	VB_MAX_WIRES = 64,
 	VB_DESTRUCTIONS = 256,
+	VB_MAX_RECORDS = 1 << 14, /* of each kind of hardware */
+	VB_MAX_QP_BLOCKS = 1 << 13,
+	VB_QP_BLOCK_SIZE = 256,
+	VB_RECORD_CHAINS = 256,
+	VB_GID_TABLE_SIZE = 8,
+	VB_PROCESS_PORTS = 16,
 };
 
 /* Names a process within its fabric: a slot and that slot's generation. 0 is nobody. */
@@ -55,7 +62,7 @@ enum vb_drop {
 
 /* What the processes that have one UDP socket share. */
 struct vb_wire_record {
-	VB_OWN_LINE uint64_t place; /* the host, and its interface or 0 */
+	VB_OWN_LINE uint64_t place; /* the node, and its interface or 0 */
 	atomic_bool is_shared;
 	struct vb_lock receiver;
 	_Atomic uint32_t serving; /* see struct vb_arrival */
@@ -94,8 +101,9 @@ struct vb_process {
 	int32_t linux_pid;
 	atomic_bool has_changed_user; /* since it joined */
 	uint64_t pid_namespace;	      /* its inode; 0 if unknown */
-	/* Once it uses the connection manager: its network namespace, its GID and addresses. */
+	/* Once it uses the connection manager: its node, its ports' ids and its addresses. */
 	_Atomic uint32_t host;
+	uint32_t ports[VB_PROCESS_PORTS]; /* 0 after the last */
 	uint8_t addresses[VB_HOST_ADDRESSES][16];
 	_Atomic uint32_t wire; /* one more than the index of its vb_wire_record; 0 for none */
 	struct vb_identity identity;
@@ -176,6 +184,81 @@ struct vb_table_header {
 	VB_OWN_LINE _Atomic uint32_t cursor;
 };
 
+/* See fabric/records.h. Each record has its key first, and `next` links it into a chain. */
+enum vb_record_kind {
+	VB_RECORD_NODE,
+	VB_RECORD_DEVICE,
+	VB_RECORD_PORT,
+	VB_RECORD_PATH,
+	VB_RECORD_QP_BLOCK,
+	VB_RECORD_KINDS
+};
+
+struct vb_record_table {
+	VB_OWN_LINE _Atomic uint32_t count;
+	_Atomic uint32_t chains[VB_RECORD_CHAINS];
+};
+
+/* A machine as programs see it. It has its own devices, and the connection manager's ports. */
+struct vb_node_record {
+	struct vb_node_key {
+		uint32_t network; /* the network namespace that it is in */
+		char name[64];	  /* empty for the node that a namespace is by itself */
+	} key;
+	uint32_t next;
+};
+
+/* Processes whose profiles or interfaces differ have different devices, even under one name. */
+struct vb_device_record {
+	struct vb_device_key {
+		uint32_t node;
+		uint32_t index; /* among its node's devices, which is also its rail */
+		char name[32];
+		__be64 guid;
+		uint32_t first_qpn; /* see fabric/qp_numbers.h */
+		uint32_t port_count;
+		uint64_t limits[16]; /* a struct vb_limits, which only the provider can read */
+	} key;
+	uint32_t next;
+	_Atomic uint32_t qpn_cursor, qpn_doublings;
+};
+
+struct vb_port_record {
+	struct vb_port_key {
+		union ibv_gid gids[VB_GID_TABLE_SIZE]; /* zero if unused */
+		uint8_t gid_types[VB_GID_TABLE_SIZE];  /* enum ibv_gid_type */
+		uint32_t device;
+		uint32_t interface; /* its index; 0 on InfiniBand */
+		uint16_t number;
+		uint16_t lid;		      /* 0 on Ethernet */
+		uint16_t max_mtu, active_mtu; /* enum ibv_mtu */
+	} key;
+	uint32_t next;
+	atomic_bool is_down;
+};
+
+/* See fabric/paths.h. */
+struct vb_path_record {
+	/* In each member, 0 stands for any. A device's rail is one more than its index. */
+	struct vb_path_key {
+		uint32_t from_node, to_node, rail;
+	} key;
+	uint32_t next;
+	atomic_bool is_cut;
+	_Atomic uint32_t loss_per_million;
+	_Atomic uint64_t latency, bits_per_second;
+};
+
+/* For a run of counted QP numbers at one GID, the fabric-wide numbers of the QPs that have them. */
+struct vb_qp_block {
+	struct vb_qp_block_key {
+		uint8_t gid[16];
+		uint32_t block;
+	} key;
+	uint32_t next;
+	_Atomic uint32_t numbers[VB_QP_BLOCK_SIZE];
+};
+
 /* Every version of the file starts like this. */
 struct vb_fabric_stamp {
 	uint64_t magic;
@@ -197,6 +280,7 @@ struct vb_fabric {
 	VB_OWN_LINE _Atomic uint64_t word_locks[VB_WORD_LOCK_SETS][VB_WORD_LOCK_WAYS];
 	_Atomic uint32_t destruction_count;
 	struct vb_destruction_slot destructions[VB_DESTRUCTIONS];
+	struct vb_record_table records[VB_RECORD_KINDS];
 
 	/* Sparse from here on. */
 	struct vb_process processes[VB_MAX_PROCESSES];
@@ -205,5 +289,10 @@ struct vb_fabric {
 	struct vb_copy_slot copy_slots[VB_COPY_SLOTS];
 	struct vb_port ports[VB_PORT_BUCKETS][VB_PORT_WAYS];
 	_Atomic uint64_t topics[VB_MAX_LISTENERS]; /* see fabric/topics.h */
+	struct vb_node_record nodes[VB_MAX_RECORDS];
+	struct vb_device_record devices[VB_MAX_RECORDS];
+	struct vb_port_record device_ports[VB_MAX_RECORDS];
+	struct vb_path_record paths[VB_MAX_RECORDS];
+	struct vb_qp_block qp_blocks[VB_MAX_QP_BLOCKS];
 	_Atomic uint64_t numbers[VB_TABLES][1 << VB_MAX_SLOT_BITS];
 };

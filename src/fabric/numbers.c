@@ -1,3 +1,4 @@
+/* Handing out fabric-wide numbers, and taking them back. */
 #include "fabric/numbers.h"
 
 #include "base/explain.h"
@@ -13,9 +14,10 @@ static uint64_t next_lap(uint64_t entry)
 	return (((entry >> VB_ENTRY_LAP_SHIFT) + 1) & VB_ENTRY_LAP_MASK) << VB_ENTRY_LAP_SHIFT;
 }
 
-static bool is_special(uint32_t number)
+static bool is_special(enum vb_table table, uint32_t number)
 {
-	return number < VB_FIRST_SLOT || number == VB_NUMBER_MASK;
+	return number < (table == VB_TABLE_QP ? VB_COUNTED_QPNS : VB_FIRST_SLOT) ||
+	       number == VB_NUMBER_MASK;
 }
 
 static uint32_t try_slot(enum vb_table table, uint32_t slot, uint64_t place)
@@ -24,7 +26,7 @@ static uint32_t try_slot(enum vb_table table, uint32_t slot, uint64_t place)
 	uint64_t seen = atomic_load_explicit(word, memory_order_relaxed);
 	uint64_t lap = next_lap(seen);
 
-	if (is_special(vb_entry_number(table, slot, lap)))
+	while (is_special(table, vb_entry_number(table, slot, lap)))
 		lap = next_lap(lap);
 
 	uint64_t entry = VB_ENTRY_TAKEN | lap | place;
@@ -111,11 +113,20 @@ void vb_slot_free(enum vb_table table, uint32_t slot)
 			 (uint64_t)VB_ENTRY_LAP_MASK << VB_ENTRY_LAP_SHIFT);
 }
 
+bool vb_number_is_taken(enum vb_table table, uint32_t number)
+{
+	uint32_t slot = vb_number_slot(table, number);
+	uint64_t entry =
+		slot < vb_table_size(table) ? atomic_load(&vb_fabric->numbers[table][slot]) : 0;
+
+	return (entry & VB_ENTRY_TAKEN) && vb_entry_number(table, slot, entry) == number;
+}
+
 bool vb_number_was_issued(enum vb_table table, uint32_t number)
 {
 	uint32_t slot = vb_number_slot(table, number);
 
-	if (number > VB_NUMBER_MASK || is_special(number) || slot < VB_FIRST_SLOT ||
+	if (number > VB_NUMBER_MASK || is_special(table, number) || slot < VB_FIRST_SLOT ||
 	    slot >= vb_table_size(table))
 		return false;
 

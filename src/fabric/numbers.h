@@ -26,6 +26,11 @@ enum {
 	VB_FIRST_SLOT = 2
 };
 
+/* No QP's fabric-wide number is below this: see fabric/qp_numbers.h. */
+enum {
+	VB_COUNTED_QPNS = 1 << 18
+};
+
 static inline unsigned vb_table_slot_bits(enum vb_table table)
 {
 	return table == VB_TABLE_QP ? 18 : table == VB_TABLE_LISTENER ? 15 : VB_MAX_SLOT_BITS;
@@ -105,6 +110,9 @@ static inline uint64_t vb_number_entry(enum vb_table table, uint32_t number)
 
 	return (entry & VB_ENTRY_LIVE) && vb_entry_number(table, slot, entry) == number ? entry : 0;
 }
+
+/* Whether an object has the number, even one that is not published yet or any more. */
+bool vb_number_is_taken(enum vb_table table, uint32_t number);
 
 /* False if it is certain that this fabric has never given the number out. */
 bool vb_number_was_issued(enum vb_table table, uint32_t number);

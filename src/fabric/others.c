@@ -1,3 +1,4 @@
+/* Searching the files of this machine's other fabrics for a QP or a listener. */
 #include "fabric/others.h"
 
 #include <dirent.h>
@@ -8,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/descriptor.h"
+#include "fabric/hardware.h"
 #include "fabric/numbers.h"
 
 enum {
@@ -19,7 +21,8 @@ enum {
 struct search {
 	/* The process that has the thing in the fabric whose file is `fd`, or 0. */
 	vb_pid (*look)(const struct search *search, int fd);
-	uint32_t qpn, host;
+	uint32_t qpn;
+	struct vb_node_key node;
 	const struct vb_port_name *port;
 
 	uid_t own_user;
@@ -90,6 +93,16 @@ static vb_pid look_for_qp(const struct search *search, int fd)
 	return arena.keeper.holder;
 }
 
+/* Each fabric has its own ids for nodes, so only their keys can be compared. */
+static bool is_wanted_node(const struct search *search, int fd, uint32_t id)
+{
+	struct vb_node_key key;
+
+	return read_at(fd, offsetof(struct vb_fabric, nodes) + id * sizeof(struct vb_node_record),
+		       &key, sizeof(key)) &&
+	       !memcmp(&key, &search->node, sizeof(key));
+}
+
 static vb_pid look_for_listener(const struct search *search, int fd)
 {
 	struct vb_port bucket[VB_PORT_WAYS];
@@ -103,11 +116,11 @@ static vb_pid look_for_listener(const struct search *search, int fd)
 	for (const struct vb_port *port = bucket; port < bucket + VB_PORT_WAYS; port++) {
 		struct vb_port_view view = vb_port_view(port);
 
-		if (view.host == search->host && view.name.port == search->port->port &&
+		if (view.name.port == search->port->port &&
 		    view.name.space == search->port->space &&
 		    (view.name.flags & VB_PORT_LISTENING) &&
 		    vb_port_covers(&view.name, search->port->address) &&
-		    read_process(fd, view.owner, &process))
+		    is_wanted_node(search, fd, view.host) && read_process(fd, view.owner, &process))
 			return view.owner;
 	}
 	return 0;
@@ -262,5 +275,5 @@ bool vb_others_say_listener(struct vb_phrase *phrase, uint32_t host,
 			    const struct vb_port_name *name)
 {
 	return say(phrase,
-		   &(struct search){ .look = look_for_listener, .host = host, .port = name });
+		   &(struct search){ .look = look_for_listener, .node = vb_node_record(host)->key, .port = name });
 }

@@ -1,3 +1,4 @@
+/* Binding, listening on and finding the connection manager's ports, without a lock. */
 #include "fabric/ports.h"
 
 #include <errno.h>

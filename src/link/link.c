@@ -1,8 +1,10 @@
+/* Runs each send queue on the link that its route names. */
 #include "link/link.h"
 
 #include "base/clock.h"
 #include "link/local/local.h"
 #include "link/management.h"
+#include "object/route.h"
 #include "transport/explanation.h"
 #include "transport/multicast.h"
 #include "transport/responder.h"
@@ -32,42 +34,24 @@ void vb_link_place(struct vb_arena *arena, struct vb_qp_record *qp, size_t size)
 	qp->open_receive = vb_arena_ref(arena, &vb_roce_connection(arena, qp)->open_receive);
 }
 
-/* Another container's QP is in the fabric too, under an address that is not ours. */
-static bool is_in_fabric(uint32_t qpn, const uint8_t gid[16])
+static struct vb_way way_to(const struct vb_arena *arena, const uint8_t gid[16], uint32_t qpn)
 {
-	struct vb_guard *guard = vb_guard_get();
-	struct vb_arena *arena;
-
-	if (!guard)
-		return false;
-
-	/* If we cannot map it for now, its number is evidence enough: those start at random. */
-	bool found = vb_number_find(guard, VB_TABLE_QP, qpn, &arena)
-			     ? vb_port_has_gid(arena, gid)
-			     : vb_number_entry(VB_TABLE_QP, qpn) != 0;
-
-	vb_guard_drop_all(guard);
-	return found;
-}
-
-static bool takes_wire(uint32_t qpn, const uint8_t gid[16])
-{
-	if (vb_interface_index_of(gid) >= 0)
-		return vb_settings_force_wire(vb_settings());
-	return !is_in_fabric(qpn, gid);
+	return vb_route_find(vb_port_of(arena), (struct vb_route_target){ .gid = gid, .qpn = qpn });
 }
 
 void vb_link_configure(struct vb_arena *arena, struct vb_qp_record *qp, int mask)
 {
+	const uint8_t *gid = qp->attr.ah_attr.grh.dgid.raw;
+
 	/* A datagram's receiver is shown its IP header. */
 	if ((mask & IBV_QP_PORT) && qp->type == IBV_QPT_UD && vb_wire_is_open())
 		vb_socket_report_whole_routes(&vb_wire_socket);
 	if ((mask & IBV_QP_DEST_QPN) && qp->link_state)
-		qp->on_wire = takes_wire(qp->attr.dest_qp_num, qp->attr.ah_attr.grh.dgid.raw);
+		qp->on_wire = way_to(arena, gid, qp->attr.dest_qp_num).by_wire;
 	if (qp->on_wire && (mask & IBV_QP_SQ_PSN))
 		vb_roce_start_sending(arena, qp);
 	if (!qp->on_wire && is_connected(qp->type) && (mask & (IBV_QP_DEST_QPN | IBV_QP_SQ_PSN)))
-		vb_local_introduce(qp->attr.dest_qp_num);
+		vb_local_introduce(vb_qpn_resolve(gid, qp->attr.dest_qp_num));
 }
 
 void vb_link_reset(struct vb_arena *arena, struct vb_qp_record *qp)
@@ -101,9 +85,8 @@ static bool run_connected(struct vb_requester *requester, struct vb_guard *guard
 static bool send_datagram(struct vb_requester *requester, struct vb_guard *guard,
 			  const struct vb_send_wqe *wqe, struct vb_outbox *outbox)
 {
-	const uint8_t *gid = wqe->datagram.path.dgid;
-	bool is_group = vb_gid_is_multicast(gid);
-	bool by_wire = is_group || takes_wire(wqe->datagram.qpn, gid);
+	struct vb_way way = way_to(requester->arena, wqe->datagram.path.dgid, wqe->datagram.qpn);
+	bool by_wire = way.by_wire && !way.conditions.is_cut;
 	enum vb_outcome outcome = by_wire && !requester->frames_sent
 					  ? vb_roce_send_datagram(requester, guard, wqe, outbox)
 					  : VB_DONE;
@@ -113,7 +96,7 @@ static bool send_datagram(struct vb_requester *requester, struct vb_guard *guard
 	if (by_wire && !outcome)
 		vb_explain_if_stray(requester, wqe);
 	requester->frames_sent = by_wire;
-	if (!outcome && (!by_wire || (is_group && !vb_settings_force_wire(vb_settings()))))
+	if (!outcome && way.by_memory)
 		return vb_local_execute(requester, guard, wqe, false);
 	vb_requester_complete(requester, guard, outcome, vb_cq_view_position(requester->cq));
 	return true;

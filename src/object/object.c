@@ -1,3 +1,4 @@
+/* Creating, finding and destroying the records in an arena. */
 #include "object/object.h"
 
 #include <errno.h>

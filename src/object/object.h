@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 
+#include "fabric/hardware.h"
 #include "fabric/mailbox.h"
 #include "fabric/numbers.h"
 #include "object/heap.h"
@@ -23,18 +24,15 @@ enum vb_kind {
 	VB_KINDS
 };
 
-enum {
-	VB_GID_TABLE_SIZE = 8
-};
-
 /* The start of an arena. */
 struct vb_context_record {
 	struct vb_arena arena;
-	uint32_t device;
-	atomic_bool port_is_down, device_is_dead; /* by an injected fault */
-	_Atomic uint8_t gid_shift;		  /* likewise: how far each GID has moved */
-	uint16_t lid;				  /* 0 on Ethernet */
-	union ibv_gid gids[VB_GID_TABLE_SIZE]; /* as its creator found the port; zero if unused */
+	uint32_t device; /* its index on its node */
+	uint32_t port;	 /* the id of its port's record */
+	uint16_t lid;	 /* the port's, copied here because every request reads it */
+	/* An injected fault reaches only some processes, so it lies over the port's record. */
+	atomic_bool port_is_down, device_is_dead;
+	_Atomic uint8_t gid_shift; /* how far each GID has moved */
 	VB_OWN_LINE _Atomic uint32_t next_serial;
 	_Atomic uint32_t counts[VB_KINDS];
 	_Atomic uint64_t device_memory; /* bytes allocated */
@@ -46,23 +44,33 @@ static inline struct vb_context_record *vb_context_record(const struct vb_arena 
 	return (struct vb_context_record *)arena;
 }
 
-/* The GID that is at an index of the table now. */
+static inline struct vb_port_record *vb_port_of(const struct vb_arena *arena)
+{
+	return vb_port_record(vb_context_record(arena)->port);
+}
+
+/* Whether the context's port passes packets: it is up, and no injected fault hides that. */
+static inline bool vb_port_is_up(const struct vb_arena *arena)
+{
+	return !atomic_load_explicit(&vb_context_record(arena)->port_is_down,
+				     memory_order_relaxed) &&
+	       !atomic_load_explicit(&vb_port_of(arena)->is_down, memory_order_relaxed);
+}
+
+/* Which entry of the port's record the context sees at an index of its GID table now. */
+static inline unsigned vb_port_gid_entry(const struct vb_arena *arena, unsigned index)
+{
+	return (index - vb_context_record(arena)->gid_shift) % VB_GID_TABLE_SIZE;
+}
+
 static inline const union ibv_gid *vb_port_gid(const struct vb_arena *arena, unsigned index)
 {
-	const struct vb_context_record *record = vb_context_record(arena);
-
-	return &record->gids[(index - record->gid_shift) % VB_GID_TABLE_SIZE];
+	return &vb_port_of(arena)->key.gids[vb_port_gid_entry(arena, index)];
 }
 
 static inline bool vb_port_has_gid(const struct vb_arena *arena, const uint8_t gid[16])
 {
-	const union ibv_gid *gids = vb_context_record(arena)->gids;
-
-	for (int i = 0; i < VB_GID_TABLE_SIZE; i++) {
-		if (!memcmp(gids[i].raw, gid, sizeof(gids[i].raw)))
-			return true;
-	}
-	return false;
+	return vb_gid_index(vb_port_of(arena), gid) >= 0;
 }
 
 /* An object's `dependants`: a count of those that are not keys, of keys, and of keys' changes. */

@@ -1,6 +1,7 @@
 /* A queue pair's record, and the requests in its send queue. */
 #pragma once
 
+#include "fabric/qp_numbers.h"
 #include "object/rq.h"
 
 enum {
@@ -112,6 +113,7 @@ struct vb_qp_record {
 	struct vb_object object;
 	_Atomic uint32_t state; /* enum ibv_qp_state; a peer may change it to ERR */
 	enum ibv_qp_type type;
+	uint32_t qpn; /* as programs and packets see it: see fabric/qp_numbers.h */
 	uint32_t pd;
 	vb_ref rq;
 	vb_ref intake; /* if `rq` is a plain SRQ: see object/intake.h */
@@ -164,8 +166,25 @@ struct vb_xrcd_record {
 struct vb_membership_record {
 	struct vb_object object;
 	union ibv_gid group;
-	uint32_t qpn;
+	uint32_t qpn; /* fabric-wide */
 };
+
+/* Whether a packet for this GID and QP number is for this QP. */
+static inline bool vb_qp_is_at(const struct vb_arena *arena, const struct vb_qp_record *qp,
+			       const uint8_t gid[16], uint32_t qpn)
+{
+	return qp->qpn == qpn && vb_port_has_gid(arena, gid);
+}
+
+/* The QP at an address, which lasts until the guard drops its name; or NULL. */
+static inline struct vb_qp_record *vb_qp_find(struct vb_guard *guard, const uint8_t gid[16],
+					      uint32_t qpn, struct vb_arena **arena)
+{
+	struct vb_qp_record *qp =
+		vb_number_find(guard, VB_TABLE_QP, vb_qpn_resolve(gid, qpn), arena);
+
+	return qp && vb_qp_is_at(*arena, qp, gid, qpn) ? qp : NULL;
+}
 
 static inline enum ibv_qp_state vb_qp_state(const struct vb_qp_record *qp)
 {

@@ -1,3 +1,4 @@
+/* Opening, importing and closing contexts, and keeping their proxies. */
 #include "provider/context.h"
 
 #include <stdio.h>
@@ -51,11 +52,25 @@ void *vb_proxy_alloc(struct ibv_context *context, size_t size)
 	return proxy;
 }
 
+/* Frees the record if it fails. */
+static bool number_qp(const struct vb_soft_context *context, struct vb_object *record)
+{
+	struct vb_qp_record *qp = (struct vb_qp_record *)record;
+
+	qp->qpn = vb_qpn_assign(vb_port_of(context->allocator.arena), record->number);
+	if (qp->qpn)
+		return true;
+	vb_object_free(&context->allocator, record);
+	return false;
+}
+
 void *vb_proxy_create_record(struct vb_proxy *proxy, enum vb_kind kind, size_t size)
 {
 	struct vb_object *record =
 		vb_object_create(&proxy->context->allocator, kind, size, vb_limits.objects[kind]);
 
+	if (record && kind == VB_KIND_QP && !number_qp(proxy->context, record))
+		return NULL;
 	if (record) {
 		record->proxy = proxy;
 		record->events = proxy->context->events->mailbox.address;
@@ -209,7 +224,8 @@ static struct vb_context *create_context(struct vb_device *device)
 
 	vb_reap(reclaim_object);
 
-	int err = vb_arena_create(&arena, &fd);
+	uint32_t port = vb_device_enter(device);
+	int err = port ? vb_arena_create(&arena, &fd) : ENOMEM;
 
 	if (err)
 		return vb_null(err);
@@ -217,6 +233,8 @@ static struct vb_context *create_context(struct vb_device *device)
 	struct vb_context_record *record = vb_context_record(arena);
 
 	record->device = vb_device_index(device);
+	record->port = port;
+	record->lid = vb_port_record(port)->key.lid;
 	vb_heap_init(&record->heap, sizeof(*record));
 
 	struct vb_soft_context *context = wrap_arena(arena, fd, true);

@@ -66,7 +66,7 @@ struct ibv_flow *vb_create_flow(struct ibv_qp *verbs, struct ibv_flow_attr *attr
 		vb_object_free(&flow->proxy.context->allocator, &record->object);
 		return vb_proxy_fail(&flow->proxy, err);
 	}
-	record->qpn = verbs->qp_num;
+	record->qpn = qp->proxy.handle.number;
 	record->rule = rule;
 	record->rss = qp->rss;
 	flow->proxy.discard = discard;

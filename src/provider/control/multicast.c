@@ -44,7 +44,7 @@ static int join(struct vb_soft_qp *qp, const union ibv_gid *group)
 		return ENOMEM;
 	}
 	record->group = membership->group = *group;
-	record->qpn = qp->verbs.qp_num;
+	record->qpn = qp->proxy.handle.number;
 	membership->handle = vb_handle_of(&record->object);
 	vb_list_append(&qp->memberships, &membership->node);
 	vb_object_publish(&record->object);

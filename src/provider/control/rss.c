@@ -68,7 +68,7 @@ struct ibv_rwq_ind_table *vb_create_indirection(struct ibv_context *context,
 				vb_refuse(EINVAL,
 					  "ind_tbl has an entry that is no WQ of this context"));
 		}
-		record->queues[record->size++] = wq->wq_num;
+		record->queues[record->size++] = vb_soft_wq(wq)->qp->proxy.handle.number;
 	}
 	table->proxy.discard = discard;
 	table->verbs.ind_tbl_handle = table->verbs.ind_tbl_num = (int)record->object.number;

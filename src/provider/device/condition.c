@@ -34,7 +34,6 @@ static void place_gids(struct vb_context_record *record)
 
 void vb_condition_describe(struct vb_context_record *record)
 {
-	vb_describe_port(record);
 	place_gids(record);
 	record->port_is_down = conditions[record->device].port_is_down;
 }
@@ -116,7 +115,8 @@ static void overrun_in(struct vb_soft_context *context, void *argument)
 
 		if (!overrun->qpn && proxy->handle.kind == VB_KIND_CQ)
 			overrun_cq(overrun, proxy);
-		else if (proxy->handle.kind == VB_KIND_QP && proxy->handle.number == overrun->qpn)
+		else if (proxy->handle.kind == VB_KIND_QP &&
+			 ((const struct vb_soft_qp *)proxy)->verbs.qp_num == overrun->qpn)
 			overrun_cqs_of(overrun, (const struct vb_soft_qp *)proxy);
 	}
 }

@@ -1,3 +1,4 @@
+/* Listing the devices, describing them to the fabric, and answering queries about them. */
 #include "provider/device/device.h"
 
 #include <pthread.h>
@@ -19,6 +20,7 @@
 enum {
 	/* From the locally administered range, so that no program takes us for a real card. */
 	VENDOR_ID = 0x025642,
+	PORT_DISABLED = 3,
 	PORT_LINK_UP = 5,
 	PORT_WIDTH_4X = 2,
 	PORT_SPEED_25_GBIT = 32,
@@ -105,16 +107,45 @@ union ibv_gid vb_gid_of_lid(uint16_t lid)
 									     : 0 } };
 }
 
-void vb_describe_port(struct vb_context_record *record)
+static void describe_port(uint32_t device_index, struct vb_port_key *port)
 {
-	_Static_assert(sizeof(vb_interface()->addresses) == sizeof(record->gids),
+	*port = (struct vb_port_key){ .number = VB_PORT,
+				      .max_mtu = vb_limits.mtu,
+				      .active_mtu = vb_active_mtu() };
+	_Static_assert(sizeof(vb_interface()->addresses) == sizeof(port->gids),
 		       "a GID for each address");
 	if (vb_limits.is_infiniband) {
-		record->lid = (uint16_t)(record->device + 1);
-		record->gids[0] = vb_gid_of_lid(record->lid);
+		port->lid = (uint16_t)(device_index + 1);
+		port->gids[0] = vb_gid_of_lid(port->lid);
+		port->gid_types[0] = IBV_GID_TYPE_IB;
 	} else {
-		memcpy(record->gids, vb_interface()->addresses, sizeof(record->gids));
+		port->interface = vb_interface()->index;
+		memcpy(port->gids, vb_interface()->addresses, sizeof(port->gids));
+		memset(port->gid_types, IBV_GID_TYPE_ROCE_V2, vb_interface()->count);
 	}
+}
+
+void vb_device_describe(const struct vb_device *device, struct vb_device_key *identity,
+			struct vb_port_key *port)
+{
+	*identity = (struct vb_device_key){ .index = vb_device_index(device),
+					    .guid = device->guid,
+					    .first_qpn = vb_limits.first_qpn,
+					    .port_count = 1 };
+	memcpy(identity->name, device->verbs.name,
+	       strnlen(device->verbs.name, sizeof(identity->name) - 1));
+	_Static_assert(sizeof(vb_limits) <= sizeof(identity->limits), "room for the limits");
+	memcpy(identity->limits, &vb_limits, sizeof(vb_limits));
+	describe_port(identity->index, port);
+}
+
+uint32_t vb_device_enter(const struct vb_device *device)
+{
+	struct vb_device_key identity;
+	struct vb_port_key port;
+
+	vb_device_describe(device, &identity, &port);
+	return vb_hardware_enter(&identity, &port);
 }
 
 static void describe_extensions(struct ibv_device_attr_ex *attr)
@@ -219,10 +250,15 @@ int vb_query_port(struct ibv_context *context, uint32_t port, struct ibv_port_at
 {
 	if (port != VB_PORT)
 		return refuse_port(port);
+
+	const struct vb_port_key *record = &vb_port_of(vb_arena_of(context))->key;
+	bool is_up = vb_port_is_up(vb_arena_of(context));
+
+	/* An importer is held to its own profile too. */
 	*attr = (struct ibv_port_attr){
-		.state = IBV_PORT_ACTIVE,
-		.max_mtu = vb_limits.mtu,
-		.active_mtu = vb_active_mtu(),
+		.state = is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
+		.max_mtu = VB_MIN((enum ibv_mtu)record->max_mtu, vb_limits.mtu),
+		.active_mtu = VB_MIN((enum ibv_mtu)record->active_mtu, vb_active_mtu()),
 		.gid_tbl_len = VB_GID_TABLE_SIZE,
 		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
 		.max_msg_sz = VB_MAX_MESSAGE,
@@ -230,10 +266,10 @@ int vb_query_port(struct ibv_context *context, uint32_t port, struct ibv_port_at
 		.max_vl_num = 1,
 		.active_width = PORT_WIDTH_4X,
 		.active_speed = PORT_SPEED_25_GBIT,
-		.phys_state = PORT_LINK_UP,
+		.phys_state = is_up ? PORT_LINK_UP : PORT_DISABLED,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
 		.flags = IBV_QPF_GRH_REQUIRED,
-		.lid = vb_context_record(vb_arena_of(context))->lid,
+		.lid = record->lid,
 	};
 	if (attr->lid) {
 		attr->link_layer = IBV_LINK_LAYER_INFINIBAND;
@@ -252,7 +288,9 @@ int vb_query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 	if (vb_exceeds("index", index, "the GID table's last", VB_GID_TABLE_SIZE - 1))
 		return EINVAL;
 
-	const union ibv_gid *gid = vb_port_gid(vb_arena_of(context), index);
+	const struct vb_port_key *record = &vb_port_of(vb_arena_of(context))->key;
+	unsigned place = vb_port_gid_entry(vb_arena_of(context), index);
+	const union ibv_gid *gid = &record->gids[place];
 
 	if (vb_gid_is_zero(gid))
 		return ENODATA;
@@ -260,8 +298,8 @@ int vb_query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 		.gid = *gid,
 		.gid_index = index,
 		.port_num = port,
-		.gid_type = vb_limits.is_infiniband ? IBV_GID_TYPE_IB : IBV_GID_TYPE_ROCE_V2,
-		.ndev_ifindex = vb_limits.is_infiniband ? 0 : vb_interface()->index
+		.gid_type = record->gid_types[place],
+		.ndev_ifindex = record->interface
 	};
 	return 0;
 }

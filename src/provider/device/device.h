@@ -11,8 +11,15 @@ int vb_list_devices(struct vb_device **devices);
 struct vb_device *vb_device_at(uint32_t index);
 uint32_t vb_device_index(const struct vb_device *device);
 
-/* Gives a new context, whose `device` is set, its addresses. */
-void vb_describe_port(struct vb_context_record *record);
+/*
+ * What the records of a listed device and its port say. This needs no fabric, so it also serves a
+ * process that has no device open.
+ */
+void vb_device_describe(const struct vb_device *device, struct vb_device_key *identity,
+			struct vb_port_key *port);
+
+/* Finds or adds those records, and returns the port's id. 0 if the fabric has no room. */
+uint32_t vb_device_enter(const struct vb_device *device);
 
 /* On InfiniBand: the GID of the port with a LID, or one that no port has. */
 union ibv_gid vb_gid_of_lid(uint16_t lid);

@@ -1,3 +1,4 @@
+/* The operations that stand in for those of a feature that is off. */
 #include "provider/device/features.h"
 
 #include <pthread.h>

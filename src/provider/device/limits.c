@@ -1,3 +1,4 @@
+/* The default limits, and what follows from a process's own. */
 #include "provider/device/limits.h"
 
 #include "fabric/interface.h"

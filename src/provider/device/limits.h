@@ -34,6 +34,7 @@ struct vb_limits {
 	uint32_t comp_vectors;
 	uint32_t device_memory;
 	uint32_t tags;
+	uint32_t first_qpn; /* see fabric/qp_numbers.h */
 	enum ibv_mtu mtu;
 	uint64_t region_bytes;
 	uint32_t features; /* a bit for each */

@@ -1,3 +1,4 @@
+/* The built-in profiles, and reading a profile's keys. */
 #include "provider/device/profile.h"
 
 #include <errno.h>
