@@ -5,6 +5,8 @@
 #include <stdatomic.h>
 
 #include "base/clock.h"
+#include "base/lifecycle.h"
+#include "base/mutex.h"
 
 /* A waiter spins for about as long as it would take to sleep and be woken by the worker. */
 #define SPIN_TIME (50 * VB_MICROSECOND)
@@ -19,21 +21,21 @@ enum {
  */
 static _Thread_local unsigned spin_backoff, waits_without_spin;
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex mutex = VB_MUTEX(VB_RANK_DAT);
 static atomic_uint blocked_threads;
 
 void vb_lock(void)
 {
-	if (vb_likely(!pthread_mutex_trylock(&mutex)))
+	if (vb_likely(vb_mutex_try_lock(&mutex)))
 		return;
 	blocked_threads++;
-	pthread_mutex_lock(&mutex);
+	vb_mutex_lock(&mutex);
 	blocked_threads--;
 }
 
 void vb_unlock(void)
 {
-	pthread_mutex_unlock(&mutex);
+	vb_mutex_unlock(&mutex);
 }
 
 void vb_yield_lock(void)
@@ -90,7 +92,7 @@ void vb_waiter_sleep(struct vb_waiter *waiter)
 	waiter->slept = true;
 	/* A thread that was cancelled here would keep the lock and stay in the list of waiters. */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	pthread_cond_clockwait(&waiter->wake, &mutex, CLOCK_MONOTONIC, &until);
+	pthread_cond_clockwait(&waiter->wake, &mutex.native, CLOCK_MONOTONIC, &until);
 	pthread_setcancelstate(cancel_state, NULL);
 }
 
@@ -112,8 +114,10 @@ void vb_waiters_abort(struct vb_list *waiters)
 		vb_container_of(node, struct vb_waiter, node)->aborted = true;
 }
 
-/* Installed after the handlers of the libraries below, so this lock is taken before theirs. */
+/* The lock is held across a fork, so that the child never gets state that is half changed. */
 __attribute__((constructor)) static void install_hooks(void)
 {
-	pthread_atfork(vb_lock, vb_unlock, vb_unlock);
+	vb_lifecycle_register(VB_ROOM_DAT, &(struct vb_lifecycle_hooks){ .prepare = vb_lock,
+									 .parent = vb_unlock,
+									 .child = vb_unlock });
 }

@@ -1,7 +1,9 @@
 /* Hides this library from a program's ThreadSanitizer, but for its locks: they order its events. */
 #include "devtools/thread_sanitizer.h"
 
-__attribute__((constructor(101))) static void hide_from_thread_sanitizer(void)
+#include "base/compiler.h"
+
+VB_EARLY_CONSTRUCTOR static void hide_from_thread_sanitizer(void)
 {
 	vb_tsan_hide_library(VB_TSAN_SHOW_LOCKS);
 }

@@ -8,6 +8,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/lifecycle.h"
+
 static const struct vb_rs_options default_options = {
 	.sizes = { .send_buffer = 128 * 1024,
 		   .receive_buffer = 128 * 1024,
@@ -17,18 +19,18 @@ static const struct vb_rs_options default_options = {
 	.max_segment = 4096,
 };
 
-static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct vb_mutex table_lock = VB_MUTEX(VB_RANK_RSOCKET_TABLE);
 static struct vb_rsocket **table;
 static int table_size;
 
 static void lock_table(void)
 {
-	pthread_mutex_lock(&table_lock);
+	vb_mutex_lock(&table_lock);
 }
 
 static void unlock_table(void)
 {
-	pthread_mutex_unlock(&table_lock);
+	vb_mutex_unlock(&table_lock);
 }
 
 /* A child cannot use the queue pairs of its parent, so all it can do with these is close them. */
@@ -40,10 +42,12 @@ static void mark_inherited(void)
 	unlock_table();
 }
 
-/* Nothing else is locked under the table's lock, so its place among the fork hooks is free. */
 __attribute__((constructor)) static void register_fork_hooks(void)
 {
-	pthread_atfork(lock_table, unlock_table, mark_inherited);
+	vb_lifecycle_register(VB_ROOM_RSOCKETS,
+			      &(struct vb_lifecycle_hooks){ .prepare = lock_table,
+							    .parent = unlock_table,
+							    .child = mark_inherited });
 }
 
 static int grow_table(int size)
@@ -103,7 +107,7 @@ struct vb_rsocket *vb_rs_create(int family)
 	if (!socket)
 		return NULL;
 
-	pthread_mutex_init(&socket->lock, NULL);
+	socket->lock = (struct vb_mutex)VB_MUTEX(VB_RANK_RSOCKET);
 	atomic_init(&socket->references, 1);
 	socket->family = family;
 	socket->options = default_options;
@@ -132,7 +136,7 @@ void vb_rs_release(struct vb_rsocket *socket)
 		rdma_destroy_event_channel(socket->channel);
 	if (socket->fd >= 0)
 		close(socket->fd);
-	pthread_mutex_destroy(&socket->lock);
+	pthread_mutex_destroy(&socket->lock.native);
 	free(socket);
 	errno = saved;
 }
@@ -142,7 +146,7 @@ void vb_rs_lock(struct vb_rsocket *socket)
 	int cancel_state;
 
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	pthread_mutex_lock(&socket->lock);
+	vb_mutex_lock(&socket->lock);
 	socket->cancel_state = cancel_state;
 }
 
@@ -150,7 +154,7 @@ void vb_rs_unlock(struct vb_rsocket *socket)
 {
 	int cancel_state = socket->cancel_state;
 
-	pthread_mutex_unlock(&socket->lock);
+	vb_mutex_unlock(&socket->lock);
 	pthread_setcancelstate(cancel_state, NULL);
 }
 

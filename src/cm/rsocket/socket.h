@@ -4,9 +4,11 @@
 #include <pthread.h>
 #include <rdma/rsocket.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 
 #include "base/clock.h"
 #include "base/compiler.h"
+#include "base/mutex.h"
 #include "cm/rsocket/stream.h"
 #include "verbs/host_hooks.h"
 
@@ -62,7 +64,7 @@ struct vb_rsocket {
 	bool inherited; /* through fork() */
 	atomic_int references;
 
-	pthread_mutex_t lock;
+	struct vb_mutex lock;
 	int cancel_state; /* of the thread that holds the lock */
 	enum vb_rs_state state;
 	int error; /* SO_ERROR */
