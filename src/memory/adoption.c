@@ -12,7 +12,7 @@ static bool is_keeper(const struct vb_region *region)
 	return false;
 }
 
-/* If every place is taken, others keep the pool on offer. */
+/* If every slot is taken we stay unlisted: the listed importers can hand out the pool. */
 static void become_keeper(struct vb_region *region)
 {
 	for (size_t i = 0; i < VB_REGION_KEEPERS; i++) {
@@ -48,6 +48,9 @@ int vb_region_adopt(struct vb_region *region, uint32_t key_number)
 		return 0;
 	if (!keep_pool(region, key_number))
 		return ENOMEM;
-	/* A dead owner is no error yet: it fails the requests. */
+	/*
+	 * The import succeeds even if the owner is dead. Requests for its unshared pages fail
+	 * later.
+	 */
 	return vb_exchange_reach(region, &owner, &descriptors) == EAGAIN ? EAGAIN : 0;
 }

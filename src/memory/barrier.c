@@ -1,3 +1,4 @@
+/* Holds up writers with a userfaultfd, and blocks signals, while pages move. */
 #include "memory/barrier.h"
 
 #include <errno.h>
@@ -52,7 +53,10 @@ int vb_barrier_open(struct vb_range pages, bool pooled)
 					 .mode = UFFDIO_REGISTER_MODE_WP };
 	int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC);
 
-	/* This kind makes system calls fail instead of wait, and a remnant is the lesser harm. */
+	/*
+	 * A user-mode userfaultfd makes a system call that writes to the pages fail instead of
+	 * wait. It is never used for moving out, where leaving a remnant does less harm.
+	 */
 	if (fd < 0 && !pooled && vb_settings()->memory == VB_MEMORY_SHARE)
 		fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
 	if (fd >= 0 && (ioctl(fd, UFFDIO_API, &api) || ioctl(fd, UFFDIO_REGISTER, &watch)))

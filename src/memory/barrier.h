@@ -6,7 +6,8 @@
 #include "memory/system.h"
 
 enum {
-	VB_MOVE_STEP = 4 << 20 /* the most that a move holds twice */
+	VB_MOVE_STEP =
+		4 << 20 /* pages move this much at a time, to bound the memory that is held twice */
 };
 
 static inline struct vb_range vb_first_step(struct vb_range range)
@@ -14,7 +15,7 @@ static inline struct vb_range vb_first_step(struct vb_range range)
 	return (struct vb_range){ range.start, VB_MIN(range.end, range.start + VB_MOVE_STEP) };
 }
 
-/* A handler could write to the pages as another thread would. Returns the mask to restore. */
+/* Blocks signals, because a handler could write to the pages. Returns the mask to restore. */
 sigset_t vb_block_signals(void);
 
 /* A barrier for anonymous pages, or for those of the pool; -1 if this process may not have one. */

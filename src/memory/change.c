@@ -1,3 +1,4 @@
+/* Marks the regions whose pages the program is about to unmap or protect. */
 #include "memory/change.h"
 
 #include <errno.h>
@@ -6,7 +7,7 @@
 #include "memory/registry.h"
 #include "memory/threads.h"
 
-/* Both belong to the holder of the lock. */
+/* The registry's lock protects both. */
 static int saved_errno;
 static bool pointers_withdrawn;
 
@@ -30,7 +31,10 @@ void vb_change_end(void)
 
 	pointers_withdrawn = false;
 	vb_registry_unlock();
-	/* A queued request may be running on the service thread at this moment. */
+	/*
+	 * Wait for other threads, which may be running a request through a pointer that we
+	 * withdrew.
+	 */
 	if (wait) {
 		VB_NO_CANCELLATION;
 

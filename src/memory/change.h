@@ -12,7 +12,7 @@ bool vb_change_begin(const void *address, size_t length, struct vb_range *pages)
 /* Frees the lock and restores errno. */
 void vb_change_end(void);
 
-/* The regions over these pages stop using their addresses directly, unless `protection` will do. */
+/* Stops direct access to the regions over these pages, unless `protection` still allows it. */
 void vb_change_protection(struct vb_range pages, int protection);
 
 /* These addresses no longer lead to the pages that were registered. */

@@ -1,3 +1,4 @@
+/* Asks peers for the descriptors that reach their memory, and gives them ours. */
 #include "memory/exchange.h"
 
 #include <errno.h>
@@ -57,7 +58,9 @@ static bool has_changed_user(vb_pid id)
 	return atomic_load(&vb_process_get(id)->has_changed_user);
 }
 
-/* /proc/self/mem opens all of our memory, so it goes only where the kernel would allow a debugger.
+/*
+ * /proc/self/mem opens all of our memory, so it goes only to a process that the kernel would allow
+ * to debug us.
  */
 static bool may_have_our_memory(vb_pid id)
 {
@@ -87,7 +90,7 @@ void vb_memory_before_changing_user(void)
 	vb_peers_close_memories();
 }
 
-/* False if it is worth trying again. */
+/* Returns false if the message was not sent and its receiver is still alive. */
 static bool try_send(vb_pid to, struct vb_message message)
 {
 	return !vb_process_alive(to) ||
@@ -97,7 +100,7 @@ static bool try_send(vb_pid to, struct vb_message message)
 				       : NO_DESCRIPTORS);
 }
 
-static void send_surely(vb_pid to, struct vb_message message)
+static void send_or_queue(vb_pid to, struct vb_message message)
 {
 	struct unsent *unsent;
 
@@ -144,7 +147,10 @@ static bool take_descriptors(vb_pid subject, struct vb_descriptors *enclosed)
 
 	bool awaited = peer->asked_at && !peer->known;
 
-	/* It may have been sent just before the change. */
+	/*
+	 * A process that has changed its user keeps no peer's memory, even if it was sent before
+	 * that.
+	 */
 	if (!has_changed_user(vb_self))
 		keep_if_missing(&peer->descriptors.memory, &enclosed->memory);
 	keep_if_missing(&peer->descriptors.pool, &enclosed->pool);
@@ -158,7 +164,10 @@ static void read_messages(struct vb_watch *watch)
 	struct vb_message message;
 	bool awaited = false;
 
-	/* Within the lock, so that a forked child knows of every descriptor that it inherits. */
+	/*
+	 * Receive under the lock, so that a forked child knows of every descriptor that it
+	 * inherits.
+	 */
 	vb_peers_lock();
 
 	bool received = vb_message_receive(watch->descriptor, &message, &enclosed);
@@ -218,9 +227,9 @@ bool vb_exchange_is_open(void)
 void vb_exchange_tell_ended(vb_pid owner, uint64_t address, uint64_t serial)
 {
 	vb_peers_lock();
-	send_surely(owner, (struct vb_message){ .kind = VB_MESSAGE_ENDED,
-						.address = address,
-						.serial = serial });
+	send_or_queue(owner, (struct vb_message){ .kind = VB_MESSAGE_ENDED,
+						  .address = address,
+						  .serial = serial });
 	vb_peers_unlock();
 }
 
@@ -239,7 +248,8 @@ void vb_memory_introduce(vb_pid id)
 
 	if (peer && !peer->introduced) {
 		peer->introduced = true;
-		send_surely(id, (struct vb_message){ .kind = VB_MESSAGE_GIVE, .subject = vb_self });
+		send_or_queue(id,
+			      (struct vb_message){ .kind = VB_MESSAGE_GIVE, .subject = vb_self });
 	}
 	vb_peers_unlock();
 }

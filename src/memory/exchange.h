@@ -12,12 +12,12 @@ void vb_exchange_tell_ended(vb_pid owner, uint64_t address, uint64_t serial);
 /* Wakes a process to look for memory/owner_copy.h's requests. False if it has to be repeated. */
 bool vb_exchange_tell_copy(vb_pid owner);
 
-/* This process's own, which last until it leaves the fabric. It takes no lock. */
+/* This process's own descriptors, which last until it leaves the fabric. It takes no lock. */
 struct vb_descriptors vb_exchange_own_descriptors(void);
 
 /*
- * The region's owner, which may be this process, and its descriptors; good under a guard. Returns
- * 0, ENOMEM, ESRCH, or EAGAIN after asking for them.
+ * Finds the region's owner, which may be this process, and its descriptors. They stay valid while
+ * the caller holds a guard. Returns 0, ENOMEM, ESRCH, or EAGAIN after asking for them.
  */
 int vb_exchange_reach(const struct vb_region *region, struct vb_peer **owner,
 		      struct vb_descriptors *descriptors);

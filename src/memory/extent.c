@@ -1,3 +1,4 @@
+/* Tracks each run of pages in the pool, and moves it out once no region needs it. */
 #include "memory/extent.h"
 
 #include "base/clock.h"
@@ -7,7 +8,7 @@
 #include "memory/threads.h"
 #include "memory/view.h"
 
-/* The rest of the stride stays a hole, for a mapping that grows behind our back. */
+/* The rest of the stride stays a hole, in case a raw mremap() grows the mapping. */
 #define LARGEST_EXTENT (VB_EXTENT_STRIDE / 2)
 
 enum {
@@ -20,13 +21,13 @@ static uint32_t slots_used, live_count;
 static uint64_t last_position, next_retry;
 static atomic_bool ever_moved;
 
-bool vb_extents_welcome(void)
+bool vb_extents_can_grow(void)
 {
 	return vb_pool_fd() >= 0 && live_count < VB_MAX_EXTENTS &&
 	       last_position + 2 * VB_EXTENT_STRIDE <= VB_POOL_SIZE && vb_budget_has_time();
 }
 
-/* The lowest, so that a peer's view of a dead extent is soon replaced. */
+/* Takes the lowest free slot, so that a peer's view of a dead extent is soon replaced. */
 static struct vb_extent *take_slot(void)
 {
 	uint32_t slot = 0;
@@ -126,8 +127,9 @@ static bool move_out(struct vb_extent *extent, const struct vb_mapping *mapping)
 }
 
 /*
- * Only what the kernel says is ours: programs unmap before they deregister. Returns false if some
- * pages have to stay.
+ * Moves out the pages of the range that no live region covers. It asks the kernel what is still
+ * mapped there, because programs unmap before they deregister. Returns false if some pages have to
+ * stay.
  */
 static bool move_out_uncovered(struct vb_extent *extent, struct vb_range range,
 			       struct vb_interval *live)
@@ -160,7 +162,10 @@ static bool move_out_strays(struct vb_extent *extent, struct vb_interval *live)
 	return gone;
 }
 
-/* Also frees the pages of zeros that faults on remnants have put between its live neighbours. */
+/*
+ * Frees the extent, and all of the pool between its live neighbours. Faults on remnants may have
+ * put pages of zeros there.
+ */
 static void retire(struct vb_extent *extent)
 {
 	struct vb_range unused = { 0, VB_POOL_SIZE };
@@ -214,7 +219,10 @@ void vb_extents_retry_leftovers(struct vb_interval *live, bool now)
 	for (struct vb_extent *extent = NULL; (extent = next_leftover(extent));) {
 		if (!move_out_uncovered(extent, extent->home, live))
 			continue;
-		/* Beside other threads, one search does not prove that the rest is unmapped. */
+		/*
+		 * Another thread could be moving a mapping, so one search proves nothing unless we
+		 * are alone.
+		 */
 		if ((!extent->mapped || vb_threads_alone()) && move_out_strays(extent, live))
 			retire(extent);
 	}

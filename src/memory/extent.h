@@ -18,8 +18,8 @@ struct vb_extent {
 /* Moves the pages in, or as many of the first ones as it can. NULL if it cannot or should not. */
 struct vb_extent *vb_extent_create(struct vb_range pages, uint64_t mapping_end);
 
-/* Whether a new extent is worth looking for. */
-bool vb_extents_welcome(void);
+/* Whether there is room and budget for a new extent. */
+bool vb_extents_can_grow(void);
 
 /* The extent of a pooled mapping, or NULL. */
 struct vb_extent *vb_extent_of(const struct vb_mapping *mapping);

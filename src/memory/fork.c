@@ -10,7 +10,7 @@
 #include "memory/registry.h"
 #include "memory/threads.h"
 
-/* Each lives in pages of its own: the heap may be among the pages that it describes. */
+/* These are mapped, not allocated, because the heap may be among the pages that they describe. */
 struct snapshots {
 	struct snapshots *next;
 	size_t count;
@@ -46,7 +46,10 @@ static void take_snapshot(const struct vb_mapping *mapping)
 	taken->items[taken->count++] = (struct snapshot){ *mapping, copy_of(mapping) };
 }
 
-/* There is none if another thread changed the mapping just before the fork. */
+/*
+ * Finds the copy made before the fork. If another thread has changed the mapping since, it makes a
+ * new one.
+ */
 static uint64_t claim_snapshot(const struct vb_mapping *mapping)
 {
 	for (struct snapshots *page = taken; page; page = page->next) {
@@ -102,7 +105,7 @@ static bool is_shared(uint64_t page)
 	return alias;
 }
 
-/* Without /proc, what is shared in the place where an extent moved in is taken to be its own. */
+/* Without /proc, assume that any shared page where the extent moved in still belongs to it. */
 static void visit_home(const struct vb_extent *extent,
 		       void (*visit)(const struct vb_mapping *mapping))
 {
@@ -146,14 +149,17 @@ static void install_all_snapshots(void)
 	for (struct snapshots *page = taken; page; page = page->next) {
 		for (struct snapshot *item = page->items; item < page->items + page->count;
 		     item++) {
-			/* MADV_DONTFORK leaves none. */
+			/* The child has no mapping here if it was marked MADV_DONTFORK. */
 			if (is_shared(item->mapping.range.start))
 				install_snapshot(&item->mapping);
 		}
 	}
 }
 
-/* The registry's own lock is not kept: an allocator's handler may yet wait for one of its users. */
+/*
+ * The registry's lock is not held across the fork. An allocator's fork handler may still have to
+ * wait for a thread that needs it.
+ */
 static void prepare(void)
 {
 	int error = errno;

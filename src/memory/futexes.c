@@ -1,3 +1,4 @@
+/* Finds the threads that wait on a futex in given pages, from /proc/self/task. */
 #include "memory/futexes.h"
 
 #include <errno.h>
@@ -10,7 +11,7 @@
 
 /* A thread that has run for this long is past the few instructions that queue a waiter. */
 #define ENOUGH_RUNNING (50 * VB_MICROSECOND)
-#define PATIENCE (250 * VB_MILLISECOND)
+#define TIMEOUT (250 * VB_MILLISECOND)
 
 /* Older headers lack these calls, which have the same numbers on every architecture. */
 enum {
@@ -125,7 +126,7 @@ bool vb_futexes_all(struct vb_range range, bool (*test)(uint64_t address, const 
 		    const void *argument)
 {
 	struct search search = {
-		.range = range, .test = test, .argument = argument, .deadline = vb_now() + PATIENCE
+		.range = range, .test = test, .argument = argument, .deadline = vb_now() + TIMEOUT
 	};
 
 	return vb_proc_all("/proc/self/task", thread_passes, &search) && await_running(&search);

@@ -1,4 +1,4 @@
-/* Unmapping, protecting and advising. Remapping has a file of its own. */
+/* What the shim does when the program unmaps, protects or advises memory. remap.c has mremap(). */
 #include "memory/hooks.h"
 
 #include <errno.h>
@@ -58,7 +58,10 @@ void verbena_before_munmap(void *address, size_t length)
 	verbena_after_replacing(address, length);
 	if (!vb_change_begin(address, length, &pages))
 		return;
-	/* Else a deregistration could find them, and remap addresses that are free by then. */
+	/*
+	 * Replace pooled pages first. Otherwise a deregistration in another thread could find them,
+	 * and remap addresses that have been unmapped by then.
+	 */
 	vb_change_pooled(pages, detach);
 	vb_change_end();
 }
@@ -125,7 +128,10 @@ static unsigned kinds_in(void *address, size_t length)
 	return kinds;
 }
 
-/* The kernel refuses it on a file. As it may leave the bytes alone, doing nothing is right. */
+/*
+ * The kernel refuses MADV_FREE on a file, and so on moved pages. It is allowed to leave the bytes
+ * alone, so for those pages doing nothing is correct.
+ */
 static int free_lazily(vb_madvise_call *next, void *address, size_t length)
 {
 	int result = next(address, length, MADV_FREE);

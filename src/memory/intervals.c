@@ -1,3 +1,4 @@
+/* An interval tree, which finds the registered regions that overlap a range. */
 #include "memory/intervals.h"
 
 #include "base/random.h"

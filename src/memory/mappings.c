@@ -1,3 +1,4 @@
+/* Reads a process's memory map, by PROCMAP_QUERY or from the text of /proc/PID/maps. */
 #include "memory/mappings.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Sends and receives the datagrams that carry descriptors between processes. */
 #include "memory/message.h"
 
 #include <unistd.h>
@@ -25,7 +26,7 @@ static bool enclose(struct vb_unix_message *datagram, struct vb_descriptor descr
 	return fd >= 0;
 }
 
-bool vb_message_send(struct vb_descriptor box, vb_pid to, struct vb_message message,
+bool vb_message_send(struct vb_descriptor socket, vb_pid to, struct vb_message message,
 		     struct vb_descriptors enclosed)
 {
 	struct vb_unix_message datagram = { .bytes = &message, .size = sizeof(message) };
@@ -33,17 +34,17 @@ bool vb_message_send(struct vb_descriptor box, vb_pid to, struct vb_message mess
 	message.sender = vb_self;
 	message.has_pool = enclose(&datagram, enclosed.pool);
 	message.has_memory = enclose(&datagram, enclosed.memory);
-	return vb_unix_send(vb_descriptor_number(box), &(struct vb_socket_name){ to, SUFFIX },
+	return vb_unix_send(vb_descriptor_number(socket), &(struct vb_socket_name){ to, SUFFIX },
 			    &datagram);
 }
 
-bool vb_message_receive(struct vb_descriptor box, struct vb_message *message,
+bool vb_message_receive(struct vb_descriptor socket, struct vb_message *message,
 			struct vb_descriptors *enclosed)
 {
 	struct vb_unix_message datagram = { .bytes = message, .size = sizeof(*message) };
 
 	*message = (struct vb_message){ 0 };
-	if (!vb_unix_receive(vb_descriptor_number(box), &datagram))
+	if (!vb_unix_receive(vb_descriptor_number(socket), &datagram))
 		return false;
 	if (message->has_pool)
 		enclosed->pool = vb_descriptor_keep(datagram.fds[0]);

@@ -24,7 +24,7 @@ struct vb_descriptor vb_message_socket_open(void);
 bool vb_message_socket_is_our_users(vb_pid id);
 
 /* Neither blocks. */
-bool vb_message_send(struct vb_descriptor box, vb_pid to, struct vb_message message,
+bool vb_message_send(struct vb_descriptor socket, vb_pid to, struct vb_message message,
 		     struct vb_descriptors enclosed);
-bool vb_message_receive(struct vb_descriptor box, struct vb_message *message,
+bool vb_message_receive(struct vb_descriptor socket, struct vb_message *message,
 			struct vb_descriptors *enclosed);

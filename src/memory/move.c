@@ -44,12 +44,18 @@ static bool move_step_in(struct vb_range pages, uint64_t position, int barrier)
 	return moved;
 }
 
-/* A barrier goes up first, so that no pin or waiter can come after we have looked. */
+/*
+ * Whether the pages can move. The barrier is raised first, so that no pin or waiter can come after
+ * the checks.
+ */
 static bool is_safe(struct vb_range pages, int barrier)
 {
 	bool alone = barrier < 0;
 
-	/* A barrier for user mode alone would fail the very reads that we are looking for. */
+	/*
+	 * A user-mode barrier would make an O_DIRECT or io_uring read fail, so look for those
+	 * first.
+	 */
 	if (!alone && vb_settings()->memory == VB_MEMORY_SHARE && vb_pins_possible(false))
 		return false;
 	if (!alone && (!vb_populate(pages, false) || !vb_barrier_raise(barrier, pages)))
@@ -59,7 +65,9 @@ static bool is_safe(struct vb_range pages, int barrier)
 	bool safe = !vb_pins_possible(alone) && (alone || vb_futexes_none(pages));
 	uint64_t took = vb_now() - began;
 
-	/* With many descriptors, or more busy threads than CPUs, every registration is this slow.
+	/*
+	 * With many descriptors, or more busy threads than CPUs, these checks are slow for every
+	 * registration, so they are charged to the budget.
 	 */
 	if (safe && took > SLOW_CHECK)
 		vb_budget_charge(took, 0);

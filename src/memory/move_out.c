@@ -1,4 +1,4 @@
-/* Making pages private again. */
+/* Moving pages out of the pool, so that they are private memory again. */
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
@@ -48,7 +48,10 @@ static struct vb_mapping part_of(const struct vb_mapping *mapping, struct vb_ran
 	return part;
 }
 
-/* While nobody else runs. The result merges with its neighbours, as if nothing had happened. */
+/*
+ * For use while no other thread runs. The new mapping merges with its neighbours, as the original
+ * did.
+ */
 static bool refill_in_place(const struct vb_mapping *mapping)
 {
 	if (!vb_replace_with_zeros(mapping->range, mapping->protection))
@@ -57,7 +60,9 @@ static bool refill_in_place(const struct vb_mapping *mapping)
 	return true;
 }
 
-/* While nobody can write. The steps come from one mapping, so they merge into one again. */
+/*
+ * For use while nobody can write. The steps are cut from one mapping, so they merge into one again.
+ */
 static bool replace_by_copy(const struct vb_mapping *mapping, int barrier)
 {
 	uint64_t size = vb_range_size(mapping->range), copy = vb_map_zeros(size), done = 0;
@@ -158,7 +163,7 @@ static bool move_alone(const struct vb_mapping *mapping)
 	return replace_by_copy(mapping, -1);
 }
 
-static bool stop_the_world(void)
+static bool pause_service_thread(void)
 {
 	if (!vb_threads_alone())
 		return false;
@@ -170,13 +175,16 @@ static bool stop_the_world(void)
 	return false;
 }
 
-/* Freed pages can be reused while they are registered, by this thread or the service thread. */
+/*
+ * Registered pages that were freed can be reused, even for this thread's stack or TLS or by the
+ * service thread. So neither may write to them in the middle of a move.
+ */
 static bool make_private(const struct vb_mapping *mapping)
 {
 	if (vb_range_has(mapping->whole, (uintptr_t)__builtin_frame_address(0)) ||
 	    vb_range_has(mapping->whole, (uintptr_t)&errno))
 		return remap_privately(mapping);
-	if (!stop_the_world())
+	if (!pause_service_thread())
 		return move_beside_threads(mapping);
 
 	bool moved = move_alone(mapping);

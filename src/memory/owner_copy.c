@@ -1,3 +1,4 @@
+/* Has a region's owner copy its bytes, through a slot in the fabric. Both ends are here. */
 #include "memory/owner_copy.h"
 
 #include <errno.h>
@@ -9,8 +10,8 @@
 #include "memory/state.h"
 
 /* A request that gives up starts again from its first byte, so a busy machine gets ample time. */
-#define PATIENCE (250 * VB_MILLISECOND)
-#define PATIENCE_WITH_SILENT (2 * VB_MILLISECOND)
+#define TIMEOUT (250 * VB_MILLISECOND)
+#define TIMEOUT_IF_SILENT (2 * VB_MILLISECOND)
 #define RETRY_AFTER (10 * VB_MILLISECOND)
 
 enum stage {
@@ -115,7 +116,7 @@ static int ask(const struct vb_reach *reach, struct vb_copy_slot *slot, uint64_t
 {
 	const vb_pid owner = reach->region->owner;
 	const uint64_t deadline =
-		vb_now() + (reach->owner->is_silent ? PATIENCE_WITH_SILENT : PATIENCE);
+		vb_now() + (reach->owner->is_silent ? TIMEOUT_IF_SILENT : TIMEOUT);
 	bool told = false;
 
 	slot->region_address = reach->region->address;
@@ -126,12 +127,17 @@ static int ask(const struct vb_reach *reach, struct vb_copy_slot *slot, uint64_t
 	atomic_store(&slot->state, state_of(owner, ASKED));
 	for (unsigned rounds = 0; atomic_load(&slot->state) != IDLE; vb_back_off(&rounds)) {
 		told = told || vb_exchange_tell_copy(owner);
-		/* Our own service thread may be waiting for a lock of the caller's, or be the
-		 * caller. */
+		/*
+		 * Serve requests made of us meanwhile. Our service thread may be unable to, because
+		 * it is the caller or is waiting for one of the caller's locks.
+		 */
 		vb_owner_copy_serve();
 		if (!vb_process_alive(owner) && atomic_load(&slot->state) != IDLE)
 			return ESRCH;
-		/* A word may be part of an atomic, which cannot be repeated once it has begun. */
+		/*
+		 * Give up at the deadline, unless the owner has begun on a single word. That may be
+		 * an atomic, which must not be repeated.
+		 */
 		if (vb_now() > deadline &&
 		    (advance(slot, state_of(owner, ASKED), IDLE) || length > sizeof(uint64_t))) {
 			reach->owner->is_silent = true;

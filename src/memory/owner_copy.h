@@ -7,7 +7,9 @@
 
 #include "memory/reach.h"
 
-/* Returns 0, EFAULT, ESRCH, ENOMEM, or EAGAIN if the owner does not answer. Hold the key's guard.
+/*
+ * Returns 0, EFAULT, ESRCH, ENOMEM, or EAGAIN if the owner does not answer. The caller holds the
+ * key's guard.
  */
 int vb_owner_copy(const struct vb_reach *reach, uint64_t offset, char *bytes, uint32_t length,
 		  bool writing);

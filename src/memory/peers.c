@@ -1,3 +1,4 @@
+/* Keeps a record for each peer process, and frees it once the peer is dead or long unused. */
 #include "memory/peers.h"
 
 #include <stdlib.h>
@@ -113,7 +114,7 @@ struct vb_peer *vb_peer_get(vb_pid id)
 	return peer;
 }
 
-/* Each takes two descriptors, and half of them are left to the program. */
+/* Each known peer takes two descriptors, and half of the limit is left to the program. */
 static size_t most_known(void)
 {
 	struct rlimit descriptors;
@@ -159,7 +160,7 @@ static void free_leaving(bool forked)
 	}
 }
 
-/* They are asked again when they are next needed. */
+/* Drops the oldest peers' descriptors. We ask for them again when they are next needed. */
 static void unlist_oldest(void)
 {
 	size_t most = most_known();
@@ -167,7 +168,7 @@ static void unlist_oldest(void)
 	vb_list_for_each(node, &peers) {
 		struct vb_peer *peer = peer_of(node);
 
-		/* The newest has yet to be used. */
+		/* Keep the newest, because the request that asked for it has not run yet. */
 		if (known_count <= most || node == peers.previous)
 			break;
 		prune_adoptions(peer);
@@ -201,7 +202,7 @@ void vb_peers_forget(bool forked)
 	free_leaving(forked);
 }
 
-static struct vb_descriptor take_a_memory(struct vb_list *list)
+static struct vb_descriptor take_memory_descriptor(struct vb_list *list)
 {
 	vb_list_for_each(node, list) {
 		struct vb_descriptor *memory = &peer_of(node)->descriptors.memory, taken = *memory;
@@ -218,10 +219,10 @@ void vb_peers_close_memories(void)
 	for (;;) {
 		vb_peers_lock();
 
-		struct vb_descriptor taken = take_a_memory(&peers);
+		struct vb_descriptor taken = take_memory_descriptor(&peers);
 
 		if (!vb_descriptor_is_set(taken))
-			taken = take_a_memory(&leaving);
+			taken = take_memory_descriptor(&leaving);
 		vb_peers_unlock();
 		if (!vb_descriptor_is_set(taken))
 			return;

@@ -1,3 +1,4 @@
+/* Looks for anything that could have pinned our pages: AIO, io_uring, O_DIRECT or a real NIC. */
 #include "memory/pins.h"
 
 #include <fcntl.h>
@@ -34,7 +35,7 @@ static bool is_io_uring(int fd)
 	char path[48], target[32];
 	struct stat status;
 
-	/* It has no file type. */
+	/* An io_uring's inode has no file type, which rules most descriptors out cheaply. */
 	if (fstat(fd, &status) || (status.st_mode & S_IFMT))
 		return false;
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);

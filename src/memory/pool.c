@@ -1,3 +1,4 @@
+/* Opens the memfd that holds this process's shared pages, and reads and frees parts of it. */
 #include "memory/pool.h"
 
 #include <fcntl.h>
@@ -109,7 +110,10 @@ VB_UNCHECKED static void copy_page(uint64_t from, uint64_t to)
 		target[i] = source[i];
 }
 
-/* Reading a hole would fill it. A page that is not resident is one, unless it may be in swap. */
+/*
+ * Skips holes, because reading one would allocate it. A page that is not resident is a hole, unless
+ * the machine has swap.
+ */
 static void copy_by_address(struct vb_range from, uint64_t to)
 {
 	struct sysinfo memory;

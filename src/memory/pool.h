@@ -7,10 +7,13 @@
 #define VB_POOL_NAME "verbena-pages"
 #define VB_POOL_SIZE (UINT64_C(1) << 62)
 
-/* Failure is no error: nothing is shared then. */
+/* If this fails, no pages are shared and regions are reached through the kernel. */
 void vb_pool_open(void);
 
-/* Its mappings are still known for the pool's, until another is opened or it is forgotten. */
+/*
+ * After a close, the pool's mappings are still recognised, until it is forgotten or another is
+ * opened.
+ */
 void vb_pool_close(void);
 void vb_pool_forget(void);
 

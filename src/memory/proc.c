@@ -1,3 +1,4 @@
+/* Reads this process's files in /proc through a descriptor that survives chroot(). */
 #include "memory/proc.h"
 
 #include <dirent.h>

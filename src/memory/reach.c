@@ -1,3 +1,4 @@
+/* Copies to and from a region by the first way that works. docs/memory.md lists the ways. */
 #include "memory/reach.h"
 
 #include <errno.h>
@@ -74,7 +75,7 @@ static int through_shared_part(const struct vb_reach *reach, uint64_t offset,
 
 	int pool = vb_descriptor_number(reach->descriptors.pool);
 
-	/* It could not be received, at the descriptor limit. */
+	/* At the descriptor limit we could not receive the pool, so the owner has to copy. */
 	if (pool < 0 && reach->region->owner != vb_self && vb_process_alive(reach->region->owner))
 		return vb_owner_copy(reach, offset, transfer.bytes, transfer.length,
 				     transfer.writing);
@@ -84,8 +85,8 @@ static int through_shared_part(const struct vb_reach *reach, uint64_t offset,
 }
 
 /*
- * The id of the owner's service thread, if that number names it here as well; else 0. Its pid would
- * not do once its main thread has ended.
+ * The id of the owner's service thread, or 0 if it is in another PID namespace. The process's own
+ * pid stops working once its main thread has ended.
  */
 static pid_t visible_pid(vb_pid owner)
 {
@@ -121,7 +122,7 @@ static int through_pid(struct vb_peer *owner, pid_t pid, uint64_t address, struc
 	return EPERM;
 }
 
-/* True, too, if the owner's mappings cannot be read. */
+/* Whether the owner's protection allows the access. True if its mappings cannot be read. */
 static bool is_permitted(pid_t pid, struct vb_range bytes, bool writing)
 {
 	VB_NO_CANCELLATION;
@@ -164,7 +165,10 @@ static int through_kernel(const struct vb_reach *reach, uint64_t offset, struct 
 				  region->address + offset + transfer.length };
 	pid_t pid = visible_pid(region->owner);
 
-	/* After the pid was read, and just before it is used: it may be reused after a death. */
+	/*
+	 * Check this between reading the pid and using it, because a dead process's pid may be
+	 * reused.
+	 */
 	if (!vb_process_alive(region->owner))
 		return ESRCH;
 	if (is_gone(region, bytes))
@@ -210,7 +214,7 @@ int vb_reach_transfer(const struct vb_reach *reach, uint64_t offset, char *bytes
 	return err;
 }
 
-/* Others use the CPU on these bytes, so we must too. */
+/* Maps the page for a moment: other processes use CPU atomics on this word, so we must too. */
 int vb_reach_atomic(const struct vb_reach *reach, uint64_t offset, enum vb_atomic_op op,
 		    uint64_t operand, uint64_t swap, uint64_t *original)
 {

@@ -1,4 +1,4 @@
-/* Bytes of a region that have no address here: the choice among the ways to them. */
+/* Reaching the bytes of a region that has no address in this process. */
 #pragma once
 
 #include "memory/exchange.h"

@@ -1,4 +1,4 @@
-/* Registering and deregistering. */
+/* Registering and deregistering regions, and choosing the part of each that is shared. */
 #include "memory/region.h"
 
 #include <errno.h>
@@ -27,7 +27,9 @@ static void lock_for_moving(void)
 	vb_registry_lock();
 }
 
-/* free() unmaps without the shim's knowledge, so we look while there is anything to find. */
+/*
+ * free() unmaps without the shim seeing it, so a timer looks for as long as any leftover remains.
+ */
 static void reap_leftovers(struct vb_timer *timer)
 {
 	vb_registry_lock();
@@ -87,7 +89,7 @@ int vb_memory_attach(void)
 	return vb_exchange_open(release);
 }
 
-/* Regions that another process deregistered, and whose notice has not come. */
+/* Drops regions that another process has deregistered, if its message has not arrived yet. */
 static void drop_ended(struct vb_range pages)
 {
 	for (struct vb_record *record;
@@ -102,7 +104,9 @@ static void open_shared_part(struct vb_record *record, struct vb_extent *extent,
 	uint64_t extent_size = vb_range_size(extent->home);
 	struct vb_range bytes = { region->address, region->address + region->length };
 
-	/* The mapping may have grown past the extent, where no view reaches, or outlived its pool.
+	/*
+	 * Share nothing if the mapping has grown past the extent, where no view reaches, or if its
+	 * pool is closed.
 	 */
 	if (position - extent->position + vb_range_size(pages) > extent_size || vb_pool_fd() < 0)
 		return;
@@ -120,7 +124,9 @@ static void open_shared_part(struct vb_record *record, struct vb_extent *extent,
 	record->extent = extent;
 }
 
-/* Gives the region the widest shared part there is. Returns whether it has pooled pages beside it.
+/*
+ * Gives the region the longest possible shared part. Returns whether the region also has pooled
+ * pages outside that part.
  */
 static bool choose_shared_part(struct vb_record *record, const struct vb_survey *survey)
 {

@@ -1,3 +1,4 @@
+/* The set of this process's registered regions, and the two locks over it. */
 #include "memory/registry.h"
 
 #include "base/cancellation.h"
@@ -12,7 +13,7 @@ static struct vb_mutex moves_mutex = VB_MUTEX(VB_RANK_PAGE_MOVES);
 static struct vb_mutex registry_mutex = VB_MUTEX(VB_RANK_REGIONS);
 static VB_THREAD_LOCAL volatile bool inside;
 
-/* The holder of a lock reads files, and must not be cancelled there. Each belongs to the holder. */
+/* A lock's holder reads files, and must not be cancelled there. These are the states to restore. */
 static int moves_cancel_state, registry_cancel_state;
 
 struct block {
@@ -95,7 +96,10 @@ struct vb_record *vb_record_new(void)
 		for (size_t i = 0; i < RECORDS_PER_BLOCK; i++)
 			keep_spare(&block->records[i]);
 	}
-	/* At random, so that another process's region in the same place has another number. */
+	/*
+	 * Serial numbers start at random, so that another process's region at the same place
+	 * differs.
+	 */
 	if (!last_serial)
 		last_serial = vb_random() >> (VB_STATE_SERIAL_SHIFT + 1);
 

@@ -10,7 +10,7 @@
 struct vb_record {
 	struct vb_interval pages; /* the tag is the serial number */
 	struct vb_region *region; /* another process may free it at any time */
-	struct vb_extent *extent; /* behind its shared part */
+	struct vb_extent *extent; /* holds the pages of its shared part */
 	uint32_t arena_id;	  /* where the region is */
 	unsigned flags;
 	bool touches_pool;

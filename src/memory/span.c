@@ -1,4 +1,4 @@
-/* Copies and atomics on spans. */
+/* Copies and atomics on bytes that this process may have no pointer to. */
 #include <errno.h>
 
 #include "base/clock.h"
@@ -17,8 +17,11 @@ enum {
 	WORD = sizeof(uint64_t),
 };
 
-/* Our own want of resources is no fault of the region's. */
-static int blame(int err, int fault)
+/*
+ * Turns an errno value into a span's result. If this process is short of memory or descriptors, the
+ * region is not at fault, so the request is retried.
+ */
+static int result_of(int err, int fault)
 {
 	if (err != ENOMEM && err != EMFILE && err != ENFILE)
 		return err == EFAULT ? fault : err;
@@ -30,14 +33,15 @@ static int blame(int err, int fault)
 static int read_span(const struct vb_reach *reach, const struct vb_span *from, uint32_t at,
 		     char *bytes, uint32_t length)
 {
-	return blame(vb_reach_transfer(reach, from->offset + at, bytes, length, false),
-		     VB_FAULT_FROM);
+	return result_of(vb_reach_transfer(reach, from->offset + at, bytes, length, false),
+			 VB_FAULT_FROM);
 }
 
 static int write_span(const struct vb_reach *reach, const struct vb_span *to, uint32_t at,
 		      char *bytes, uint32_t length)
 {
-	return blame(vb_reach_transfer(reach, to->offset + at, bytes, length, true), VB_FAULT_TO);
+	return result_of(vb_reach_transfer(reach, to->offset + at, bytes, length, true),
+			 VB_FAULT_TO);
 }
 
 /* The kernel copies in no set order, so the last byte is fetched by itself. */
@@ -79,9 +83,9 @@ int vb_span_copy_indirect(const struct vb_span *to, const struct vb_span *from)
 	if (!to->length)
 		return 0;
 	if (!to->bytes)
-		err = blame(vb_reach_open(&target, to->region), VB_FAULT_TO);
+		err = result_of(vb_reach_open(&target, to->region), VB_FAULT_TO);
 	if (!err && !from->bytes)
-		err = blame(vb_reach_open(&source, from->region), VB_FAULT_FROM);
+		err = result_of(vb_reach_open(&source, from->region), VB_FAULT_FROM);
 	if (err)
 		return err;
 	if (from->bytes)
@@ -106,7 +110,7 @@ static void apply_on_cpu(struct atomic *atomic, char *bytes)
 	atomic->original = vb_word_atomic(bytes, atomic->op, atomic->operand, atomic->swap);
 }
 
-/* What a guard calls the word. */
+/* The name under which a guard holds the word. */
 static uint32_t name_of(const struct vb_span *target)
 {
 	const struct vb_region *region = target->region;
@@ -115,7 +119,7 @@ static uint32_t name_of(const struct vb_span *target)
 	return VB_GUARD_WORD | (uint32_t)(word * UINT64_C(0x9e3779b97f4a7c15) >> 34);
 }
 
-static int lose_lock(void)
+static int retry_for_lock(void)
 {
 	vb_exchange_retry_in(LOCK_RETRY);
 	return EAGAIN;
@@ -129,7 +133,7 @@ static int apply_by_copying(struct atomic *atomic, const struct vb_span *target)
 	/* An atomic that began before this region was registered may have taken no lock. */
 	if (target->region && (target->region->state & VB_STATE_BESIDE_SHARED_PART) &&
 	    vb_guard_is_held(name_of(target)))
-		return lose_lock();
+		return retry_for_lock();
 	word.length = WORD;
 
 	int err = vb_span_copy(&copy, &word);
@@ -156,7 +160,7 @@ static int apply_in_pool(struct atomic *atomic, const struct vb_span *target)
 	if (!err)
 		err = vb_reach_atomic(&reach, target->offset, atomic->op, atomic->operand,
 				      atomic->swap, &atomic->original);
-	return blame(err, VB_FAULT_TO);
+	return result_of(err, VB_FAULT_TO);
 }
 
 static int apply(struct atomic *atomic, const struct vb_span *target)
@@ -208,7 +212,7 @@ static int apply_under_lock(struct atomic *atomic, const struct vb_span *target)
 	_Atomic uint64_t *lock = vb_word_lock_try(word_of(target));
 
 	if (!lock)
-		return lose_lock();
+		return retry_for_lock();
 
 	int err = apply(atomic, target);
 

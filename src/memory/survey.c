@@ -1,3 +1,4 @@
+/* Checks that a range can be registered, and finds the pages in it that could be shared. */
 #include "memory/survey.h"
 
 #include <errno.h>
@@ -42,7 +43,7 @@ static bool can_move(const struct vb_mapping *mapping)
 	       !vb_range_has(mapping->whole, (uintptr_t)__builtin_frame_address(0));
 }
 
-/* Peers may be writing to pages that another region covers, and nothing can hold them up. */
+/* Pages under another region cannot move: peers may be writing to them, and cannot be held up. */
 static void note_movable(struct surveyor *surveyor, const struct vb_mapping *mapping)
 {
 	struct vb_range left = vb_range_common(mapping->range, surveyor->whole_pages);
@@ -99,7 +100,7 @@ bool vb_survey_range(struct vb_survey *survey, struct vb_range bytes, bool writa
 	if (bytes.end < bytes.start || bytes.end > pages.end)
 		return false;
 	if (vb_page_floor(bytes.end) > vb_round_up(bytes.start, vb_page_size()) &&
-	    vb_extents_welcome())
+	    vb_extents_can_grow())
 		surveyor.whole_pages = (struct vb_range){ vb_round_up(bytes.start, vb_page_size()),
 							  vb_page_floor(bytes.end) };
 	if (!needs_walk(pages, surveyor.whole_pages)) {

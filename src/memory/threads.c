@@ -1,3 +1,4 @@
+/* Finds out whether the program has other threads, and where their stacks are. */
 #include "memory/threads.h"
 
 #include <stdlib.h>
@@ -7,12 +8,12 @@
 #include "fabric/guard.h"
 #include "memory/proc.h"
 
-#define GUARD_PATIENCE (10 * VB_MILLISECOND)
-#define EXIT_PATIENCE (20 * VB_MILLISECOND)
+#define GUARD_TIMEOUT (10 * VB_MILLISECOND)
+#define EXIT_TIMEOUT (20 * VB_MILLISECOND)
 
 static bool service_ended;
 
-/* 0 if they cannot be counted. The directory has "." and "..", then one link for each thread. */
+/* Returns 0 on failure. The directory has two links of its own, and one for each thread. */
 static nlink_t count_threads(void)
 {
 	struct stat tasks;
@@ -43,7 +44,7 @@ void vb_threads_note_service(bool running)
 
 void vb_threads_await_alone(void)
 {
-	uint64_t deadline = vb_now() + EXIT_PATIENCE;
+	uint64_t deadline = vb_now() + EXIT_TIMEOUT;
 
 	for (unsigned rounds = 0; !vb_threads_alone() && vb_now() < deadline;)
 		vb_back_off(&rounds);
@@ -75,7 +76,7 @@ bool vb_threads_stack_in(struct vb_range range)
 	return !is_procfs_ours() || !vb_proc_all("/proc/self/task", has_stack_elsewhere, &range);
 }
 
-static bool moves_on(const struct vb_guard *guard, uint64_t deadline)
+static bool await_guard_exit(const struct vb_guard *guard, uint64_t deadline)
 {
 	uint64_t first = atomic_load(&guard->state);
 	unsigned rounds = 0;
@@ -91,12 +92,12 @@ static bool moves_on(const struct vb_guard *guard, uint64_t deadline)
 
 bool vb_threads_leave_guards(void)
 {
-	uint64_t deadline = vb_now() + GUARD_PATIENCE;
+	uint64_t deadline = vb_now() + GUARD_TIMEOUT;
 	uint32_t count = atomic_load(&vb_fabric->guard_count);
 
 	for (const struct vb_guard *guard = vb_fabric->guards; count--; guard++) {
 		if (guard != vb_own_guard && atomic_load(&guard->owner) == vb_self &&
-		    !moves_on(guard, deadline))
+		    !await_guard_exit(guard, deadline))
 			return false;
 	}
 	return true;

@@ -9,7 +9,7 @@ bool vb_threads_alone(void);
 /* Says whether there is a service thread to count. */
 void vb_threads_note_service(bool running);
 
-/* Waits a little for that, because a thread is still counted just after it has been joined. */
+/* Waits briefly to be alone, because a thread is still counted just after it has been joined. */
 void vb_threads_await_alone(void);
 
 /* Whether the main thread has called pthread_exit(). */

@@ -1,3 +1,4 @@
+/* Maps extents of peers' pools into this process. */
 #include "memory/view.h"
 
 #include "memory/region.h"

@@ -45,8 +45,10 @@ static inline char *vb_view_find(vb_pid owner, uint32_t extent_slot, uint64_t po
 
 struct vb_shared_part;
 
-/* Maps the extent behind a shared part, and returns the shared part's first byte. NULL without
- * room. */
+/*
+ * Maps the extent that holds a shared part, and returns that part's first byte. Returns NULL if
+ * there is no room.
+ */
 char *vb_view_open(struct vb_views **views, vb_pid owner, int pool,
 		   const struct vb_shared_part *shared_part);
 

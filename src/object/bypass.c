@@ -1,3 +1,4 @@
+/* Publishes a receive completion outside the ring, when another sender holds the CQ's lock. */
 #include "object/bypass.h"
 
 #include "base/clock.h"
@@ -7,7 +8,10 @@ static void finish_publishing(struct vb_arena *arena, struct vb_cq_record *cq,
 {
 	if (atomic_load(&bypass->filled) == bypass->committed)
 		return;
-	/* Before the QP can complete anything else, which must not be polled ahead of this. */
+	/*
+	 * Announce it before the QP can complete anything else, which must not be polled ahead of
+	 * this.
+	 */
 	atomic_fetch_add(&cq->bypass_changes, 1);
 	atomic_store((_Atomic uint64_t *)vb_arena_at(arena, bypass->commit_word),
 		     bypass->commit_value);
@@ -55,7 +59,10 @@ struct vb_cq_bypass *vb_bypass_oldest(struct vb_cq_record *cq)
 {
 	struct vb_cq_bypass *oldest = NULL;
 
-	/* One look may miss a QP's completion and yet see its next. A later look sees both. */
+	/*
+	 * A single scan may miss a QP's completion and yet see its next one, so scan until two
+	 * agree.
+	 */
 	for (struct vb_cq_bypass *found; (found = look_for_oldest(cq)) != oldest;)
 		oldest = found;
 	return oldest;

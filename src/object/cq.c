@@ -1,3 +1,4 @@
+/* Publishes receive completions in a CQ's shared ring, and sends its completion events. */
 #include "object/cq.h"
 
 #include "base/clock.h"
@@ -16,7 +17,7 @@ static struct vb_cqe *entry_at(struct vb_arena *arena, const struct vb_cq_record
 	return (struct vb_cqe *)vb_arena_at(arena, cq->ring) + (position & cq->capacity);
 }
 
-/* Senders that take a bypass read it without the lock. */
+/* The store is atomic because senders that take a bypass read the tail without the lock. */
 static void advance_tail(struct vb_cq_record *cq)
 {
 	__atomic_store_n(&cq->tail, cq->tail + 1, __ATOMIC_RELEASE);
@@ -96,7 +97,7 @@ void vb_cq_publish(struct vb_arena *arena, struct vb_cq_record *cq, struct vb_cq
 	if (word)
 		atomic_store_explicit(word, value, memory_order_release);
 	advance_tail(cq);
-	/* Not the very next entry, on which the poller is about to spin. */
+	/* Prefetch a later entry than the next one, on which the poller is about to spin. */
 	vb_prefetch_for_write(entry_at(arena, cq, cq->tail + 3));
 }
 
@@ -128,7 +129,7 @@ static bool try_to_fire(struct vb_cq_record *cq, uint64_t seen)
 	if (!atomic_compare_exchange_strong(&cq->arming, &seen, firing))
 		return false;
 	vb_object_signal(&cq->object, cq->channel, 0);
-	/* Unless the program has armed the CQ again already. */
+	/* Disarm the CQ, unless the program has already armed it again. */
 	for (seen = firing; (seen & ~RELIED_ON) == firing &&
 			    !atomic_compare_exchange_weak(&cq->arming, &seen, VB_UNARMED);)
 		;
@@ -141,7 +142,9 @@ VB_COLD static bool rely_on_firing(struct vb_cq_record *cq, uint64_t seen)
 	for (int spin = 0; spin < FIRING_SPINS && atomic_load(&cq->arming) == seen; spin++)
 		vb_cpu_relax();
 
-	/* The time tells this occasion from the next. */
+	/*
+	 * The mark is taken from the clock, so that the owner can tell this wait from the next one.
+	 */
 	uint64_t mark = (vb_now() | 1 << 8) & RELIED_ON;
 
 	if (!atomic_compare_exchange_strong(&cq->arming, &seen, seen | mark))
@@ -150,7 +153,10 @@ VB_COLD static bool rely_on_firing(struct vb_cq_record *cq, uint64_t seen)
 	return true;
 }
 
-/* A firer that is this process, or the owner, is never stopped while both of those run. */
+/*
+ * Whether a third process is sending the event. Only that one could be stopped while we and the
+ * owner run.
+ */
 static bool needs_watching(const struct vb_cq_record *cq, uint64_t arming)
 {
 	return (uint32_t)arming == VB_FIRING && arming >> 32 != vb_self &&

@@ -1,3 +1,4 @@
+/* The owner's side of a CQ: send completions, their order among receives, purging and resizing. */
 #include "object/cq_view.h"
 
 #include <errno.h>
@@ -7,8 +8,11 @@
 #include "base/clock.h"
 #include "fabric/service.h"
 
-/* A sender that is only slow then sends its event too, and the program gets one to spare. */
-#define FIRING_PATIENCE (50 * VB_MILLISECOND)
+/*
+ * After this long the owner sends an event in a sender's place. If that sender was only slow, the
+ * program gets two events.
+ */
+#define FIRING_TIMEOUT (50 * VB_MILLISECOND)
 
 uint32_t vb_cq_view_tail(struct vb_cq_view *cq)
 {
@@ -111,7 +115,7 @@ void vb_cq_view_attend(struct vb_cq_view *cq)
 		cq->awaited_since = now;
 	cq->awaited_firing = firing;
 
-	uint64_t due = cq->awaited_since + FIRING_PATIENCE;
+	uint64_t due = cq->awaited_since + FIRING_TIMEOUT;
 
 	vb_spin_unlock(&cq->lock);
 	if (firing && now < due)
@@ -202,8 +206,8 @@ static void purge_bypassed(struct vb_cq_view *cq, struct vb_cq_filter filter)
 }
 
 /*
- * Survivors move towards the tail, which belongs to the producers. The head follows them, and so
- * do the places of the completions that took a bypass.
+ * The entries that stay move towards the tail, because only producers may move the tail itself. The
+ * head follows them, and so do the positions of completions that took a bypass.
  */
 static void purge_received(struct vb_cq_view *cq, struct vb_cq_filter filter)
 {

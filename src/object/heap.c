@@ -1,3 +1,4 @@
+/* A lock-free allocator for the records and rings in an arena. */
 #include "object/heap.h"
 
 #include <string.h>

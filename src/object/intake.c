@@ -1,6 +1,10 @@
+/* Moves an SRQ's receives to its QPs one at a time, with no lock on the SRQ. */
 #include "object/intake.h"
 
-/* An intake's state, above a position. The values are odd enough to be found in nothing else. */
+/*
+ * The high half of an intake's `consumed`; the low half is a position. The values are unlikely to
+ * occur by chance, because confirm_last() may look at memory that has been reused.
+ */
 enum {
 	TAKING = 0x5e1c7a93,
 	TAKEN = 0x5e1c7a94
@@ -68,8 +72,8 @@ static uint64_t pair(uint32_t high, uint32_t position)
 }
 
 /*
- * The last taker may have been killed before it noted its success, of which we are about to remove
- * the only other trace. Its QP may also be gone, and the memory in other use.
+ * Marks the previous taker's attempt as a success. It may have been killed before it did so, and we
+ * are about to overwrite the only other record. Its QP may be gone, and its memory reused.
  */
 __attribute__((no_sanitize("thread"))) static void confirm_last(struct vb_rq_record *last,
 								uint32_t position)
@@ -92,7 +96,10 @@ copy_receive(struct vb_recv_wqe *to, const volatile struct vb_recv_wqe *from, ui
 		to->sges[i] = from->sges[i];
 }
 
-/* Decides first what became of a dead sender's attempt. */
+/*
+ * Whether the intake holds a receive. If a sender died while taking one, this settles whether it
+ * did.
+ */
 static bool holds_one(struct vb_rq_record *intake, vb_ref self, const struct vb_rq_record *srq)
 {
 	uint64_t state = atomic_load_explicit(&intake->consumed, memory_order_relaxed);

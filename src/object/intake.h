@@ -1,10 +1,9 @@
 /*
- * A QP's way into its SRQ. A sender locks only the QP's intake, a receive queue of one slot, and
- * moves the SRQ's oldest receive there with a compare-and-swap. So a sender that is stopped keeps
- * one receive, as a message that is half way does on a card, and keeps no other QP waiting.
- *
- * The SRQ's `consumed` has the last intake to take a receive above its position. The intake's own
- * says what it holds, and is 0 if that is nothing.
+ * How a QP takes receives from its SRQ. A sender locks only the QP's intake, a receive queue of one
+ * slot, and moves the SRQ's oldest receive there with a compare-and-swap. So a stopped sender keeps
+ * one receive, as a half-delivered message does on a card, and holds up no other QP. In the SRQ's
+ * `consumed`, the low half is the position and the high half is the last intake that took a
+ * receive. An intake's own `consumed` says which receive it holds, or is 0.
  */
 #pragma once
 

@@ -10,8 +10,10 @@
 #include "base/clock.h"
 #include "fabric/dying.h"
 
-/* A request that is running is over long before this. */
-#define CLOSING_PATIENCE (2 * VB_MILLISECOND)
+/*
+ * A request that is running finishes long before this, so a user that remains is probably stopped.
+ */
+#define CLOSING_TIMEOUT (2 * VB_MILLISECOND)
 
 static bool is_retired(const struct vb_object *object)
 {
@@ -57,7 +59,7 @@ void vb_key_relink(const struct vb_arena *arena, _Atomic uint32_t *link, enum vb
 	struct vb_guard *guard = vb_guard_get();
 	uint32_t old = atomic_load(link);
 	unsigned depth = guard ? vb_guard_depth(guard) : 0;
-	/* First, because once the link is gone only the guard keeps the object. */
+	/* Guard the object first, because once the link is gone nothing else keeps it alive. */
 	struct vb_object *object =
 		guard && old ? vb_object_find(guard, arena, (struct vb_handle){ kind, old, 0 })
 			     : NULL;
@@ -77,7 +79,10 @@ static bool has_worker(const struct vb_key_record *record)
 
 static bool links_to(const struct vb_key_record *record, struct vb_handle target)
 {
-	/* In the order in which a new PD moves through them. */
+	/*
+	 * Read the links in the order in which a new PD moves through them, so that it cannot be
+	 * missed.
+	 */
 	if (target.kind == VB_KIND_PD)
 		return (record->next_pd == target.number && has_worker(record)) ||
 		       record->pd == target.number;
@@ -162,7 +167,7 @@ bool vb_key_try_close(struct vb_key_record *record)
 {
 	uint32_t key = atomic_load(&record->key);
 	/* Only the first try is worth waiting for. */
-	uint64_t patience = record->closing ? 0 : CLOSING_PATIENCE;
+	uint64_t patience = record->closing ? 0 : CLOSING_TIMEOUT;
 
 	if (key)
 		record->closing = key;

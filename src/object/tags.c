@@ -1,3 +1,4 @@
+/* Adds, matches and deletes the tags of a tag-matching SRQ. */
 #include "object/tags.h"
 
 #include <errno.h>

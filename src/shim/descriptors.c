@@ -19,7 +19,10 @@ VB_DEFINE_NEXT(close)
 VB_DEFINE_NEXT(dup2)
 VB_DEFINE_NEXT(dup3)
 
-/* It succeeds, because a program that has listed /proc/self/fd expects that. */
+/*
+ * Closing one of ours does nothing but succeeds, as a program that has listed /proc/self/fd
+ * expects.
+ */
 VB_EXPORT int close(int fd)
 {
 	return verbena_descriptors.is_kept(fd) ? 0 : next_close()(fd);

@@ -1,4 +1,4 @@
-/* For the calls that a program makes through syscall(). */
+/* The handling of descriptors, for calls that a program makes through syscall(). */
 #pragma once
 
 /* As close_range(), but it steps over the descriptors that we keep. */

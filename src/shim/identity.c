@@ -1,4 +1,7 @@
-/* The calls after which a process could no longer find its fabric by itself. */
+/*
+ * setuid(), chroot() and their like. A process could not find its fabric after one of these, so it
+ * is opened first.
+ */
 #include "shim/identity.h"
 
 #include <sys/fsuid.h>

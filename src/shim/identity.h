@@ -1,4 +1,4 @@
-/* For the calls that a program makes through syscall(). */
+/* The handling of a change of user, for calls that a program makes through syscall(). */
 #pragma once
 
 #include <sys/types.h>

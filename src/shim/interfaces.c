@@ -14,7 +14,7 @@
 VB_DEFINE_NEXT(getifaddrs)
 
 /* libc frees a list as one block, so it never frees this. */
-static struct ifaddrs *loopback_in_disguise(void)
+static struct ifaddrs *loopback_alias(void)
 {
 	static struct sockaddr_in address = {
 		AF_INET, 0, { __bswap_constant_32(INADDR_LOOPBACK) }, { 0 }
@@ -67,6 +67,6 @@ VB_EXPORT int getifaddrs(struct ifaddrs **list)
 		return result;
 	while (*list)
 		list = &(*list)->ifa_next;
-	*list = loopback_in_disguise();
+	*list = loopback_alias();
 	return 0;
 }

@@ -1,4 +1,7 @@
-/* Listing the directories of our devices' tree. The stream is a real one, of the stand-in. */
+/*
+ * opendir() and readdir() for our devices' directories. The program gets a real stream, opened on a
+ * stand-in directory, and we supply its entries.
+ */
 #include <dirent.h>
 #include <errno.h>
 #include <stdatomic.h>

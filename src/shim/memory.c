@@ -56,7 +56,7 @@ static int raw_shmdt(const void *address)
 	return (int)syscall(SYS_shmdt, address);
 }
 
-/* These start raw, for calls that come before or during find_next(). */
+/* These start as raw system calls, for callers that come before or during find_next(). */
 static __typeof__(raw_mmap) *next_mmap = raw_mmap;
 static __typeof__(raw_munmap) *next_munmap = raw_munmap;
 static __typeof__(raw_mprotect) *next_mprotect = raw_mprotect;

@@ -1,4 +1,4 @@
-/* Finding the functions that the shim's own hide. */
+/* Finding the libc functions that the shim's functions of the same name hide. */
 #pragma once
 
 #include <dlfcn.h>

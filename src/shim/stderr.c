@@ -1,5 +1,7 @@
-/* The calls by which a program chooses a new stderr, where explanations then go. See descriptors.c
- * too. */
+/*
+ * The calls by which a program chooses a new stderr, where explanations then go. descriptors.c has
+ * dup2() and dup3().
+ */
 #include "base/stderr.h"
 
 #include <stdio.h>
@@ -25,7 +27,10 @@ static FILE *note_stream(FILE *stream)
 	return stream;
 }
 
-/* Copying stdin or stdout is an old way to fill the gap. Any other copy lands there by chance. */
+/*
+ * Programs dup() stdin or stdout to replace a closed stderr. Any other copy that gets descriptor 2
+ * gets it by chance, and is not a new stderr.
+ */
 VB_EXPORT int dup(int fd)
 {
 	int copy = next_dup()(fd);

@@ -1,4 +1,4 @@
-/* syscall(), through which daemons make the calls that their libc was too old to have. */
+/* Intercepts syscall(), which daemons use for calls that an older libc has no wrapper for. */
 #include "shim/system_call.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Decides which paths under /dev and /sys stand for our devices, and what each directory lists. */
 #include "shim/tree.h"
 
 #include <errno.h>
