@@ -1,3 +1,4 @@
+/* Copying a fabric's processes, QPs and regions for `verbena status`. */
 #include "cli/snapshot.h"
 
 #include <stdlib.h>
@@ -71,8 +72,8 @@ static void take_qp(struct vb_snapshot *snapshot, const struct vb_arena *arena, 
 
 	struct vb_qp_row row = {
 		.pid = vb_process_get(qp->object.owner)->identity.pid,
-		.number = qp->object.number,
-		.device = vb_context_record(arena)->device,
+		.number = qp->qpn,
+		.device = vb_device_of(vb_port_of(arena))->key.name,
 		.type = qp->type,
 		.state = vb_qp_state(qp),
 		.has_peer = vb_is_connected(qp->type) && qp->attr.path_mtu,
@@ -102,7 +103,7 @@ static void take_mr(struct vb_snapshot *snapshot, const struct vb_arena *arena, 
 	if (mr->object.kind != VB_KIND_MR || !row.key || !vb_process_alive(mr->object.owner))
 		return;
 	row.pid = vb_process_get(mr->object.owner)->identity.pid;
-	row.device = vb_context_record(arena)->device;
+	row.device = vb_device_of(vb_port_of(arena))->key.name;
 	row.access = mr->access;
 	row.address = mr->iova;
 	row.length = mr->length;

@@ -19,7 +19,8 @@ struct vb_queue_use {
 
 struct vb_qp_row {
 	int32_t pid;
-	uint32_t number, device, peer;
+	uint32_t number, peer;
+	const char *device; /* in its record, which lasts as long as the fabric */
 	enum ibv_qp_type type;
 	enum ibv_qp_state state;
 	union ibv_gid peer_gid;
@@ -29,7 +30,8 @@ struct vb_qp_row {
 
 struct vb_mr_row {
 	int32_t pid;
-	uint32_t key, device, access;
+	uint32_t key, access;
+	const char *device;
 	uint64_t address, length, shared_bytes;
 	const char *reached;
 };

@@ -29,7 +29,7 @@ static void print_qp(const void *item)
 	const struct vb_qp_row *row = item;
 	struct vb_phrase gid = { 0 };
 
-	printf("\"pid\": %d, \"qp_num\": %u, \"device\": \"verbena%u\", \"type\": \"%s\", "
+	printf("\"pid\": %d, \"qp_num\": %u, \"device\": \"%s\", \"type\": \"%s\", "
 	       "\"state\": \"%s\", \"send_queue\": {\"used\": %u, \"depth\": %u}, "
 	       "\"receive_queue\": {\"used\": %u, \"depth\": %u, \"shared\": %s}, \"peer\": ",
 	       row->pid, row->number, row->device, vb_word_for_type(row->type),
@@ -49,7 +49,7 @@ static void print_mr(const void *item)
 	struct vb_phrase access = { 0 };
 
 	vb_say_access(&access, row->access);
-	printf("\"pid\": %d, \"key\": %u, \"device\": \"verbena%u\", \"address\": %" PRIu64
+	printf("\"pid\": %d, \"key\": %u, \"device\": \"%s\", \"address\": %" PRIu64
 	       ", \"length\": %" PRIu64 ", \"access\": \"%s\", \"reached\": \"%s\", "
 	       "\"shared_bytes\": %" PRIu64,
 	       row->pid, row->key, row->device, row->address, row->length, access.text,

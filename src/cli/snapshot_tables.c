@@ -48,7 +48,7 @@ static void print_qp(const struct vb_qp_row *row)
 {
 	struct vb_phrase peer = { 0 };
 
-	printf("%-8d %#-9x verbena%-2u %-10s %-5s", row->pid, row->number, row->device,
+	printf("%-8d %#-9x %-9s %-10s %-5s", row->pid, row->number, row->device,
 	       vb_word_for_type(row->type), vb_word_for_state(row->state));
 	print_queue(row->send, "");
 	print_queue(row->receive, row->has_srq ? " SRQ" : "");
@@ -64,7 +64,7 @@ static void print_mr(const struct vb_mr_row *row)
 	struct vb_phrase access = { 0 };
 
 	vb_say_access(&access, row->access);
-	printf("%-8d %#-10x verbena%-2u 0x%-12" PRIx64 " %12" PRIu64 " %-7s %s\n", row->pid,
+	printf("%-8d %#-10x %-9s 0x%-12" PRIx64 " %12" PRIu64 " %-7s %s\n", row->pid,
 	       row->key, row->device, row->address, row->length, row->reached, access.text);
 }
 

@@ -1,3 +1,4 @@
+/* Binding an id, and resolving its peer's address and the route there. */
 #include "cm/address.h"
 
 #include "cm/channel.h"
@@ -200,7 +201,7 @@ struct ibv_ah_attr vb_id_address_vector(const struct vb_id *id, const uint8_t gi
 {
 	struct ibv_ah_attr vector = {
 		.grh = { .flow_label = be32toh(id->path.flow_label),
-			 .sgid_index = verbena_cm.gid_index(id->peer.sgid_index),
+			 .sgid_index = verbena_cm.gid_index(&id->peer),
 			 .hop_limit = VB_CM_HOP_LIMIT,
 			 .traffic_class = id->public.route.num_paths ? id->path.traffic_class
 								     : id->traffic_class },

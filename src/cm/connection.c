@@ -46,7 +46,7 @@ static bool choose_depth(uint8_t *depth, uint8_t asked, int limit, int most)
 /* The passive end starts from what the request asked for. */
 static bool choose_terms(struct vb_id *id, const struct rdma_conn_param *param)
 {
-	const struct ibv_device_attr *device = vb_cm_device_attr();
+	const struct ibv_device_attr *device = vb_id_device_attr(id);
 	struct vb_terms terms = id->terms;
 
 	if (!id->passive)
@@ -94,7 +94,7 @@ static void fill_request(struct vb_id *id, struct vb_mad *mad, const struct rdma
 	terms->receive_psn = (uint32_t)verbena_cm.random() & VB_PSN_MASK;
 	terms->retries = VB_MIN(param->retry_count, MOST_RETRIES);
 	terms->ack_timeout = id->path.packet_life_time + 1;
-	vb_mad_set(mad, VB_REQ_GUID, be64toh(vb_cm_device_attr()->node_guid));
+	vb_mad_set(mad, VB_REQ_GUID, be64toh(vb_id_device_attr(id)->node_guid));
 	vb_mad_set(mad, VB_REQ_QPN, terms->own_qpn);
 	vb_mad_set(mad, VB_REQ_RESPONDER_RESOURCES, terms->responder_resources);
 	vb_mad_set(mad, VB_REQ_INITIATOR_DEPTH, terms->initiator_depth);
@@ -195,7 +195,7 @@ static int accept_id(struct vb_id *id, const struct rdma_conn_param *param)
 	vb_mad_set(mad, VB_REP_FLOW_CONTROL, param->flow_control != 0);
 	vb_mad_set(mad, VB_REP_RNR_RETRIES, VB_MIN(param->rnr_retry_count, MOST_RETRIES));
 	vb_mad_set(mad, VB_REP_SRQ, uses_srq(id, param));
-	vb_mad_set(mad, VB_REP_GUID, be64toh(vb_cm_device_attr()->node_guid));
+	vb_mad_set(mad, VB_REP_GUID, be64toh(vb_id_device_attr(id)->node_guid));
 	put_private_data(mad, VB_REP_PRIVATE, param->private_data, param->private_data_len);
 	vb_exchange_ask(id, VB_ID_REP_SENT);
 	return 0;

@@ -1,3 +1,4 @@
+/* Opens the devices for the connection manager, and gives each id the one that it needs. */
 #include "cm/device.h"
 
 #include <stdlib.h>
@@ -10,44 +11,81 @@
 /* Once the program has seen them they stay open: it may use them after its last id has gone. */
 static struct ibv_context *contexts[VB_MAX_DEVICES + 1];
 static int context_count;
-static struct ibv_pd *default_pd;
-static struct ibv_device_attr device_attr;
-static bool contexts_are_seen, holds_membership;
+static bool holds_membership;
 static int users;
+
+/* What goes with each of `contexts`. */
+static struct device {
+	struct ibv_pd *default_pd;
+	struct ibv_device_attr attr;
+	bool is_open; /* a dead context keeps its place until a new one has been opened */
+	bool is_seen;
+} devices[VB_MAX_DEVICES];
+
+static int open_device(int index, struct ibv_device *device)
+{
+	struct ibv_context *context = ibv_open_device(device);
+
+	if (!context)
+		return errno;
+
+	int err = ibv_query_device(context, &devices[index].attr);
+
+	if (err) {
+		ibv_close_device(context);
+		return err;
+	}
+	verbena_cm.lend_context(context);
+	contexts[index] = context;
+	devices[index].is_open = true;
+	return 0;
+}
+
+static bool are_all_open(void)
+{
+	for (int i = 0; i < context_count; i++) {
+		if (!devices[i].is_open)
+			return false;
+	}
+	return context_count;
+}
 
 static int open_devices(void)
 {
-	int count = 0;
-	struct ibv_device **list = ibv_get_device_list(&count);
+	struct ibv_device **list = ibv_get_device_list(&context_count);
 
 	if (!list)
 		return errno;
-	for (struct ibv_context *context;
-	     context_count < count && (context = ibv_open_device(list[context_count]));) {
-		verbena_cm.lend_context(context);
-		contexts[context_count++] = context;
-	}
 
-	int err = context_count < count ? errno : count ? 0 : ENODEV;
+	int err = context_count ? 0 : ENODEV;
 
+	for (int i = 0; !err && i < context_count; i++)
+		err = devices[i].is_open ? 0 : open_device(i, list[i]);
 	ibv_free_device_list(list);
-	if (!err)
-		err = ibv_query_device(contexts[0], &device_attr);
-	if (!err && !(default_pd = ibv_alloc_pd(contexts[0])))
-		err = errno;
 	return err;
 }
 
-/* The dead contexts stay open, for the program to destroy its objects. New ids get new ones. */
-static void forget_dead_device(void)
+/* NULL and errno if it cannot be made. */
+static struct ibv_pd *default_pd_of(int index)
 {
-	if (!context_count || !verbena_cm.is_dead(contexts[0]))
-		return;
-	vb_id_remove_all_from(contexts[0]);
-	context_count = 0;
-	contexts_are_seen = false;
-	default_pd = NULL;
+	if (!devices[index].default_pd)
+		devices[index].default_pd = ibv_alloc_pd(contexts[index]);
+	return devices[index].default_pd;
 }
+
+/* A dead context stays open, for the program to destroy its objects. New ids get a new one. */
+static void forget_dead_devices(void)
+{
+	for (int i = 0; i < context_count; i++) {
+		if (!devices[i].is_open || !verbena_cm.is_dead(contexts[i]))
+			continue;
+		vb_id_remove_all_from(contexts[i]);
+		devices[i].default_pd = NULL;
+		devices[i].is_open = devices[i].is_seen = false;
+	}
+}
+
+static int attach(void);
 
 static void on_death(struct vb_timer *timer VB_UNUSED)
 {
@@ -55,33 +93,47 @@ static void on_death(struct vb_timer *timer VB_UNUSED)
 	/* At once: an id that has no device yet will take the new one. */
 	verbena_cm.spare_from_faults(true);
 	if (holds_membership)
-		vb_cm_attach();
+		attach();
 	verbena_cm.spare_from_faults(false);
 	vb_cm_unlock();
 }
 
 static struct vb_timer death_timer = { .fire = on_death };
 
-int vb_cm_attach(void)
+static int attach(void)
 {
-	union ibv_gid gid;
+	forget_dead_devices();
 
-	if (!holds_membership)
-		verbena_cm.hold_membership();
-	holds_membership = true;
-	forget_dead_device();
+	int err = are_all_open() ? 0 : open_devices();
 
-	int err = default_pd ? 0 : open_devices();
-
+	/* Nearly every id uses the first device, and this is where a failure can be reported. */
+	if (!err && !default_pd_of(0))
+		err = errno;
 	if (err || verbena_cm.is_attached())
 		return err;
 	vb_exchange_forget_peers();
 	verbena_cm.on_device_death(&death_timer);
-	if (ibv_query_gid(contexts[0], VB_CM_PORT, verbena_cm.gid_index(0), &gid))
-		err = errno;
-	if (!err)
-		err = verbena_cm.attach(gid.raw, vb_protocol_receive);
-	return err;
+	return verbena_cm.attach(contexts, vb_protocol_receive);
+}
+
+/*
+ * Joining the fabric waits for a thread that is leaving it. That one waits for the service thread,
+ * which may be waiting for our lock. So we let go of the lock while we join.
+ */
+int vb_cm_attach(void)
+{
+	if (holds_membership && verbena_cm.is_attached())
+		return attach();
+	vb_cm_unlock();
+	verbena_cm.hold_membership();
+
+	int err = verbena_cm.attach_process() ? 0 : errno;
+
+	vb_cm_lock();
+	if (holds_membership)
+		verbena_cm.release_membership();
+	holds_membership = true;
+	return err ? err : attach();
 }
 
 void vb_cm_count_users(int change)
@@ -92,11 +144,15 @@ void vb_cm_count_users(int change)
 static void close_devices(void)
 {
 	verbena_cm.spare_from_faults(true);
-	if (default_pd && verbena_cm.pd_is_unused(default_pd) && !ibv_dealloc_pd(default_pd))
-		default_pd = NULL;
-	while (!default_pd && !contexts_are_seen && context_count) {
-		ibv_close_device(contexts[--context_count]);
-		contexts[context_count] = NULL;
+	for (int i = context_count; i--;) {
+		struct ibv_pd **pd = &devices[i].default_pd;
+
+		if (*pd && verbena_cm.pd_is_unused(*pd) && !ibv_dealloc_pd(*pd))
+			*pd = NULL;
+		if (devices[i].is_open && !*pd && !devices[i].is_seen) {
+			ibv_close_device(contexts[i]);
+			devices[i].is_open = false;
+		}
 	}
 	verbena_cm.spare_from_faults(false);
 }
@@ -124,22 +180,26 @@ void vb_id_use_device(struct vb_id *id)
 {
 	struct rdma_ib_addr *address = &id->public.route.addr.addr.ibaddr;
 
-	contexts_are_seen = true;
-	id->public.verbs = contexts[0];
+	verbena_cm.use_source(&id->peer, id->own.address);
+
+	int index = id->peer.device;
+	struct ibv_context *context = contexts[index];
+
+	devices[index].is_seen = true;
+	id->public.verbs = context;
 	id->public.port_num = VB_CM_PORT;
-	if (!id->public.pd)
-		id->public.pd = default_pd;
 	verbena_cm.spare_from_faults(true);
-	ibv_query_gid(contexts[0], VB_CM_PORT, verbena_cm.gid_index(id->peer.sgid_index),
-		      &address->sgid);
-	ibv_query_pkey(contexts[0], VB_CM_PORT, 0, &address->pkey);
+	if (!id->public.pd)
+		id->public.pd = default_pd_of(index);
+	ibv_query_gid(context, VB_CM_PORT, verbena_cm.gid_index(&id->peer), &address->sgid);
+	ibv_query_pkey(context, VB_CM_PORT, 0, &address->pkey);
 	verbena_cm.spare_from_faults(false);
 	memcpy(&address->dgid, id->peer.gid, sizeof(address->dgid));
 }
 
-const struct ibv_device_attr *vb_cm_device_attr(void)
+const struct ibv_device_attr *vb_id_device_attr(const struct vb_id *id)
 {
-	return &device_attr;
+	return &devices[id->peer.device].attr;
 }
 
 VB_EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
@@ -151,7 +211,8 @@ VB_EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 
 	if (list) {
 		memcpy(list, contexts, sizeof(contexts));
-		contexts_are_seen = true;
+		for (int i = 0; i < context_count; i++)
+			devices[i].is_seen = true;
 		vb_cm_count_users(1);
 	}
 	if (num_devices)

@@ -68,13 +68,27 @@ uint32_t vb_host_id(void)
 				&(struct vb_node_key){ .network = network_namespace() });
 }
 
-void vb_host_announce(const uint8_t gid[16])
+void vb_host_announce(const uint32_t ports[VB_PROCESS_PORTS])
 {
+	const uint8_t *gid = vb_port_record(ports[0])->key.gids[0].raw;
 	struct vb_process *self = vb_process_get(vb_self);
 
+	memcpy(self->ports, ports, sizeof(self->ports));
 	memcpy(self->addresses[0], gid, sizeof(self->addresses[0]));
 	read_interfaces(self, gid);
 	atomic_store(&self->host, vb_host_id());
+}
+
+int vb_host_port_with(vb_pid id, const uint8_t address[16])
+{
+	const uint32_t *ports = vb_process_get(id)->ports;
+
+	/* An unused entry of a GID table is zero, as the IPv6 wildcard is. */
+	for (int i = 0; i < VB_PROCESS_PORTS && ports[i] && !vb_gid_is_wildcard(address); i++) {
+		if (vb_gid_index(vb_port_record(ports[i]), address) >= 0)
+			return i;
+	}
+	return -1;
 }
 
 bool vb_host_has_address(const uint8_t address[16])
@@ -82,6 +96,7 @@ bool vb_host_has_address(const uint8_t address[16])
 	struct vb_process *self = vb_process_get(vb_self);
 
 	return vb_gid_is_loopback(address) || is_announced(self, address) ||
+	       (atomic_load(&self->host) && vb_host_port_with(vb_self, address) >= 0) ||
 	       read_interfaces(self, address);
 }
 
@@ -91,8 +106,8 @@ vb_pid vb_host_find_neighbour(const uint8_t address[16])
 		const struct vb_process *process = &vb_fabric->processes[slot];
 		vb_pid id = vb_process_id(process);
 
-		if (atomic_load(&process->host) && is_announced(process, address) &&
-		    vb_process_alive(id))
+		if (atomic_load(&process->host) && vb_process_alive(id) &&
+		    (is_announced(process, address) || vb_host_port_with(id, address) >= 0))
 			return id;
 	}
 	return 0;

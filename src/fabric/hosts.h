@@ -9,8 +9,11 @@
 /* The id of the calling thread's node. 0 and errno if the fabric has no room for its record. */
 uint32_t vb_host_id(void);
 
-/* Tells the fabric this process's host and addresses. `gid` is its device's first. */
-void vb_host_announce(const uint8_t gid[16]);
+/* Tells the fabric this process's node and addresses, and the ports that it takes messages on. */
+void vb_host_announce(const uint32_t ports[VB_PROCESS_PORTS]);
+
+/* Which of a process's announced ports is the first to have the address, or -1. */
+int vb_host_port_with(vb_pid id, const uint8_t address[16]);
 
 bool vb_host_has_address(const uint8_t address[16]);
 

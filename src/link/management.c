@@ -1,3 +1,4 @@
+/* Sends the connection manager's messages by mailbox or as packets, and finds their addressees. */
 #include "link/management.h"
 
 #include <errno.h>
@@ -11,6 +12,7 @@
 #include "fabric/mailbox.h"
 #include "fabric/service.h"
 #include "link/roce/wire.h"
+#include "object/route.h"
 
 /* A message for a mailbox that was full. Later ones wait behind it, to keep their order. */
 struct unsent {
@@ -30,12 +32,25 @@ static struct vb_list backlog = VB_LIST_INIT(backlog);
 static uint32_t backlog_counts[VB_MAX_PROCESSES];
 static struct vb_timer backlog_timer = { .fire = send_backlog };
 
-static bool takes_wire(const struct vb_cm_peer *peer)
+const struct vb_port_record *vb_management_port(const struct vb_cm_peer *peer)
 {
-	if (!vb_wire_is_open())
-		return false;
-	return vb_interface_index_of(peer->gid) >= 0 ? vb_settings_force_wire(vb_settings())
-						     : !peer->host;
+	return vb_port_record(vb_process_get(vb_self)->ports[peer->device]);
+}
+
+static struct vb_way way_to(const struct vb_cm_peer *peer)
+{
+	return vb_route_find(vb_management_port(peer),
+			     (struct vb_route_target){ .gid = peer->gid, .node = peer->host });
+}
+
+void vb_management_use_source(struct vb_cm_peer *peer, const uint8_t source[16])
+{
+	int device = vb_host_port_with(vb_self, source);
+
+	if (device < 0 || vb_gid_index(vb_management_port(peer), source) >= 0)
+		return;
+	peer->device = (uint8_t)device;
+	peer->sgid_index = (uint8_t)vb_gid_index(vb_management_port(peer), source);
 }
 
 static void read_messages(struct vb_watch *watch)
@@ -46,20 +61,21 @@ static void read_messages(struct vb_watch *watch)
 	for (ssize_t i = 0; i < size / (ssize_t)sizeof(messages[0]); i++) {
 		struct vb_cm_peer *sender = &messages[i].sender;
 
-		sender->is_on_other_link = sender->process && takes_wire(sender) &&
+		vb_management_use_source(sender, messages[i].destination);
+		sender->is_on_other_link = sender->process && way_to(sender).by_wire &&
 					   !atomic_load(&vb_process_get(sender->process)->wire);
 		receive(sender, &messages[i].mad);
 	}
 }
 
-int vb_management_attach(const uint8_t gid[16], vb_cm_receiver *receiver)
+int vb_management_attach(const uint32_t ports[VB_PROCESS_PORTS], vb_cm_receiver *receiver)
 {
 	receive = receiver;
 
 	int err = vb_mailbox_watch(&inbox, vb_mailbox_address(vb_self, VB_MAILBOX_CM));
 
 	if (!err)
-		vb_host_announce(gid);
+		vb_host_announce(ports);
 	return err;
 }
 
@@ -68,13 +84,22 @@ bool vb_management_is_attached(void)
 	return vb_descriptor_is_set(inbox.descriptor);
 }
 
-static struct vb_cm_peer host_of(vb_pid id)
+/* A process's port as others address it: by its first GID. */
+static struct vb_cm_peer peer_at(vb_pid id, int device)
 {
 	const struct vb_process *process = vb_process_get(id);
 	struct vb_cm_peer peer = { .host = atomic_load(&process->host) };
 
-	memcpy(peer.gid, process->addresses[0], sizeof(peer.gid));
+	memcpy(peer.gid, vb_port_record(process->ports[device])->key.gids, sizeof(peer.gid));
 	return peer;
+}
+
+/* An address of the node that no port has, such as the loopback one, leads to its first device. */
+static struct vb_cm_peer peer_with(vb_pid id, const uint8_t address[16])
+{
+	int device = vb_host_port_with(id, address);
+
+	return peer_at(id, device < 0 ? 0 : device);
 }
 
 /* The first of this host's addresses in the family of `like`, or that family's loopback. */
@@ -95,24 +120,38 @@ static bool is_link_local(const uint8_t address[16])
 	return address[0] == 0xfe && address[1] >> 6 == 2;
 }
 
-/* Picks the GID of the port that shares the longest prefix with an address of its own kind. */
+/* How many bytes a GID of ours shares with an address, or -1 if it cannot reach that kind. */
+static int closeness(const union ibv_gid *ours, const uint8_t address[16])
+{
+	int shared = 0;
+
+	if (vb_gid_is_wildcard(ours->raw) || vb_gid_is_ipv4(ours->raw) != vb_gid_is_ipv4(address) ||
+	    is_link_local(ours->raw) != is_link_local(address))
+		return -1;
+	while (shared < (int)sizeof(ours->raw) && ours->raw[shared] == address[shared])
+		shared++;
+	return shared;
+}
+
+/* Picks the device and the GID that are closest to an address. The first wins a tie. */
 static bool choose_source(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16])
 {
-	const struct vb_interface *interface = vb_interface();
+	const uint32_t *ports = vb_process_get(vb_self)->ports;
 	int longest = -1;
 
-	for (unsigned i = 0; i < interface->count; i++) {
-		const uint8_t *ours = interface->addresses[i];
-		int shared = 0;
+	for (int device = 0; device < VB_PROCESS_PORTS && ports[device]; device++) {
+		const union ibv_gid *gids = vb_port_record(ports[device])->key.gids;
 
-		while (shared < (int)sizeof(peer->gid) && ours[shared] == address[shared])
-			shared++;
-		if (shared <= longest || vb_gid_is_ipv4(ours) != vb_gid_is_ipv4(address) ||
-		    is_link_local(ours) != is_link_local(address))
-			continue;
-		longest = shared;
-		peer->sgid_index = (uint8_t)i;
-		memcpy(source, ours, sizeof(peer->gid));
+		for (int i = 0; i < VB_GID_TABLE_SIZE; i++) {
+			int shared = closeness(&gids[i], address);
+
+			if (shared <= longest)
+				continue;
+			longest = shared;
+			peer->device = (uint8_t)device;
+			peer->sgid_index = (uint8_t)i;
+			memcpy(source, gids[i].raw, sizeof(gids[i].raw));
+		}
 	}
 	return longest >= 0;
 }
@@ -130,7 +169,8 @@ bool vb_management_locate(const uint8_t address[16], struct vb_cm_peer *peer, ui
 	bool is_group = vb_gid_is_multicast(address);
 
 	if (!is_group && vb_host_has_address(address)) {
-		*peer = host_of(vb_self);
+		*peer = peer_with(vb_self, address);
+		vb_management_use_source(peer, address);
 		memcpy(source, address, sizeof(peer->gid));
 		return true;
 	}
@@ -139,9 +179,10 @@ bool vb_management_locate(const uint8_t address[16], struct vb_cm_peer *peer, ui
 
 	if (!holder)
 		return locate_outside(address, peer, source);
-	*peer = host_of(holder);
+	*peer = peer_with(holder, address);
 	if (!is_group || !choose_source(address, peer, source))
 		own_address(address, source);
+	vb_management_use_source(peer, source);
 	return true;
 }
 
@@ -197,7 +238,7 @@ static void deliver(vb_pid receiver, const struct vb_cm_message *message)
 
 static void send_as_packet(const struct vb_cm_peer *peer, const struct vb_mad *mad)
 {
-	static uint32_t next_psn; /* under the outbox's lock */
+	static _Atomic uint32_t next_psn;
 	struct vb_outbox *outbox = vb_sender_open_outbox();
 	const struct vb_packet packet = {
 		.service = IBV_QPT_UD,
@@ -213,7 +254,7 @@ static void send_as_packet(const struct vb_cm_peer *peer, const struct vb_mad *m
 	};
 	struct vb_route route = { 0 };
 
-	memcpy(route.source, vb_interface()->addresses[peer->sgid_index], sizeof(route.source));
+	memcpy(route.source, &vb_management_port(peer)->key.gids[peer->sgid_index], sizeof(route.source));
 	memcpy(route.destination, peer->gid, sizeof(route.destination));
 	vb_outbox_add(outbox, &route, &packet);
 	vb_sender_close_outbox(0, VB_NEVER);
@@ -259,6 +300,7 @@ bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *
 	if (packet->length != sizeof(*mad) || sgid_index < 0)
 		return false;
 	memcpy(&message.mad, packet->payload, sizeof(*mad));
+	memcpy(message.destination, route->destination, sizeof(message.destination));
 	memcpy(message.sender.gid, route->source, sizeof(message.sender.gid));
 
 	uint64_t kind = vb_mad_get(mad, VB_MAD_KIND);
@@ -292,14 +334,18 @@ bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *
 
 void vb_management_send(struct vb_cm_peer *peer, const struct vb_mad *mad)
 {
-	struct vb_cm_message message = { host_of(vb_self), *mad };
+	struct vb_cm_message message = { .sender = peer_at(vb_self, peer->device), .mad = *mad };
+	struct vb_way way = way_to(peer);
 	struct vb_port_name source, destination;
 
+	if (way.conditions.is_cut)
+		return;
+	memcpy(message.destination, peer->gid, sizeof(message.destination));
 	message.sender.process = vb_self;
 	if (vb_mad_is_request(mad) && !peer->process && peer->host &&
 	    vb_mad_read_ends(mad, &source, &destination))
 		peer->process = vb_port_find_listener(peer->host, &destination);
-	if (takes_wire(peer) && !peer->is_on_other_link)
+	if (way.by_wire && !peer->is_on_other_link)
 		send_as_packet(peer, mad);
 	else
 		deliver(peer->process ? peer->process : vb_self, &message);

@@ -91,7 +91,7 @@ void vb_contexts_visit(unsigned device,
 
 /*
  * librdmacm never closes a context that the program has seen. So such a context keeps the process
- * in the fabric only while it has objects. In between it is parked: it has its two descriptors, as
+ * in the fabric only while it has objects. In between it is parked: it keeps its descriptors, as
  * on rdma-core, and no thread serves it.
  */
 void vb_context_lend(struct ibv_context *context);

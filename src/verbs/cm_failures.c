@@ -9,7 +9,7 @@
 #include "base/explain.h"
 #include "base/throttle.h"
 #include "fabric/others.h"
-#include "provider/device/condition.h"
+#include "verbs/cm_services.h"
 #include "transport/words.h"
 
 enum {
@@ -188,7 +188,7 @@ static void say_cause(struct vb_phrase *why, const struct vb_cm_failure *failure
 	} else if (failure->kind == VB_CM_LISTENER_DIED) {
 		say_peer(why, "listener", failure->peer);
 		vb_say(why, "ended before it answered");
-	} else if (!vb_condition_port_is_up(0)) {
+	} else if (!vb_cm_port_is_up(failure->peer)) {
 		vb_say(why, "its own port is down");
 	} else if (failure->kind == VB_CM_NO_ROUTE) {
 		say_no_route(why);

@@ -1,3 +1,4 @@
+/* The table of services that libibverbs gives librdmacm. */
 #include "verbs/cm_services.h"
 
 #include "base/explain.h"
@@ -11,10 +12,11 @@
 #include "provider/context.h"
 #include "provider/control/pd.h"
 #include "provider/device/condition.h"
+#include "provider/device/device.h"
 
-/* Every address belongs to it. */
+/* A call may come before its id has a device, so fault rules count them all as this device's. */
 enum {
-	DEVICE = 0
+	DEVICE_OF_CALLS = 0
 };
 
 static vb_cm_receiver *cm_receiver;
@@ -29,38 +31,38 @@ static bool serves_interface(void)
 	return vb_settings()->netdev[0];
 }
 
+bool vb_cm_port_is_up(const struct vb_cm_peer *peer)
+{
+	return vb_condition_port_is_up(peer->device) && !vb_management_port(peer)->is_down;
+}
+
 static void receive(const struct vb_cm_peer *sender, const struct vb_mad *mad)
 {
-	if (vb_condition_port_is_up(DEVICE))
+	if (vb_cm_port_is_up(sender))
 		cm_receiver(sender, mad);
 }
 
 static void send_mad(struct vb_cm_peer *peer, const struct vb_mad *mad)
 {
-	if (vb_condition_port_is_up(DEVICE))
+	if (vb_cm_port_is_up(peer))
 		vb_management_send(peer, mad);
 }
 
 static bool locate(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16])
 {
-	return vb_condition_port_is_up(DEVICE) && vb_management_locate(address, peer, source);
+	return vb_management_locate(address, peer, source) && vb_cm_port_is_up(peer);
 }
 
 static int fault(enum vb_call call)
 {
 	if (vb_check_is_on())
 		vb_reason_take();
-	return vb_fault_device_call(call, DEVICE);
+	return vb_fault_device_call(call, DEVICE_OF_CALLS);
 }
 
-static uint8_t gid_index(uint8_t sgid_index)
+static uint8_t gid_index(const struct vb_cm_peer *peer)
 {
-	return vb_condition_gid_index(DEVICE, sgid_index);
-}
-
-static void on_device_death(struct vb_timer *timer)
-{
-	vb_condition_on_death(DEVICE, timer);
+	return vb_condition_gid_index(peer->device, peer->sgid_index);
 }
 
 static bool is_dead(struct ibv_context *context)
@@ -68,10 +70,22 @@ static bool is_dead(struct ibv_context *context)
 	return !vb_arena_of(context) || vb_context_record(vb_arena_of(context))->device_is_dead;
 }
 
-static int attach(const uint8_t gid[16], vb_cm_receiver *receiver)
+static int attach(struct ibv_context *const *contexts, vb_cm_receiver *receiver)
 {
+	uint32_t ports[VB_PROCESS_PORTS] = { 0 };
+
+	_Static_assert((int)VB_MAX_DEVICES <= VB_PROCESS_PORTS, "a port for each device");
+	if (!vb_attach_process())
+		return errno;
+	for (int i = 0; contexts[i]; i++) {
+		/* Not the context's own: a forked child's copy may have lost its arena. */
+		ports[i] = vb_device_enter(
+			vb_container_of(contexts[i]->device, struct vb_device, verbs));
+		if (!ports[i])
+			return ENOMEM;
+	}
 	cm_receiver = receiver;
-	return vb_attach_process() ? vb_management_attach(gid, receive) : errno;
+	return vb_management_attach(ports, receive);
 }
 
 const struct vb_cm_services verbena_cm = {
@@ -86,16 +100,18 @@ const struct vb_cm_services verbena_cm = {
 	.port_release = vb_port_release,
 	.hold_membership = vb_membership_hold,
 	.release_membership = vb_membership_release,
+	.attach_process = vb_attach_process,
 	.lend_context = vb_context_lend,
 	.pd_is_unused = vb_pd_is_unused,
 	.is_attached = vb_management_is_attached,
 	.attach = attach,
 	.locate = locate,
+	.use_source = vb_management_use_source,
 	.send = send_mad,
 	.fault = fault,
 	.spare_from_faults = vb_fault_spare,
 	.gid_index = gid_index,
-	.on_device_death = on_device_death,
+	.on_device_death = vb_condition_on_death,
 	.is_dead = is_dead,
 	.is_checking = vb_check_is_on,
 	.created = vb_check_cm_created,

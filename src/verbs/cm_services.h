@@ -19,12 +19,15 @@ struct vb_cm_services {
 	/* See provider/membership.h, and vb_context_lend(). */
 	void (*hold_membership)(void);
 	void (*release_membership)(void);
+	bool (*attach_process)(void);
 	void (*lend_context)(struct ibv_context *context);
 	bool (*pd_is_unused)(struct ibv_pd *pd);
 
 	bool (*is_attached)(void);
-	int (*attach)(const uint8_t gid[16], vb_cm_receiver *receiver);
+	/* `contexts` has one for each device, in order, and then NULL. */
+	int (*attach)(struct ibv_context *const *contexts, vb_cm_receiver *receiver);
 	bool (*locate)(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16]);
+	void (*use_source)(struct vb_cm_peer *peer, const uint8_t source[16]);
 	void (*send)(struct vb_cm_peer *peer, const struct vb_mad *mad);
 	/* Begins each call. As vb_fault_call(). */
 	int (*fault)(enum vb_call call);
@@ -33,8 +36,8 @@ struct vb_cm_services {
 	 */
 	void (*spare_from_faults)(bool spared);
 	/* Where the GID that a vb_cm_peer names is now. */
-	uint8_t (*gid_index)(uint8_t sgid_index);
-	/* Has the timer fire whenever the first device dies. */
+	uint8_t (*gid_index)(const struct vb_cm_peer *peer);
+	/* Has the timer fire whenever a device dies. */
 	void (*on_device_death)(struct vb_timer *timer);
 	bool (*is_dead)(struct ibv_context *context);
 
@@ -46,5 +49,8 @@ struct vb_cm_services {
 	void (*note_reason)(const char *format, ...) VB_PRINTF(1, 2);
 	int (*refused)(const char *call, int err);
 };
+
+/* Whether our port that reaches the peer passes messages. */
+bool vb_cm_port_is_up(const struct vb_cm_peer *peer);
 
 VB_EXPORT extern const struct vb_cm_services verbena_cm;

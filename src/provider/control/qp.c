@@ -239,7 +239,8 @@ static int fill_record(struct vb_soft_qp *qp, const struct ibv_qp_init_attr_ex *
 
 void vb_qp_enlist(struct vb_soft_qp *qp)
 {
-	qp->verbs.handle = qp->verbs.qp_num = qp->proxy.handle.number;
+	qp->verbs.handle = qp->proxy.handle.number;
+	qp->verbs.qp_num = qp->requester.qp->qpn;
 	qp->requester.give_up_at = VB_NEVER;
 	vb_list_init(&qp->requester.snapshots);
 	vb_list_init(&qp->memberships);
@@ -262,7 +263,7 @@ static void abandon_tags(struct vb_soft_qp *qp, bool has_rendezvous)
 void vb_qp_empty(struct vb_soft_qp *qp)
 {
 	struct vb_arena *arena = qp->requester.arena;
-	const struct vb_cq_filter its_own = { .qp_num = qp->proxy.handle.number };
+	const struct vb_cq_filter its_own = { .qp_num = qp->verbs.qp_num };
 
 	if (qp->recv_cq)
 		vb_cq_view_purge(&qp->recv_cq->rings, its_own);

@@ -259,9 +259,11 @@ static struct vb_qp_record *hold_record(struct receiver *receiver, struct vb_gua
 					uint32_t qpn)
 {
 	struct vb_arena *arena = NULL;
-	struct vb_qp_record *record = vb_number_find(guard, VB_TABLE_QP, qpn, &arena);
+	const union ibv_gid *gid = vb_port_of(receiver->home.arena)->key.gids;
+	uint32_t number = vb_qpn_resolve(gid->raw, qpn);
+	struct vb_qp_record *record = vb_number_find(guard, VB_TABLE_QP, number, &arena);
 
-	if (!record || record->type != IBV_QPT_XRC_RECV ||
+	if (!record || record->qpn != qpn || record->type != IBV_QPT_XRC_RECV ||
 	    record->xrc_domain != receiver->domain->id)
 		return NULL;
 	if (arena == receiver->home.arena)
@@ -271,7 +273,7 @@ static struct vb_qp_record *hold_record(struct receiver *receiver, struct vb_gua
 	if (!vb_descriptor_is_set(receiver->home_hold))
 		return NULL;
 	/* A reaper may have found the arena unheld just before. */
-	if (!vb_number_entry(VB_TABLE_QP, qpn) || !add_handle(receiver, record)) {
+	if (!vb_number_entry(VB_TABLE_QP, number) || !add_handle(receiver, record)) {
 		vb_descriptor_close(&receiver->home_hold);
 		return NULL;
 	}

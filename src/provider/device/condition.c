@@ -1,3 +1,4 @@
+/* Applies injected port, GID, CQ and device faults to this process's contexts. */
 #include "provider/device/condition.h"
 
 #include "base/clock.h"
@@ -9,8 +10,9 @@
 static struct condition {
 	atomic_bool port_is_down;
 	_Atomic unsigned gid_shift;
-	struct vb_timer *_Atomic removal_timer;
 } conditions[VB_MAX_DEVICES];
+
+static struct vb_timer *_Atomic death_timer;
 
 static struct vb_context_record *record_of(const struct vb_soft_context *context)
 {
@@ -145,7 +147,7 @@ static void kill_context(struct vb_soft_context *context, void *found)
 
 bool vb_condition_kill(unsigned device)
 {
-	struct vb_timer *removal_timer = conditions[device].removal_timer;
+	struct vb_timer *removal_timer = death_timer;
 	bool found = false;
 
 	vb_contexts_visit(device, kill_context, &found);
@@ -154,7 +156,7 @@ bool vb_condition_kill(unsigned device)
 	return found;
 }
 
-void vb_condition_on_death(unsigned device, struct vb_timer *timer)
+void vb_condition_on_death(struct vb_timer *timer)
 {
-	conditions[device].removal_timer = timer;
+	death_timer = timer;
 }

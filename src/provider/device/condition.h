@@ -1,10 +1,14 @@
-/* What can go wrong with a device, as this process sees it. Callers make one change at a time. */
+/*
+ * The faults that have been injected into this process's devices. A run's faults must not reach
+ * other runs, which share the ports' records, so they are laid over each of its contexts instead.
+ * Callers make one change at a time.
+ */
 #pragma once
 
 #include "fabric/service.h"
 #include "object/object.h"
 
-/* Gives a new context its device's GIDs and port state. */
+/* Gives a new context the faults that its device has had so far. */
 void vb_condition_describe(struct vb_context_record *record);
 
 bool vb_condition_port_is_up(unsigned device);
@@ -23,4 +27,4 @@ bool vb_condition_overrun(unsigned device, uint32_t qpn);
 bool vb_condition_kill(unsigned device);
 
 /* The timer is to fire after each such death. */
-void vb_condition_on_death(unsigned device, struct vb_timer *timer);
+void vb_condition_on_death(struct vb_timer *timer);
