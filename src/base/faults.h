@@ -1,4 +1,4 @@
-/* Where injected faults reach the code below the provider's table. src/fault/ fills these in. */
+/* How a device asks what the fault rules have in store. src/fault/ decides; the device acts. */
 #pragma once
 
 #include <stdatomic.h>
@@ -6,15 +6,36 @@
 
 #include "base/compiler.h"
 
-struct vb_requester;
-struct vb_send_wqe;
+struct vb_fault; /* a rule, which only src/fault/ looks into */
+
+/* A work request, as far as a rule can pick it out. */
+struct vb_fault_target {
+	int device;
+	uint32_t qpn;
+	unsigned opcode; /* enum ibv_wr_opcode */
+};
+
+/* What strikes one request. */
+struct vb_fault_decision {
+	uint64_t delay;		    /* in nanoseconds */
+	struct vb_fault *failure;   /* if not NULL, the request fails with `status` */
+	unsigned status;	    /* enum ibv_wc_status */
+	struct vb_fault *events[4]; /* that it sets off */
+	unsigned event_count;
+	bool has_set_off_events;
+};
 
 struct vb_fault_hooks {
-	/* Before each try at a request: an enum vb_outcome, which is 0 to let it go. */
-	unsigned (*screen_request)(const struct vb_requester *requester,
-				   const struct vb_send_wqe *wqe);
-	/* For each packet of a connected QP. `source_qpn` is 0 for a response. */
-	bool (*loses_packet)(uint32_t source_qpn);
+	/* Once for each request. `decision` starts zeroed. */
+	void (*decide)(const struct vb_fault_target *target, struct vb_fault_decision *decision);
+	/* Sets off the request's events, the first time. True until they have all happened. */
+	bool (*awaits_events)(const struct vb_fault_target *target,
+			      struct vb_fault_decision *decision);
+	void (*announce_failure)(const struct vb_fault_target *target,
+				 const struct vb_fault_decision *decision);
+	bool (*may_lose_packets)(void);
+	/* Once for each packet. `target` is NULL for a response. */
+	bool (*loses_packet)(const struct vb_fault_target *target);
 };
 
 /* NULL until this process has a rule. */
@@ -34,13 +55,21 @@ static inline bool vb_faults_are_on(void)
 	       vb_unlikely(atomic_load_explicit(&vb_fault_hooks, memory_order_relaxed));
 }
 
-static inline unsigned vb_fault_screen_request(const struct vb_requester *requester,
-					       const struct vb_send_wqe *wqe)
-{
-	return vb_faults_are_on() ? vb_fault_hooks->screen_request(requester, wqe) : 0;
-}
+/* The request that this thread is cutting into packets. Its first ones do not show its opcode. */
+struct vb_fault_leaving {
+	struct vb_fault_target target;
+	bool is_blocked; /* none of its packets gets out */
+};
 
+extern VB_THREAD_LOCAL struct vb_fault_leaving vb_fault_leaving;
+
+/* For each packet of a connected QP on the wire. `source_qpn` is 0 for a response. */
 static inline bool vb_fault_loses_packet(uint32_t source_qpn)
 {
-	return vb_faults_are_on() && vb_fault_hooks->loses_packet(source_qpn);
+	if (!vb_faults_are_on())
+		return false;
+	if (!source_qpn || source_qpn != vb_fault_leaving.target.qpn)
+		return vb_fault_hooks->loses_packet(NULL);
+	return vb_fault_leaving.is_blocked ||
+	       vb_fault_hooks->loses_packet(&vb_fault_leaving.target);
 }

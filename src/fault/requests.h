@@ -1,4 +1,4 @@
-/* What faults do to work requests and to their packets. */
+/* Which faults strike work requests and their packets. */
 #pragma once
 
 #include "base/faults.h"

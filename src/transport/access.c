@@ -1,3 +1,4 @@
+/* Copies between lists of spans, and says which side a fault was on. */
 #include "transport/access.h"
 
 static struct vb_span slice(const struct vb_span *span, uint32_t start, uint32_t length)

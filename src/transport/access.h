@@ -26,12 +26,22 @@ static inline struct vb_key_record *vb_key_find(struct vb_guard *guard,
 	return record && key && atomic_load(&record->key) == key ? record : NULL;
 }
 
+static inline bool vb_range_covers(uint64_t start, uint64_t size, uint64_t address, uint64_t length)
+{
+	uint64_t offset = address - start;
+
+	return offset <= size && length <= size - offset;
+}
+
 static inline bool vb_key_covers(const struct vb_key_record *record, uint64_t address,
 				 uint64_t length)
 {
-	uint64_t offset = address - record->iova;
+	return vb_range_covers(record->iova, record->length, address, length);
+}
 
-	return offset <= record->length && length <= record->length - offset;
+static inline bool vb_access_includes(unsigned granted, unsigned needed)
+{
+	return (granted & needed) == needed;
 }
 
 /* `access` is the rights needed. NULL if anything is amiss. */
@@ -40,7 +50,8 @@ static inline const struct vb_key_record *vb_key_check(const struct vb_accessor 
 {
 	const struct vb_key_record *record = vb_key_find(who->guard, who->arena, range->lkey);
 
-	if (vb_unlikely(!record || record->pd != who->pd || (record->access & access) != access ||
+	if (vb_unlikely(!record || record->pd != who->pd ||
+			!vb_access_includes(record->access, access) ||
 			(record->qpn && record->qpn != who->qpn) ||
 			!vb_key_covers(record, range->addr, range->length)))
 		return NULL;
@@ -67,6 +78,24 @@ static inline void vb_key_span(struct vb_span *span, const struct vb_arena *aren
 		span->region = NULL;
 		span->bytes = record->backing == VB_BACKING_DEVICE ? (char *)memory + offset : NULL;
 	}
+}
+
+/* A key that has passed vb_key_check(), and the part of its range that this process can address. */
+struct vb_known_key {
+	uint32_t key, name;
+	uint32_t access;
+	uint64_t start, length;
+	char *bytes;
+};
+
+/* The bytes of a range that is not empty. NULL says only that the key has to be looked up. */
+static inline char *vb_known_key_bytes(const struct vb_known_key *known, uint32_t key,
+				       uint64_t address, uint32_t length, unsigned access)
+{
+	if (vb_unlikely(key != known->key || !vb_access_includes(known->access, access) ||
+			!vb_range_covers(known->start, known->length, address, length)))
+		return NULL;
+	return known->bytes + (address - known->start);
 }
 
 /* What a request needs of its own keys. */

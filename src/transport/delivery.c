@@ -1,7 +1,9 @@
+/* Takes a receive, fills its buffer and publishes its completion. */
 #include "transport/delivery.h"
 
 #include "object/bypass.h"
 #include "transport/responder.h"
+#include "transport/sequence.h"
 #include "transport/verdict.h"
 #include "transport/window.h"
 
@@ -91,29 +93,69 @@ static void keep_open(const struct vb_delivery *delivery)
 	atomic_store(delivery->commit_word, delivery->commit_value);
 }
 
+/* Finds the buffer's first `end` bytes. */
+static enum vb_outcome open_buffer(const struct vb_delivery *delivery, uint32_t end,
+				   struct vb_spans *buffer)
+{
+	struct vb_accessor who = delivery->to->who;
+
+	who.pd = delivery->to->rq->pd;
+	buffer->count = 0;
+	if (vb_unlikely(vb_sges_length(delivery->sges, delivery->num_sge) < end))
+		return VB_RECEIVE_TOO_SHORT;
+	return vb_spans_add_sges(buffer, &who, delivery->sges, end, IBV_ACCESS_LOCAL_WRITE)
+		       ? VB_DONE
+		       : VB_BAD_RECEIVE_LKEY;
+}
+
+/*
+ * For a whole message that the buffer cannot take, which fails with `outcome` at its last packet
+ * unless an earlier one fails first. The packets before the one that fails land, as on a wire.
+ */
+VB_COLD static enum vb_outcome scatter_until_failure(const struct vb_delivery *delivery,
+						     const struct vb_span *data, uint32_t length,
+						     enum vb_outcome outcome)
+{
+	const struct vb_qp_record *qp = delivery->to->qp;
+	uint32_t mtu = vb_mtu_bytes(qp->attr.path_mtu);
+	struct vb_spans buffer;
+
+	if (!vb_is_connected(qp->type) || delivery->to->rq->tags)
+		return outcome;
+	for (uint32_t at = 0; at < vb_before_last_segment(qp, length); at += mtu) {
+		unsigned depth = vb_guard_depth(delivery->to->who.guard);
+		enum vb_outcome early = open_buffer(delivery, at + mtu, &buffer);
+
+		if (!early)
+			early = vb_copy_outcome(vb_spans_copy_part(buffer.items, at, data, at, mtu),
+						VB_RECEIVE_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
+		vb_guard_drop_to(delivery->to->who.guard, depth);
+		if (early)
+			return early;
+	}
+	return outcome;
+}
+
 enum vb_outcome vb_delivery_scatter(struct vb_delivery *delivery, const struct ibv_sge *sges,
 				    uint32_t count, const struct vb_span *data, uint32_t length)
 {
-	struct vb_accessor who = delivery->to->who;
-	struct vb_cqe *entry = &delivery->entry;
-	struct vb_spans buffers;
+	struct vb_spans buffer;
 	uint32_t end = delivery->filled + length;
 
-	who.pd = delivery->to->rq->pd;
-	buffers.count = 0;
 	delivery->sges = sges;
 	delivery->num_sge = count;
-	entry->byte_len = end;
-	if (vb_unlikely(vb_sges_length(sges, count) < end))
-		return VB_RECEIVE_TOO_SHORT;
+	delivery->entry.byte_len = end;
+
+	enum vb_outcome outcome = open_buffer(delivery, end, &buffer);
+
+	if (vb_unlikely(outcome))
+		return scatter_until_failure(delivery, data, length, outcome);
 	if (!end)
 		return VB_DONE;
-	if (!vb_spans_add_sges(&buffers, &who, sges, end, IBV_ACCESS_LOCAL_WRITE))
-		return VB_BAD_RECEIVE_LKEY;
 	return vb_copy_outcome(
 		vb_unlikely(delivery->filled)
-			? vb_spans_copy_part(buffers.items, delivery->filled, data, 0, length)
-			: vb_spans_copy(buffers.items, data, length),
+			? vb_spans_copy_part(buffer.items, delivery->filled, data, 0, length)
+			: vb_spans_copy(buffer.items, data, length),
 		VB_RECEIVE_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
 }
 

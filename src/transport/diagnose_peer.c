@@ -109,8 +109,9 @@ static bool say_absent(struct vb_phrase *why, const struct vb_responder *own)
 	return true;
 }
 
-static bool say_unwilling(struct vb_phrase *why, const struct vb_qp_record *own,
-			  const struct vb_qp_record *peer, uint32_t psn)
+static bool say_unwilling(struct vb_phrase *why, const struct vb_arena *own_arena,
+			  const struct vb_qp_record *own, const struct vb_qp_record *peer,
+			  uint32_t psn)
 {
 	enum ibv_qp_state state = vb_qp_state(peer);
 	uint32_t expected = atomic_load(&peer->expected_psn);
@@ -122,8 +123,14 @@ static bool say_unwilling(struct vb_phrase *why, const struct vb_qp_record *own,
 	else if (peer->type != vb_partner_type(own->type))
 		vb_say(why, "is of type %s, not %s", vb_word_for_type(peer->type),
 		       vb_word_for_type(vb_partner_type(own->type)));
-	else if (peer->attr.dest_qp_num != own->object.number)
-		vb_say(why, "is connected to QP 0x%x, not to this one", peer->attr.dest_qp_num);
+	else if (!vb_responder_answers(peer, own))
+		vb_say(why,
+		       "is connected to QP 0x%x, not to this one: it may have executed the "
+		       "request, "
+		       "but its answers go there",
+		       peer->attr.dest_qp_num);
+	else if (!vb_port_has_gid(own_arena, peer->attr.ah_attr.grh.dgid.raw))
+		vb_say(why, "takes packets only from its dgid, which is not a GID of this port");
 	else if (((expected - psn) & VB_PSN_MASK) > ((own->sq.next_psn - psn) & VB_PSN_MASK))
 		vb_say(why, "expects PSN 0x%x, not 0x%x: its rq_psn must equal this QP's sq_psn",
 		       expected, psn);
@@ -152,7 +159,7 @@ bool vb_diagnose_silence(struct vb_phrase *why, const struct vb_responder *own,
 		return say_absent(why, own);
 	if (vb_port_is_down(arena) && !vb_qp_is_orphaned(peer))
 		vb_say(&fault, "is on a port that is down");
-	else if (!say_unwilling(&fault, own->qp, peer,
+	else if (!say_unwilling(&fault, own->arena, own->qp, peer,
 				own->qp->on_wire ? wqe->psn : own->qp->sq.next_psn))
 		return false;
 	vb_say(why, "peer ");

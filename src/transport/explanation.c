@@ -1,3 +1,4 @@
+/* Words the line that says why a request failed or was lost. */
 #include "transport/explanation.h"
 
 #include <inttypes.h>
@@ -6,6 +7,8 @@
 #include "base/explain.h"
 #include "base/throttle.h"
 #include "transport/diagnosis.h"
+#include "transport/retry.h"
+#include "transport/sequence.h"
 #include "transport/verdict.h"
 
 static void say_peer(struct vb_phrase *why, const struct vb_qp_record *qp,
@@ -51,7 +54,7 @@ static void say_silence(struct vb_phrase *why, const struct vb_responder *own,
 	if (!is_said && !(outcome == VB_NO_ANSWER && vb_say_shortage(why)))
 		vb_say(why, "%s", vb_outcome_meaning(outcome));
 	vb_say(why, " (timeout %u and retry_cnt %u allow ", attr->timeout, attr->retry_cnt);
-	vb_say_duration(why, (attr->retry_cnt + 1U) * vb_ack_timeout(attr));
+	vb_say_duration(why, vb_retry_patience(attr));
 	vb_say(why, ")");
 }
 
@@ -73,6 +76,20 @@ static void say_refusal(struct vb_phrase *why, const struct vb_qp_record *qp,
 		       wqe->remote.address);
 }
 
+static bool say_unequal_mtus(struct vb_phrase *why, const struct vb_responder *own)
+{
+	struct vb_arena *arena;
+	const struct vb_qp_record *peer = vb_find_peer(own->guard, own->qp, &arena);
+
+	if (!peer || !vb_state_receives(vb_qp_state(peer)) ||
+	    peer->attr.path_mtu == own->qp->attr.path_mtu)
+		return false;
+	say_peer(why, own->qp, peer);
+	vb_say(why, " answers in packets of the wrong size: its path_mtu is %u and this QP's is %u",
+	       vb_mtu_bytes(peer->attr.path_mtu), vb_mtu_bytes(own->qp->attr.path_mtu));
+	return true;
+}
+
 static bool diagnose_locally(struct vb_phrase *why, const struct vb_responder *own,
 			     const struct vb_send_wqe *wqe, enum vb_outcome outcome)
 {
@@ -90,6 +107,8 @@ static bool diagnose_locally(struct vb_phrase *why, const struct vb_responder *o
 		return vb_diagnose_bind(why, &who, wqe);
 	case VB_BAD_LOCAL_INVALIDATE:
 		return vb_diagnose_invalidation(why, &who, wqe->immediate);
+	case VB_BAD_RESPONSE:
+		return say_unequal_mtus(why, own);
 	case VB_MESSAGE_TOO_LONG:
 		vb_say(why, "a message on this %s QP has at most %u bytes",
 		       vb_word_for_type(qp->type), vb_longest_message(qp));
@@ -156,4 +175,20 @@ void vb_explain_if_stray(const struct vb_requester *requester, const struct vb_s
 	       qpn);
 	vb_diagnose_unknown_qp(&line, qpn);
 	vb_explain("%s", line.text);
+}
+
+VB_COLD void vb_explain_false_duplicate(const struct vb_qp_record *responder, uint32_t psn)
+{
+	static struct vb_throttle lines = { .period = 60 * VB_SECOND };
+	uint32_t expected = vb_expected_psn(responder);
+	struct vb_phrase line = { 0 };
+
+	if (!vb_explains() ||
+	    !vb_throttle_admits(&lines, (uint64_t)responder->object.number << 32 | expected))
+		return;
+	vb_say_qp(&line, responder);
+	vb_explain("%s: a request with PSN 0x%x is acknowledged as a duplicate and not executed, "
+		   "though its sender may see success: this QP expects PSN 0x%x, and its rq_psn "
+		   "must equal the sq_psn of QP %#x",
+		   line.text, psn, expected, responder->attr.dest_qp_num);
 }

@@ -1,3 +1,4 @@
+/* Parses Ethernet frames, and computes their checksums. */
 #include "transport/frame.h"
 
 #include <net/ethernet.h>

@@ -1,3 +1,4 @@
+/* Builds and parses the header that precedes a datagram in its receive buffer. */
 #include "transport/grh.h"
 
 #include "base/checksum.h"

@@ -1,3 +1,4 @@
+/* Delivers a datagram to each member of a multicast group. */
 #include "transport/multicast.h"
 
 #include "base/random.h"

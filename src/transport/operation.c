@@ -1,3 +1,4 @@
+/* The table of what each work request opcode involves. */
 #include "transport/operation.h"
 
 enum {

@@ -1,3 +1,4 @@
+/* The table of what each outcome means to the requester and to the responder. */
 #include "transport/outcome.h"
 
 #define SILENCE                                                              \

@@ -1,3 +1,4 @@
+/* The table of QP state changes, with the attributes of each. */
 #include "transport/qp_states.h"
 
 #include "transport/operation.h"

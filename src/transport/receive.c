@@ -1,17 +1,13 @@
+/* Delivers a message to a QP's next receive, and flushes a failed QP's receives. */
 #include "transport/receive.h"
 
 #include "object/cq_view.h"
 #include "transport/tag_match.h"
 #include "transport/window.h"
 
-static void check_limit(const struct vb_destination *to)
+VB_APART static void check_limit(const struct vb_destination *to, uint32_t limit)
 {
 	struct vb_rq_record *rq = to->rq;
-	uint32_t limit = atomic_load_explicit(&rq->limit, memory_order_relaxed);
-
-	if (vb_likely(!limit))
-		return;
-
 	uint64_t consumed = atomic_load(&rq->consumed);
 
 	/* If another QP has taken a receive meanwhile, what we saw is stale, and it looks too. */
@@ -40,15 +36,24 @@ static enum vb_outcome fill(struct vb_delivery *delivery, const struct vb_reques
 					  VB_REMOTE_MEMORY_GONE, VB_LOCAL_MEMORY_GONE));
 }
 
+static enum vb_outcome begin(struct vb_delivery *delivery, const struct vb_destination *to,
+			     struct vb_rq_record *locked, const struct vb_request *request)
+{
+	/* Again, under the lock: nothing may complete after IBV_EVENT_QP_LAST_WQE_REACHED. */
+	if (vb_unlikely(!vb_state_receives(vb_qp_state(to->qp))))
+		return VB_PEER_NOT_READY;
+	vb_delivery_start(delivery, to, locked, request);
+	return VB_DONE;
+}
+
 static enum vb_outcome deliver(const struct vb_destination *to, struct vb_rq_record *locked,
 			       const struct vb_request *request, const struct vb_span *written)
 {
 	struct vb_delivery delivery;
+	enum vb_outcome outcome = begin(&delivery, to, locked, request);
 
-	/* Again, under the lock: nothing may complete after IBV_EVENT_QP_LAST_WQE_REACHED. */
-	if (vb_unlikely(!vb_state_receives(vb_qp_state(to->qp))))
-		return VB_PEER_NOT_READY;
-	vb_delivery_start(&delivery, to, locked, request);
+	if (vb_unlikely(outcome))
+		return outcome;
 	if (vb_unlikely(request->operation->invalidates) &&
 	    !(delivery.invalidating = vb_window_to_invalidate(&to->who, request->immediate)))
 		return VB_BAD_REMOTE_INVALIDATE;
@@ -67,27 +72,68 @@ static enum vb_outcome deliver(const struct vb_destination *to, struct vb_rq_rec
 			      : VB_NO_RECEIVE;
 }
 
-enum vb_outcome vb_receive(const struct vb_destination *destination,
-			   const struct vb_request *request, const struct vb_span *written)
+/* Ends a delivery, and releases its lock. Returns `outcome`. */
+static enum vb_outcome finish(const struct vb_destination *destination, struct vb_rq_record *locked,
+			      const struct vb_request *request, enum vb_outcome outcome)
 {
-	struct vb_rq_record *rq = destination->rq, *locked = vb_delivery_try_lock(destination);
-
-	if (!locked)
-		return VB_BUSY;
-
-	enum vb_outcome outcome = deliver(destination, locked, request, written);
+	struct vb_rq_record *rq = destination->rq;
 	bool completed = vb_likely(!outcome) || vb_consequence(outcome) == VB_RECEIVE_FAILED;
+	uint32_t limit = atomic_load_explicit(&rq->limit, memory_order_relaxed);
 
-	if (vb_likely(completed))
-		check_limit(destination);
-	else if (outcome != VB_NO_RECEIVE)
+	if (vb_likely(completed)) {
+		if (vb_unlikely(limit))
+			check_limit(destination, limit);
+	} else if (outcome != VB_NO_RECEIVE) {
 		vb_delivery_undo(destination, locked);
-	else if (request->wake_sender)
+	} else if (request->wake_sender) {
 		vb_waiters_join(&rq->waiters);
+	}
 	vb_rq_unlock(locked);
 	if (vb_likely(completed) && (outcome || !request->to_come))
 		vb_cq_notify(destination->cq, request->solicited || outcome);
 	return outcome;
+}
+
+enum vb_outcome vb_receive(const struct vb_destination *destination,
+			   const struct vb_request *request, const struct vb_span *written)
+{
+	struct vb_rq_record *locked = vb_delivery_try_lock(destination);
+
+	if (!locked)
+		return VB_BUSY;
+	return finish(destination, locked, request, deliver(destination, locked, request, written));
+}
+
+static enum vb_outcome deliver_known(const struct vb_destination *to, struct vb_rq_record *locked,
+				     const struct vb_request *request, const char *message,
+				     const struct vb_known_key *known)
+{
+	struct vb_delivery delivery;
+
+	if (vb_unlikely(begin(&delivery, to, locked, request)))
+		return VB_BUSY;
+
+	const struct vb_recv_wqe *wqe = vb_delivery_take_oldest(&delivery);
+
+	if (vb_unlikely(!wqe || !wqe->num_sge || wqe->sges->length < request->length))
+		return VB_BUSY;
+
+	char *buffer = vb_known_key_bytes(known, wqe->sges->lkey, wqe->sges->addr, request->length,
+					  VB_ACCESS_LOCAL | IBV_ACCESS_LOCAL_WRITE);
+
+	if (vb_unlikely(!buffer))
+		return VB_BUSY;
+	vb_copy_in_order(buffer, message, request->length);
+	return vb_delivery_complete(&delivery, VB_DONE) ? VB_BUSY : VB_DONE;
+}
+
+bool vb_receive_known(const struct vb_destination *destination, const struct vb_request *request,
+		      const char *message, const struct vb_known_key *known)
+{
+	struct vb_rq_record *locked = vb_delivery_try_lock(destination);
+
+	return locked && !finish(destination, locked, request,
+				 deliver_known(destination, locked, request, message, known));
 }
 
 /* With the lock. Whether the QP has taken a receive from its SRQ that cannot go back. */

@@ -11,6 +11,13 @@
 enum vb_outcome vb_receive(const struct vb_destination *destination,
 			   const struct vb_request *request, const struct vb_span *written);
 
+/*
+ * The same for a plain SEND, if the next receive's first SGE holds it and is under the known key.
+ * Otherwise it returns false, has consumed nothing, and leaves the outcome to vb_receive().
+ */
+bool vb_receive_known(const struct vb_destination *destination, const struct vb_request *request,
+		      const char *message, const struct vb_known_key *known);
+
 /* Completes what a failed QP's own receive queue holds. False if it has to be tried again. */
 bool vb_receive_flush(struct vb_arena *arena, struct vb_qp_record *qp);
 

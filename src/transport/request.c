@@ -1,3 +1,4 @@
+/* Finds the SRQ that an XRC request names. */
 #include "transport/request.h"
 
 enum vb_outcome vb_destination_redirect(struct vb_destination *destination, uint32_t srqn)

@@ -21,6 +21,7 @@ struct vb_request {
 	 */
 	uint32_t offset, to_come;
 	bool from_wire;
+	bool is_retry;	/* a whole message that has been tried before */
 	bool is_replay; /* a READ that succeeded once: failing now does the QP no harm */
 	uint16_t slid;	/* on InfiniBand, where `sl` counts too */
 	uint8_t sl;

@@ -1,26 +1,15 @@
+/* Makes a request's local checks, and completes it. */
 #include "transport/requester.h"
 
 #include "base/clock.h"
-#include "base/faults.h"
 #include "fabric/traffic.h"
 #include "transport/explanation.h"
 #include "transport/responder.h"
+#include "transport/schedule.h"
 #include "transport/snapshot.h"
 #include "transport/verdict.h"
 
-enum {
-	RNR_RETRY_FOREVER = 7,
-	ACK_TIMEOUT_UNIT = 4096
-};
-
 #define CONTROLLED_QKEY UINT32_C(0x80000000)
-
-static enum vb_outcome check_length(const struct vb_qp_record *qp, const struct vb_send_wqe *wqe)
-{
-	if (vb_operations[wqe->opcode].action == VB_ACTION_ATOMIC)
-		return wqe->length == sizeof(uint64_t) ? VB_DONE : VB_BAD_ATOMIC_LENGTH;
-	return wqe->length > vb_longest_message(qp) ? VB_MESSAGE_TOO_LONG : VB_DONE;
-}
 
 inline __attribute__((always_inline)) bool vb_request_add_own_bytes(struct vb_arena *arena,
 								    const struct vb_qp_record *qp,
@@ -47,10 +36,8 @@ enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struc
 {
 	const struct vb_qp_record *qp = requester->qp;
 	const struct vb_operation *operation = &vb_operations[wqe->opcode];
-	enum vb_outcome outcome = check_length(qp, wqe);
+	enum vb_outcome outcome = vb_request_check_length(qp, wqe);
 
-	if (vb_likely(!outcome))
-		outcome = vb_fault_screen_request(requester, wqe);
 	if (vb_unlikely(outcome))
 		return outcome;
 	if (!vb_request_add_own_bytes(requester->arena, qp, guard, wqe, data))
@@ -69,51 +56,6 @@ enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struc
 	return VB_DONE;
 }
 
-uint64_t vb_ack_timeout(const struct ibv_qp_attr *attr)
-{
-	return attr->timeout ? (uint64_t)ACK_TIMEOUT_UNIT << attr->timeout : VB_NEVER;
-}
-
-/* 10, 20, 30, 40, 60, 80, 120 microseconds and so on; code 0 comes after 31. */
-uint64_t vb_rnr_delay(uint8_t min_rnr_timer)
-{
-	unsigned code = min_rnr_timer ? min_rnr_timer : 32;
-
-	if (code == 1)
-		return 10 * VB_MICROSECOND;
-	return (code % 2 ? 30 : 20) * VB_MICROSECOND << (code / 2 - 1);
-}
-
-static uint64_t deadline(const struct ibv_qp_attr *attr, enum vb_consequence consequence,
-			 uint8_t min_rnr_timer, uint64_t now)
-{
-	if (consequence == VB_RECEIVER_NOT_READY)
-		return attr->rnr_retry == RNR_RETRY_FOREVER
-			       ? VB_NEVER
-			       : now + attr->rnr_retry * vb_rnr_delay(min_rnr_timer);
-	return attr->timeout ? now + (attr->retry_cnt + 1U) * vb_ack_timeout(attr) : VB_NEVER;
-}
-
-bool vb_requester_keeps_waiting(struct vb_requester *requester, enum vb_outcome outcome,
-				uint8_t min_rnr_timer, uint64_t now)
-{
-	enum vb_consequence consequence = vb_consequence(outcome);
-
-	atomic_store_explicit(&requester->held_up, consequence == VB_TRY_AGAIN,
-			      memory_order_relaxed);
-	if (consequence == VB_TRY_AGAIN)
-		return true;
-	if (!vb_is_reliable(requester->qp->type) ||
-	    (consequence != VB_RECEIVER_NOT_READY && consequence != VB_SILENCE))
-		return false;
-	if (consequence != requester->waiting_on) {
-		requester->waiting_on = consequence;
-		requester->give_up_at =
-			deadline(&requester->qp->attr, consequence, min_rnr_timer, now);
-	}
-	return now < requester->give_up_at;
-}
-
 void vb_requester_stop_waiting(struct vb_requester *requester)
 {
 	requester->waiting_on = VB_FINISHED;
@@ -121,7 +63,7 @@ void vb_requester_stop_waiting(struct vb_requester *requester)
 	atomic_store_explicit(&requester->held_up, false, memory_order_relaxed);
 	requester->last_listener = 0;
 	requester->frames_sent = 0;
-	requester->has_original = false;
+	requester->execution.is_done = false;
 }
 
 /* An unreliable QP loses only its send queue. */
@@ -257,6 +199,7 @@ void vb_requester_reset(struct vb_requester *requester)
 	atomic_store(&sq->retired, sq->completed);
 	vb_verdict_announce(requester->qp);
 	vb_verdict_clear(requester->qp);
+	vb_schedule_forget(requester);
 	requester->has_explained = false;
 	requester->in_flight = false;
 	requester->retry_at = 0;

@@ -1,9 +1,15 @@
-/* The sending half of a QP: local checks, how long to wait, completions and failure. */
+/* The sending half of a QP: local checks, completions and failure. */
 #pragma once
 
 #include "base/list.h"
 #include "object/cq_view.h"
 #include "transport/shortcut.h"
+
+/* That a responder has executed a request, which it must not do again, and what an atomic found. */
+struct vb_execution {
+	bool is_done;
+	uint64_t original;
+};
 
 /* Private to the QP's owner, and protected by `lock`. */
 struct vb_requester {
@@ -23,10 +29,10 @@ struct vb_requester {
 	_Atomic bool held_up;	/* by something that a NIC would not wait for */
 	uint32_t last_listener; /* a multicast or a frame has reached those up to this one */
 	uint32_t frames_sent;
-	bool has_original; /* an atomic has executed, and must not do so again */
-	uint64_t original;
+	struct vb_execution execution;
 
-	struct vb_list snapshots; /* see transport/snapshot.h */
+	struct vb_list snapshots;     /* see transport/snapshot.h */
+	struct vb_schedule *schedule; /* see transport/schedule.h; NULL until it is needed */
 
 	struct vb_shortcut shortcut;
 };
@@ -36,6 +42,14 @@ struct vb_requester {
 static inline uint32_t vb_longest_message(const struct vb_qp_record *qp)
 {
 	return qp->type == IBV_QPT_UD ? vb_mtu_bytes(qp->attr.path_mtu) : VB_MAX_MESSAGE;
+}
+
+static inline enum vb_outcome vb_request_check_length(const struct vb_qp_record *qp,
+						      const struct vb_send_wqe *wqe)
+{
+	if (vb_operations[wqe->opcode].action == VB_ACTION_ATOMIC)
+		return wqe->length == sizeof(uint64_t) ? VB_DONE : VB_BAD_ATOMIC_LENGTH;
+	return wqe->length > vb_longest_message(qp) ? VB_MESSAGE_TOO_LONG : VB_DONE;
 }
 
 /* The oldest request that has not completed, or NULL. */
@@ -83,19 +97,6 @@ static inline uint32_t vb_requester_place(const struct vb_requester *requester,
 {
 	return wqe->flags & IBV_SEND_SIGNALED ? vb_cq_view_position(requester->cq) : 0;
 }
-
-/* The QP's local ACK timeout, or VB_NEVER. */
-uint64_t vb_ack_timeout(const struct ibv_qp_attr *attr);
-
-/* The delay that an RNR NAK asks for, from its 5-bit code. */
-uint64_t vb_rnr_delay(uint8_t min_rnr_timer);
-
-/*
- * Whether the oldest request should stay queued after an attempt that did not succeed. Attempts are
- * free, so the retry counts become a deadline: the time at which a NIC would have used them up.
- */
-bool vb_requester_keeps_waiting(struct vb_requester *requester, enum vb_outcome outcome,
-				uint8_t min_rnr_timer, uint64_t now);
 
 /* Completes the oldest request; `after` is from vb_cq_view_position(). An error fails the QP. */
 void vb_requester_complete(struct vb_requester *requester, struct vb_guard *guard,

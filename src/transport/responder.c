@@ -1,7 +1,9 @@
+/* Finds the QP that a request is for, and executes the request there. */
 #include "transport/responder.h"
 
 #include "fabric/bells.h"
 #include "transport/receive.h"
+#include "transport/sequence.h"
 #include "transport/verdict.h"
 
 bool vb_qp_fail(struct vb_qp_record *qp)
@@ -15,17 +17,26 @@ bool vb_qp_fail(struct vb_qp_record *qp)
 	return false;
 }
 
+void vb_qp_fail_with_event(struct vb_qp_record *qp, enum ibv_event_type event)
+{
+	if (!vb_qp_fail(qp))
+		return;
+	/* The cause comes before the events that the owner's flush raises. */
+	vb_object_raise(&qp->object, event);
+	vb_bell_ring_for_qp(qp->object.owner, qp->object.number);
+}
+
 VB_COLD enum vb_outcome vb_responder_fail(struct vb_qp_record *qp, enum vb_outcome outcome)
 {
 	const struct vb_outcome_rule *rule = &vb_outcome_rules[outcome];
 
 	vb_verdict_on_qp(qp, outcome);
-	if (vb_outcome_fails_responder(outcome, qp->type) && vb_qp_fail(qp)) {
-		/* The cause comes before the events that the owner's flush raises. */
-		if (rule->consequence == VB_REFUSED)
-			vb_object_raise(&qp->object, rule->event);
+	if (!vb_outcome_fails_responder(outcome, qp->type))
+		return outcome;
+	if (rule->consequence == VB_REFUSED)
+		vb_qp_fail_with_event(qp, rule->event);
+	else if (vb_qp_fail(qp))
 		vb_bell_ring_for_qp(qp->object.owner, qp->object.number);
-	}
 	return outcome;
 }
 
@@ -46,10 +57,11 @@ enum vb_outcome vb_responder_find(struct vb_responder *responder, uint32_t qpn, 
 	if (vb_unlikely(request->from_wire) && !qp->on_wire &&
 	    !vb_process_get(qp->object.owner)->wire)
 		return VB_NO_ROUTE;
-	if (vb_unlikely(vb_qp_is_orphaned(qp)))
-		return VB_NO_SUCH_QP;
-	if (vb_unlikely(!vb_state_receives(vb_qp_state(qp))))
-		return VB_PEER_NOT_READY;
+
+	enum vb_outcome outcome = vb_responder_check_alive(qp);
+
+	if (vb_unlikely(outcome))
+		return outcome;
 	if (vb_unlikely(qp->type != vb_partner_type(sender_type)))
 		return VB_PEER_OF_OTHER_TYPE;
 	if (qp->type == IBV_QPT_UD && request->qkey != qp->attr.qkey)
@@ -108,6 +120,23 @@ static enum vb_outcome apply_atomic(const struct vb_span *target, struct vb_requ
 			       VB_REMOTE_MEMORY_GONE);
 }
 
+/* Only the last packet needs a receive, so the others land without one. They are not sent twice. */
+static enum vb_outcome write_with_immediate(const struct vb_destination *destination,
+					    const struct vb_request *request,
+					    const struct vb_span *target)
+{
+	enum vb_outcome outcome = vb_receive(destination, request, target);
+
+	if (vb_likely(outcome != VB_NO_RECEIVE) || request->is_retry)
+		return outcome;
+
+	uint32_t early = vb_before_last_segment(destination->qp, request->length);
+
+	outcome = vb_copy_outcome(vb_spans_copy_part(target, 0, request->data, 0, early),
+				  VB_REMOTE_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
+	return outcome ? outcome : VB_NO_RECEIVE;
+}
+
 static enum vb_outcome execute(const struct vb_destination *destination, struct vb_request *request)
 {
 	const struct vb_operation *operation = request->operation;
@@ -126,7 +155,7 @@ static enum vb_outcome execute(const struct vb_destination *destination, struct 
 		return vb_copy_outcome(vb_spans_copy(request->data, &target, request->length),
 				       VB_LOCAL_MEMORY_GONE, VB_REMOTE_MEMORY_GONE);
 	if (operation->has_immediate)
-		return vb_receive(destination, request, &target);
+		return write_with_immediate(destination, request, &target);
 	return vb_copy_outcome(vb_spans_copy(&target, request->data, request->length),
 			       VB_REMOTE_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
 }

@@ -10,6 +10,13 @@
 enum vb_outcome vb_responder_find(struct vb_responder *responder, uint32_t qpn, const uint8_t *dgid,
 				  enum ibv_qp_type sender_type, const struct vb_request *request);
 
+/* Whether the responder's acknowledgements and responses go to this QP. */
+static inline bool vb_responder_answers(const struct vb_qp_record *responder,
+					const struct vb_qp_record *requester)
+{
+	return responder->attr.dest_qp_num == requester->object.number;
+}
+
 /* Whether the next request raises IBV_EVENT_COMM_EST. */
 static inline bool vb_responder_awaits_first(const struct vb_qp_record *qp)
 {
@@ -33,6 +40,9 @@ enum vb_outcome vb_responder_fail(struct vb_qp_record *qp, enum vb_outcome outco
 
 /* Moves a QP to ERR from any process; its owner then flushes it. False if it was not in use. */
 bool vb_qp_fail(struct vb_qp_record *qp);
+
+/* The same, and tells the owner with an asynchronous event. */
+void vb_qp_fail_with_event(struct vb_qp_record *qp, enum ibv_event_type event);
 
 /* An unreliable QP just drops what it will not do. */
 static inline bool vb_outcome_fails_responder(enum vb_outcome outcome, enum ibv_qp_type type)
@@ -59,4 +69,12 @@ static inline enum ibv_qp_type vb_partner_type(enum ibv_qp_type type)
 static inline bool vb_port_is_down(const struct vb_arena *arena)
 {
 	return atomic_load_explicit(&vb_context_record(arena)->port_is_down, memory_order_relaxed);
+}
+
+/* The checks of vb_responder_find() that can begin to fail while the fabric counts no change. */
+static inline enum vb_outcome vb_responder_check_alive(const struct vb_qp_record *qp)
+{
+	if (vb_unlikely(vb_qp_is_orphaned(qp)))
+		return VB_NO_SUCH_QP;
+	return vb_likely(vb_state_receives(vb_qp_state(qp))) ? VB_DONE : VB_PEER_NOT_READY;
 }

@@ -1,3 +1,4 @@
+/* Cuts a raw packet QP's request into Ethernet frames. */
 #include "transport/segmentation.h"
 
 #include <netinet/ip.h>

@@ -1,10 +1,10 @@
+/* The fast path: remembers a QP's look-ups, and repeats a request with them. */
 #include "transport/shortcut.h"
 
-#include "base/faults.h"
-#include "transport/connection.h"
-#include "transport/delivery.h"
-#include "transport/requester.h"
+#include "transport/receive.h"
 #include "transport/responder.h"
+#include "transport/sequence.h"
+#include "transport/stages.h"
 
 enum {
 	SENDS = 1 << IBV_WR_SEND | 1 << IBV_WR_SEND_WITH_IMM,
@@ -56,8 +56,7 @@ static bool learn_peer(struct vb_requester *requester, struct vb_guard *guard, u
 
 	if (vb_responder_find(&peer, own->attr.dest_qp_num, own->attr.ah_attr.grh.dgid.raw,
 			      own->type, &(struct vb_request){ 0 }) ||
-	    vb_connection_check(own, peer.qp) || peer.qp->attr.path_mtu != own->attr.path_mtu ||
-	    peer.qp->on_wire || vb_responder_awaits_first(peer.qp))
+	    !vb_stages_are_plain(requester, peer.qp))
 		return false;
 	shortcut->to = vb_destination_at(&peer);
 	shortcut->peer_name = vb_number_name(VB_TABLE_QP, own->attr.dest_qp_num);
@@ -91,25 +90,15 @@ VB_COLD static void learn(struct vb_requester *requester, struct vb_guard *guard
 	vb_guard_drop_all(guard);
 }
 
-static char *bytes_in(const struct vb_known_key *known, uint32_t key, uint64_t address,
-		      uint32_t length, unsigned access)
-{
-	uint64_t offset = address - known->start;
-
-	if (vb_unlikely(key != known->key || (known->access & access) != access ||
-			offset >= known->length || length > known->length - offset))
-		return NULL;
-	return known->bytes + offset;
-}
-
 static char *own_bytes(const struct vb_shortcut *shortcut, const struct vb_send_wqe *wqe,
 		       const struct vb_operation *operation)
 {
 	if (wqe->flags & IBV_SEND_INLINE)
 		return (char *)wqe->sges;
-	return wqe->num_sge == 1 ? bytes_in(&shortcut->local, wqe->sges->lkey, wqe->sges->addr,
+	return wqe->num_sge == 1
+		       ? vb_known_key_bytes(&shortcut->local, wqe->sges->lkey, wqe->sges->addr,
 					    wqe->length, vb_operation_local_access(operation))
-				 : NULL;
+		       : NULL;
 }
 
 /* Afterwards, whoever changes what we know waits for us. Nothing of the peer's is read before. */
@@ -118,19 +107,17 @@ static bool still_holds(const struct vb_shortcut *shortcut, struct vb_guard *gua
 {
 	vb_guard_hold_three(guard, shortcut->peer_name, far->name,
 			    wqe->flags & IBV_SEND_INLINE ? far->name : shortcut->local.name);
-	return vb_likely(shortcut->changes == vb_fabric_changes() &&
-			 shortcut->learnt_by == vb_self &&
-			 vb_state_receives(vb_qp_state(shortcut->to.qp)) &&
-			 vb_process_alive(shortcut->to.qp->object.owner) &&
-			 !vb_port_is_down(shortcut->to.arena));
+	return vb_likely(
+		shortcut->changes == vb_fabric_changes() && shortcut->learnt_by == vb_self &&
+		!vb_responder_check_alive(shortcut->to.qp) && !vb_port_is_down(shortcut->to.arena));
 }
 
 static bool transfer(const struct vb_shortcut *shortcut, struct vb_guard *guard,
 		     const struct vb_send_wqe *wqe, const struct vb_operation *operation)
 {
 	char *own = own_bytes(shortcut, wqe, operation);
-	char *target = bytes_in(&shortcut->remote, wqe->remote.rkey, wqe->remote.address,
-				wqe->length, operation->remote_access);
+	char *target = vb_known_key_bytes(&shortcut->remote, wqe->remote.rkey, wqe->remote.address,
+					  wqe->length, operation->remote_access);
 
 	if (vb_unlikely(!own || !target || !still_holds(shortcut, guard, wqe, &shortcut->remote)))
 		return false;
@@ -139,58 +126,19 @@ static bool transfer(const struct vb_shortcut *shortcut, struct vb_guard *guard,
 	return true;
 }
 
-/* With the receive queue's lock. */
-static bool deliver(const struct vb_shortcut *shortcut, struct vb_rq_record *locked,
-		    const struct vb_request *request, const char *message)
-{
-	const struct vb_destination *to = &shortcut->to;
-	struct vb_delivery delivery;
-
-	vb_delivery_start(&delivery, to, locked, request);
-
-	const struct vb_recv_wqe *receive = vb_delivery_take_oldest(&delivery);
-
-	if (vb_unlikely(!receive || !receive->num_sge || receive->sges->length < request->length ||
-			!vb_state_receives(vb_qp_state(to->qp)) ||
-			atomic_load_explicit(&to->rq->limit, memory_order_relaxed)))
-		return false;
-
-	char *buffer = bytes_in(&shortcut->receive, receive->sges->lkey, receive->sges->addr,
-				request->length, VB_ACCESS_LOCAL | IBV_ACCESS_LOCAL_WRITE);
-
-	if (vb_unlikely(!buffer))
-		return false;
-	vb_copy_in_order(buffer, message, request->length);
-	return !vb_delivery_complete(&delivery, VB_DONE);
-}
-
 static bool send_message(const struct vb_requester *requester, struct vb_guard *guard,
 			 const struct vb_send_wqe *wqe)
 {
 	const struct vb_shortcut *shortcut = &requester->shortcut;
-	const struct vb_destination *to = &shortcut->to;
 	const char *message = own_bytes(shortcut, wqe, &vb_operations[IBV_WR_SEND]);
 
 	if (vb_unlikely(!message || !still_holds(shortcut, guard, wqe, &shortcut->receive)))
 		return false;
 
-	struct vb_rq_record *locked = vb_delivery_try_lock(to);
-
-	if (!locked)
-		return false;
-
 	struct vb_request request = vb_request_of(requester->qp, wqe);
 
 	request.slid = vb_context_record(requester->arena)->lid;
-
-	bool delivered = deliver(shortcut, locked, &request, message);
-
-	if (vb_unlikely(!delivered))
-		vb_delivery_undo(to, locked);
-	vb_rq_unlock(locked);
-	if (delivered)
-		vb_cq_notify(to->cq, request.solicited);
-	return delivered;
+	return vb_receive_known(&shortcut->to, &request, message, &shortcut->receive);
 }
 
 static bool execute(const struct vb_requester *requester, struct vb_guard *guard,
@@ -210,12 +158,15 @@ VB_FLAT bool vb_shortcut_take(struct vb_requester *requester, struct vb_guard *g
 {
 	struct vb_shortcut *shortcut = &requester->shortcut;
 
-	if (vb_likely((shortcut->opcodes >> wqe->opcode & 1) && !vb_faults_are_on() &&
-		      wqe->length - 1 < VB_MAX_MESSAGE && !(wqe->flags & VB_SEND_RENDEZVOUS))) {
+	if (vb_likely((shortcut->opcodes >> wqe->opcode & 1) && wqe->length - 1 < VB_MAX_MESSAGE &&
+		      !(wqe->flags & VB_SEND_RENDEZVOUS))) {
 		uint32_t after = vb_requester_place(requester, wqe);
 
 		if (vb_likely(execute(requester, guard, wqe))) {
-			vb_connection_advance(requester->qp, shortcut->to.qp, wqe->length);
+			struct vb_qp_record *own = requester->qp;
+
+			own->sq.next_psn = vb_psn_after(own, own->sq.next_psn, wqe->length);
+			vb_expect_psn(shortcut->to.qp, own->sq.next_psn);
 			vb_guard_drop_all(guard);
 			if (shortcut->to.arena == requester->arena)
 				after = vb_requester_place(requester, wqe);

@@ -9,14 +9,6 @@
 
 struct vb_requester;
 
-/* The part of a key's range that this process has a pointer to. */
-struct vb_known_key {
-	uint32_t key, name;
-	uint32_t access;
-	uint64_t start, length;
-	char *bytes;
-};
-
 struct vb_shortcut {
 	uint64_t changes; /* vb_fabric_changes(), before any of the rest was looked up */
 	vb_pid learnt_by;

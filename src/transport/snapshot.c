@@ -1,3 +1,4 @@
+/* Copies the bytes of datagrams that have to wait. */
 #include "transport/snapshot.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Matches a frame against flow rules, to find the queues that get it. */
 #include "transport/steering.h"
 
 #include "fabric/topics.h"

@@ -1,3 +1,4 @@
+/* Matches a SEND against an SRQ's tags, and starts a rendezvous. */
 #include "transport/tag_match.h"
 
 #include <infiniband/tm_types.h>

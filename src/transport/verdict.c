@@ -1,3 +1,4 @@
+/* Records why a responder failed, and prints it in the QP's own process. */
 #include "transport/verdict.h"
 
 #include <inttypes.h>

@@ -1,3 +1,4 @@
+/* Binds and invalidates memory windows. */
 #include "transport/window.h"
 
 enum {

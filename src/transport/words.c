@@ -1,3 +1,4 @@
+/* Names states, opcodes, QPs and processes for explanations. */
 #include "transport/words.h"
 
 #include <fcntl.h>

@@ -1,3 +1,4 @@
+/* Carries a raw packet QP's frames to the queues that want them. */
 #include "link/local/ethernet.h"
 
 #include "transport/responder.h"

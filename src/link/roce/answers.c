@@ -1,5 +1,6 @@
 /* Taking the responses to a QP's requests, in whichever process received them. */
 #include "link/roce/protocol.h"
+#include "transport/answer.h"
 
 struct answer {
 	const struct vb_responder *requester;
@@ -45,36 +46,26 @@ static bool acknowledge_before(struct answer *answer, uint32_t psn)
 	return true;
 }
 
-static enum vb_outcome store(const struct answer *answer, const void *bytes, uint32_t offset,
-			     uint32_t length)
-{
-	const struct vb_responder *own = answer->requester;
-	const struct vb_span source = { .bytes = (char *)bytes, .length = length };
-	struct vb_spans data;
-
-	data.count = 0;
-	if (!vb_request_add_own_bytes(own->arena, own->qp, own->guard, current(answer), &data))
-		return VB_BAD_LKEY;
-	return vb_copy_outcome(vb_spans_copy_part(data.items, offset, &source, 0, length),
-			       VB_LOCAL_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
-}
-
 static enum vb_outcome take_data(struct answer *answer, const struct vb_packet *packet)
 {
 	const struct vb_send_wqe *wqe = current(answer);
+	const struct vb_responder *own = answer->requester;
 	enum vb_action action = vb_operations[wqe->opcode].action;
-	uint32_t mtu = vb_mtu_bytes(answer->requester->qp->attr.path_mtu);
+	uint32_t mtu = vb_mtu_bytes(own->qp->attr.path_mtu);
 	uint32_t offset = (uint32_t)vb_psn_distance(wqe->psn, packet->psn) * mtu;
 	enum vb_outcome outcome = VB_BAD_RESPONSE;
 
 	if (packet->kind == VB_PACKET_ATOMIC_ACK) {
 		if (action == VB_ACTION_ATOMIC)
-			outcome = store(answer, &packet->original, 0, sizeof(packet->original));
+			outcome = vb_answer_store(own, wqe, &packet->original, 0,
+						  sizeof(packet->original));
 	} else if (action == VB_ACTION_ATOMIC_WRITE && !packet->length) {
 		outcome = VB_DONE;
-	} else if (action == VB_ACTION_READ &&
-		   packet->length == VB_MIN(wqe->length - offset, mtu)) {
-		outcome = store(answer, packet->payload, offset, packet->length);
+	} else if (action == VB_ACTION_READ) {
+		outcome = vb_answer_check_size(own->qp, wqe, offset, packet->length);
+		if (!outcome)
+			outcome =
+				vb_answer_store(own, wqe, packet->payload, offset, packet->length);
 	}
 	if (!outcome)
 		advance(answer, 1);
@@ -140,8 +131,7 @@ bool vb_roce_take_response(struct vb_arrival *arrival, const struct vb_responder
 						      memory_order_acquire),
 				 atomic_load(&connection->answers.acked) };
 
-	if (vb_psn_distance(answer.acked, packet->psn) < 0 ||
-	    vb_psn_distance(packet->psn, highest) <= 0 || answer.acked == highest)
+	if (!vb_psn_is_in_flight(packet->psn, answer.acked, highest) || answer.acked == highest)
 		return vb_roce_drop(VB_DROP_OUT_OF_SEQUENCE);
 	atomic_store_explicit(arrival->serving, requester->qp->object.number, memory_order_relaxed);
 	atomic_signal_fence(memory_order_seq_cst);

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "link/roce/outbox.h"
-#include "transport/request.h"
+#include "transport/sequence.h"
 
 enum {
 	VB_MOST_FETCHES = 16
@@ -51,6 +51,7 @@ struct vb_roce_responding {
 	uint32_t msn;
 	bool nak_sent; /* later packets are dropped in silence until the expected one comes */
 	bool in_message;
+	bool has_executed; /* until it has, no packet can be a true duplicate */
 	enum vb_action action;
 	uint32_t offset;
 	uint32_t rkey, length; /* of a WRITE */
@@ -76,12 +77,6 @@ static inline struct vb_roce_connection *vb_roce_connection(const struct vb_aren
 static inline uint64_t vb_complaint(uint32_t psn, enum vb_outcome outcome, uint8_t rnr_timer)
 {
 	return (uint64_t)psn << 32 | (uint32_t)rnr_timer << 16 | outcome;
-}
-
-/* Whether only a response of its own, and no plain ACK, completes the operation. */
-static inline bool vb_needs_response(const struct vb_operation *operation)
-{
-	return operation->fetches || operation->action == VB_ACTION_ATOMIC_WRITE;
 }
 
 static inline struct vb_route vb_roce_route(const struct vb_arena *arena,

@@ -1,8 +1,11 @@
+/* Cuts a request into packets, and puts them in the outbox. */
 #include "link/roce/emit.h"
 
-enum vb_outcome vb_emission_prepare(struct vb_emission *emission,
-				    const struct vb_requester *requester, struct vb_guard *guard,
-				    const struct vb_send_wqe *wqe, struct vb_outbox *outbox)
+#include "transport/schedule.h"
+
+enum vb_outcome vb_emission_prepare(struct vb_emission *emission, struct vb_requester *requester,
+				    struct vb_guard *guard, const struct vb_send_wqe *wqe,
+				    struct vb_outbox *outbox)
 {
 	const struct vb_qp_record *qp = requester->qp;
 	const struct vb_request *request = &emission->request;
@@ -10,9 +13,11 @@ enum vb_outcome vb_emission_prepare(struct vb_emission *emission,
 
 	emission->data.count = 0;
 
-	enum vb_outcome outcome =
-		vb_requester_prepare(requester, guard, wqe, &emission->data, &emission->request);
+	enum vb_outcome outcome = vb_schedule_admit(requester, wqe);
 
+	if (!outcome)
+		outcome = vb_requester_prepare(requester, guard, wqe, &emission->data,
+					       &emission->request);
 	if (outcome)
 		return outcome;
 	emission->outbox = outbox;

@@ -13,9 +13,9 @@ struct vb_emission {
 	uint32_t mtu;
 };
 
-enum vb_outcome vb_emission_prepare(struct vb_emission *emission,
-				    const struct vb_requester *requester, struct vb_guard *guard,
-				    const struct vb_send_wqe *wqe, struct vb_outbox *outbox);
+enum vb_outcome vb_emission_prepare(struct vb_emission *emission, struct vb_requester *requester,
+				    struct vb_guard *guard, const struct vb_send_wqe *wqe,
+				    struct vb_outbox *outbox);
 
 /* Sends the packet with this index in the message; for a READ, asks for `count` from there on. */
 enum vb_outcome vb_emit(struct vb_emission *emission, uint32_t index, uint32_t count, uint32_t psn,

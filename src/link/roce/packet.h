@@ -5,6 +5,8 @@
 #include <netinet/ip.h>
 #include <stdbool.h>
 
+#include "base/psn.h"
+
 enum {
 	VB_ROCE_PORT = 4791,
 	VB_BTH_SIZE = 12,
@@ -79,14 +81,3 @@ uint8_t *vb_packet_build(const struct vb_packet *packet, uint8_t *bytes);
 
 /* False if the bytes, which end in an ICRC, are no packet that we know. */
 bool vb_packet_parse(struct vb_packet *packet, const uint8_t *bytes, size_t size);
-
-/* How far `psn` is after `from`: negative if it is before. */
-static inline int32_t vb_psn_distance(uint32_t from, uint32_t psn)
-{
-	return (int32_t)((psn - from) << 8) / 256;
-}
-
-static inline uint32_t vb_psn_add(uint32_t psn, uint32_t count)
-{
-	return (psn + count) & 0xffffff;
-}

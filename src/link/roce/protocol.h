@@ -6,7 +6,7 @@
 
 #include "fabric/traffic.h"
 #include "link/roce/connection.h"
-#include "transport/requester.h"
+#include "transport/retry.h"
 
 /* The QP's send PSN has been set. */
 void vb_roce_start_sending(struct vb_arena *arena, struct vb_qp_record *qp);

@@ -1,5 +1,6 @@
 /* The responder: packet order, duplicates and acknowledgements. transport/ does the rest. */
 #include "link/roce/protocol.h"
+#include "transport/explanation.h"
 #include "transport/responder.h"
 
 struct serving {
@@ -10,7 +11,6 @@ struct serving {
 	const struct vb_packet *packet;
 	const struct vb_operation *operation;
 	struct vb_route back;
-	uint32_t mtu;
 };
 
 static struct vb_packet response(const struct serving *serving, uint8_t kind, uint32_t psn,
@@ -32,16 +32,10 @@ static void send_response(const struct serving *serving, const struct vb_packet 
 	vb_outbox_add(serving->arrival->outbox, &serving->back, packet);
 }
 
-static uint32_t expected_psn(const struct serving *serving)
-{
-	return atomic_load_explicit(&serving->qp->expected_psn, memory_order_relaxed);
-}
-
 static void acknowledge(const struct serving *serving)
 {
-	struct vb_packet ack =
-		response(serving, VB_PACKET_ACK, vb_psn_add(expected_psn(serving), VB_PSN_MASK),
-			 VB_SYNDROME_NO_CREDITS);
+	struct vb_packet ack = response(serving, VB_PACKET_ACK, vb_acknowledged_psn(serving->qp),
+					VB_SYNDROME_NO_CREDITS);
 
 	vb_outbox_acknowledge(serving->arrival->outbox, &serving->back, &ack);
 }
@@ -102,7 +96,7 @@ static enum vb_outcome serve_read(const struct serving *serving, bool is_replay,
 		struct vb_packet packet =
 			response(serving, VB_PACKET_READ_RESPONSE, *psn, VB_SYNDROME_NO_CREDITS);
 
-		packet.length = VB_MIN(length - offset, serving->mtu);
+		packet.length = vb_segment_length(serving->qp, length, offset);
 		packet.first = !offset;
 		packet.last = offset + packet.length == length;
 
@@ -165,6 +159,8 @@ static bool take_duplicate(const struct serving *serving)
 		vb_needs_response(serving->operation) ? find_fetch(serving) : NULL;
 	uint32_t psn = serving->packet->psn;
 
+	if (!serving->state->has_executed && !vb_needs_response(serving->operation))
+		vb_explain_false_duplicate(serving->qp, psn);
 	if (fetch && serving->operation->action == VB_ACTION_READ)
 		serve_read(serving, true, &psn);
 	else if (fetch)
@@ -181,12 +177,15 @@ static enum vb_outcome check_shape(const struct serving *serving)
 	enum vb_action action = serving->operation->action;
 	uint64_t end = (packet->first ? 0 : (uint64_t)state->offset) + packet->length;
 	uint32_t total = packet->first ? packet->dma_length : state->length;
+	const struct vb_segment segment = { packet->first, packet->last, packet->length };
 
-	if (packet->first == state->in_message || (!packet->first && action != state->action))
+	if (!packet->first && action != state->action)
 		return VB_BAD_PACKET_ORDER;
-	if (packet->last ? packet->length > serving->mtu || (!packet->first && !packet->length)
-			 : packet->length != serving->mtu)
-		return VB_MTU_MISMATCH;
+
+	enum vb_outcome outcome = vb_segment_check(serving->qp, segment, state->in_message);
+
+	if (outcome)
+		return outcome;
 	if (end > VB_MAX_MESSAGE || total > VB_MAX_MESSAGE)
 		return VB_BAD_PACKET_ORDER;
 	if (action == VB_ACTION_ATOMIC_WRITE && (end != sizeof(uint64_t) || total != end))
@@ -272,9 +271,8 @@ static bool take_in_order(const struct serving *serving)
 	if (outcome) {
 		state->msn -= packet->last;
 	} else {
-		atomic_store_explicit(&serving->qp->expected_psn,
-				      vb_psn_add(packet->psn, psns_taken(serving)),
-				      memory_order_relaxed);
+		vb_expect_psn(serving->qp, vb_psn_add(packet->psn, psns_taken(serving)));
+		state->has_executed = true;
 		state->nak_sent = false;
 		if (vb_needs_response(serving->operation))
 			state->fetches[state->next_fetch++ % VB_MOST_FETCHES] =
@@ -305,22 +303,21 @@ bool vb_roce_take_request(struct vb_arrival *arrival, const struct vb_responder 
 					 &vb_roce_connection(responder->arena, qp)->responding,
 					 packet,
 					 &vb_operations[packet->kind],
-					 vb_roce_route_to_peer(responder->arena, qp),
-					 vb_mtu_bytes(qp->attr.path_mtu) };
-	int32_t distance = vb_psn_distance(expected_psn(&serving), packet->psn);
+					 vb_roce_route_to_peer(responder->arena, qp) };
+	enum vb_sequence sequence = vb_sequence_of(qp, packet->psn);
 
 	arrival->asked = qp->object.number;
 	if (!vb_is_reliable(qp->type)) {
 		/* A loss costs the message that it is in, and the next one starts afresh. */
-		if (distance || packet->first)
+		if (sequence != VB_IN_SEQUENCE || packet->first)
 			serving.state->in_message = false;
 		if (!packet->first && !serving.state->in_message)
 			return vb_roce_drop(VB_DROP_OUT_OF_SEQUENCE);
-	} else if (distance < 0) {
+	} else if (sequence == VB_DUPLICATE) {
 		return take_duplicate(&serving);
-	} else if (distance > 0) {
+	} else if (sequence == VB_AHEAD) {
 		if (!serving.state->nak_sent)
-			send_nak(&serving, expected_psn(&serving), VB_NAK_SEQUENCE);
+			send_nak(&serving, vb_expected_psn(qp), VB_NAK_SEQUENCE);
 		return vb_roce_drop(VB_DROP_OUT_OF_SEQUENCE);
 	}
 	return take_in_order(&serving);

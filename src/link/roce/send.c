@@ -18,8 +18,6 @@ enum {
 #define SHORTEST_TIMEOUT (250 * VB_MICROSECOND)
 #define FIRST_ROUND_TRIP (500 * VB_MICROSECOND)
 #define LONGEST_TIMEOUT (64 * VB_MILLISECOND)
-/* A peer in software may be off the CPU for longer than a small timeout allows. */
-#define SHORTEST_SILENCE (200 * VB_MILLISECOND)
 
 struct run {
 	struct vb_requester *requester;
@@ -167,7 +165,7 @@ static void take_complaint(const struct run *run, uint64_t complaint)
 	resume_at_acked(run);
 	if (outcome == VB_WRONG_PSN) {
 		shrink_window(sending);
-	} else if (!vb_requester_keeps_waiting(run->requester, outcome, rnr_timer, run->now)) {
+	} else if (!vb_retry_keeps_waiting(run->requester, outcome, rnr_timer, run->now)) {
 		fail(run, outcome);
 	} else {
 		/* Sooner than asked, as the delay can be 655 ms. Only the deadline counts. */
@@ -184,11 +182,8 @@ static void time_out(const struct run *run)
 
 	if (!sending->silent_since)
 		sending->silent_since = run->now;
-	/* A receiver that is not ready may also be slow to say so. */
-	if ((run->requester->waiting_on != VB_RECEIVER_NOT_READY ||
-	     run->now - sending->silent_since >= SHORTEST_SILENCE) &&
-	    !vb_requester_keeps_waiting(run->requester, VB_NO_ANSWER, 0, run->now) &&
-	    run->now - sending->silent_since >= SHORTEST_SILENCE) {
+	if (!vb_retry_outlasts_silence(run->requester, run->now - sending->silent_since,
+				       run->now)) {
 		fail(run, VB_NO_ANSWER);
 		return;
 	}

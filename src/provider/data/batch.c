@@ -1,3 +1,4 @@
+/* Waits for another thread's batch of requests to end. */
 #include "provider/data/batch.h"
 
 #include "base/explain.h"

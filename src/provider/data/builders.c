@@ -1,3 +1,4 @@
+/* The ibv_wr_* calls, which build a batch of requests in the send queue. */
 #include "provider/data/builders.h"
 
 #include "base/explain.h"

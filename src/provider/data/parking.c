@@ -1,3 +1,4 @@
+/* Keeps the QPs that wait for a receive, by queue and by deadline. */
 #include "provider/data/parking.h"
 
 #include <stdlib.h>

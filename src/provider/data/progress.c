@@ -1,3 +1,4 @@
+/* Runs send queues, and tries again those whose requests have to wait. */
 #include "provider/data/progress.h"
 
 #include "base/clock.h"

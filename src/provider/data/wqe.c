@@ -1,3 +1,4 @@
+/* Says why a request cannot be posted. */
 #include "provider/data/wqe.h"
 
 #include "transport/words.h"
