@@ -40,7 +40,9 @@ enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struc
 
 	if (vb_unlikely(outcome))
 		return outcome;
-	if (!vb_request_add_own_bytes(requester->arena, qp, guard, wqe, data))
+	/* The lkeys of a READ or an atomic are checked when its answer comes. */
+	if (!operation->fetches &&
+	    !vb_request_add_own_bytes(requester->arena, qp, guard, wqe, data))
 		return VB_BAD_LKEY;
 	*request = vb_request_of(qp, wqe);
 	request->data = data->items;

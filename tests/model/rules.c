@@ -157,13 +157,21 @@ static struct result execute(struct object *qp)
 	const struct request *request = &qp->request;
 	bool fetches = is_atomic(request->wr.opcode) || request->wr.opcode == IBV_WR_RDMA_READ;
 	uint8_t *local = open_range(qp->pd, request->sge, fetches ? IBV_ACCESS_LOCAL_WRITE : 0);
+	static uint8_t discarded[MEMORY_SIZE];
 
-	if (!local)
+	if (!local && !fetches)
 		return (struct result){ .status = IBV_WC_LOC_PROT_ERR };
 	if (!is_answered(qp))
 		return (struct result){ .status = IBV_WC_RETRY_EXC_ERR };
-	return is_send(request->wr.opcode) ? deliver(qp->peer, request, local)
-					   : access_memory(qp->peer, request, local);
+	if (is_send(request->wr.opcode))
+		return deliver(qp->peer, request, local);
+
+	struct result result = access_memory(qp->peer, request, local ? local : discarded);
+
+	/* The lkey of a READ or an atomic is checked when the answer comes. */
+	if (!local && !result.status)
+		result.status = IBV_WC_LOC_PROT_ERR;
+	return result;
 }
 
 void predict_request(struct object *qp)

@@ -187,8 +187,22 @@ static void check_lkey(struct pair pair, enum ibv_wr_opcode opcode, enum flaw fl
 	expect_state(pair.b, IBV_QPS_RTS);
 	assert_int_equal(ibv_poll_cq(pair.b->recv_cq, 1, &wc), 0);
 	/* A NIC finds the flaw only when the answer comes, after the atomic has taken effect. */
-	if (is_atomic(opcode))
+	if (is_atomic(opcode)) {
+		assert_int_equal(*(uint64_t *)pair.b->buffer, 1);
 		memset(pair.b->buffer, 0, 8);
+	}
+	expect_untouched(pair);
+}
+
+TEST(a_read_with_both_keys_bad_is_refused_by_the_responder)
+{
+	struct pair pair = marked_pair(IBV_QPT_RC);
+	struct request request = prepare(pair, IBV_WR_RDMA_READ, 8);
+
+	request.sge.lkey = request.wr.wr.rdma.rkey = 0xdeadbeef;
+	post(pair.a, request);
+	expect_send(pair.a, IBV_WC_REM_ACCESS_ERR);
+	expect_state(pair.b, IBV_QPS_ERR);
 	expect_untouched(pair);
 }
 
