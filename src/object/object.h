@@ -49,11 +49,15 @@ static inline struct vb_port_record *vb_port_of(const struct vb_arena *arena)
 	return vb_port_record(vb_context_record(arena)->port);
 }
 
-/* Whether the context's port passes packets: it is up, and no injected fault hides that. */
+/* The fast path need ask only this: the port's own state moves the fabric's count of changes. */
+static inline bool vb_port_is_down_by_fault(const struct vb_arena *arena)
+{
+	return atomic_load_explicit(&vb_context_record(arena)->port_is_down, memory_order_relaxed);
+}
+
 static inline bool vb_port_is_up(const struct vb_arena *arena)
 {
-	return !atomic_load_explicit(&vb_context_record(arena)->port_is_down,
-				     memory_order_relaxed) &&
+	return !vb_port_is_down_by_fault(arena) &&
 	       !atomic_load_explicit(&vb_port_of(arena)->is_down, memory_order_relaxed);
 }
 

@@ -41,6 +41,7 @@ struct vb_way vb_route_find(const struct vb_port_record *from, struct vb_route_t
 
 	if (has_paths)
 		way.conditions = vb_path_conditions(from, to.node);
+	way.conditions.is_cut |= from->is_down;
 	way.by_wire = is_own ? forces_wire : has_wire && (is_group || !is_in_fabric);
 	/* When the wire is forced, the socket loops a multicast back to this host's members. */
 	way.by_memory = is_group ? !forces_wire : !way.by_wire;

@@ -25,11 +25,11 @@ struct vb_way {
  */
 struct vb_way vb_route_find(const struct vb_port_record *from, struct vb_route_target to);
 
-/* For each attempt at a request. It costs one load while no path has conditions. */
+/* For each attempt at a request. It costs two loads while no path has conditions. */
 static inline bool vb_route_is_cut(const struct vb_port_record *from, const uint8_t gid[16],
 				   uint32_t qpn)
 {
-	return vb_unlikely(vb_paths_exist()) &&
+	return vb_unlikely(vb_paths_exist() || from->is_down) &&
 	       vb_route_find(from, (struct vb_route_target){ .gid = gid, .qpn = qpn })
 		       .conditions.is_cut;
 }
