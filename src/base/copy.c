@@ -1,3 +1,4 @@
+/* Copies payloads, choosing the quickest way for their size. */
 #include "base/copy.h"
 
 #if defined(__x86_64__)

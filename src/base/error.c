@@ -1,3 +1,4 @@
+/* Records a failure as an errno value and a sentence for the user. */
 #include "base/error.h"
 
 #include <errno.h>

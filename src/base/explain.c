@@ -1,3 +1,4 @@
+/* Prints explanations, and keeps the reason why the latest call was refused. */
 #include "base/explain.h"
 
 #include <errno.h>

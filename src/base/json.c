@@ -1,3 +1,4 @@
+/* Writes any bytes as a JSON string. */
 #include "base/json.h"
 
 #include "base/utf8.h"

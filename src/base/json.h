@@ -1,3 +1,4 @@
+/* Writing JSON strings. */
 #pragma once
 
 #include <stdio.h>

@@ -1,3 +1,4 @@
+/* Reads a profile or a file of fault rules, line by line. */
 #include "base/lines.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Appends formatted text to a line of fixed size. */
 #include "base/phrase.h"
 
 #include <arpa/inet.h>

@@ -1,3 +1,4 @@
+/* Delays the freeing of destroyed objects, so that --check can recognise them. */
 #include "base/quarantine.h"
 
 #include <stdatomic.h>

@@ -1,3 +1,4 @@
+/* Limits how often a line is printed. */
 #include "base/throttle.h"
 
 #include "base/clock.h"

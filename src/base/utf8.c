@@ -1,3 +1,4 @@
+/* Decodes and validates UTF-8. */
 #include "base/utf8.h"
 
 uint32_t vb_utf8_take(const unsigned char **text)

@@ -1,3 +1,4 @@
+/* Handles the --check and --report options. */
 #include "cli/check_options.h"
 
 #include <string.h>

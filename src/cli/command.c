@@ -1,3 +1,4 @@
+/* Parses a subcommand's options, and prints its help, from its table. */
 #include "cli/command.h"
 
 #include <stdio.h>

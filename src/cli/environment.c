@@ -1,3 +1,4 @@
+/* Builds the environment variables that put a program on Verbena. */
 #include "cli/environment.h"
 
 #include <errno.h>

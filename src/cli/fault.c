@@ -120,7 +120,7 @@ static void post(const char *fabric)
 	if (err)
 		vb_die(VB_EXIT_SETUP, "cannot write to fabric %s: %s", fabric, strerror(err));
 
-	/* Again: one that joins from now on reads the notices by itself. */
+	/* List the processes again. One that joins after this reads the notices by itself. */
 	size_t count = find_processes(ids);
 
 	for (size_t i = 0; i < count; i++)

@@ -1,3 +1,4 @@
+/* Checks the fault rules on the command line, and passes them on in a variable. */
 #include "cli/fault_options.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Finds this installation's libraries, and names them for the dynamic loader. */
 #include "cli/libraries.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* The `verbena` command's entry point, which picks the subcommand. */
 #include <stdio.h>
 #include <string.h>
 

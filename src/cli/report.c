@@ -1,3 +1,4 @@
+/* Prints the command's own errors, and exits with their status. */
 #include "cli/report.h"
 
 #include <errno.h>

@@ -45,7 +45,7 @@ static bool exists_on_path(const char *program)
 	return found;
 }
 
-/* Better to learn now than when the program has ended. */
+/* Fails now if the file cannot be written, rather than when the program has ended. */
 static void require_stats_file(const char *path)
 {
 	if (!*path)

@@ -1,3 +1,4 @@
+/* Turns the options that choose settings into environment variables. */
 #include "cli/setting_options.h"
 
 #include <stdlib.h>

@@ -67,13 +67,13 @@ static void show_status(char **operands VB_UNUSED)
 	struct vb_settings settings;
 	struct vb_error error;
 
-	/* Looking on is not traffic. */
+	/* This command joins the fabric, but must not add a line to the traffic statistics. */
 	unsetenv("VERBENA_STATS");
 	vb_require_settings(&settings);
 	if (!vb_process_join(&error))
 		vb_die(VB_EXIT_SETUP, "%s", error.text);
 	vb_snapshot_renew(&snapshot);
-	/* A rate takes two looks. */
+	/* A rate needs two snapshots. */
 	if (snapshot.process_count)
 		usleep(FIRST_INTERVAL / VB_MICROSECOND);
 	do

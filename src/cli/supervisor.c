@@ -1,3 +1,4 @@
+/* Stays as the program's parent under --check, to relay signals and set the exit status. */
 #include "cli/supervisor.h"
 
 #include <dirent.h>
@@ -45,7 +46,10 @@ static size_t take_error_count(const char *path)
 	return (size_t)status.st_size;
 }
 
-/* A pipe must end when the program closes it. We keep stderr, for the last word. */
+/*
+ * Closes our copies, so that a pipe ends when the program closes it. We keep stderr for the
+ * summary.
+ */
 static void close_descriptors(void)
 {
 	DIR *listing = opendir("/proc/self/fd");
@@ -121,7 +125,7 @@ static _Noreturn void end_as(int status, size_t errors)
 	if (errors)
 		vb_log("--check found %zu error%s", errors, errors == 1 ? "" : "s");
 	if (WIFSIGNALED(status)) {
-		/* The core that matters is the program's. */
+		/* Dump no core of our own, which could replace the program's. */
 		prctl(PR_SET_DUMPABLE, 0);
 		die_by_signal(WTERMSIG(status));
 		_exit(128 + WTERMSIG(status));
@@ -152,7 +156,7 @@ void vb_supervise(void)
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, &blocked);
 
-	/* Were it ignored, the program's status would be lost. */
+	/* If SIGCHLD were ignored, the program's status would be lost. */
 	sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
 	pid_t program = fork();
 
@@ -161,7 +165,7 @@ void vb_supervise(void)
 	if (program)
 		supervise(program, &all, error_file);
 
-	/* SIGKILL cannot be relayed. */
+	/* SIGKILL cannot be relayed, so the kernel kills the program if we die. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	if (getppid() != supervisor)
 		raise(SIGKILL);

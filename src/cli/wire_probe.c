@@ -1,3 +1,4 @@
+/* Checks that the interface, its port and the capture file can be used. */
 #include "cli/wire_probe.h"
 
 #include <errno.h>
@@ -9,7 +10,7 @@
 #include "link/roce/sharing.h"
 #include "link/roce/socket.h"
 
-/* Another probe may have the port for a moment, and a program that has just ended too. */
+/* Another probe, or a program that has just ended, may hold the port for a moment. */
 enum {
 	BIND_ATTEMPTS = 20,
 	PAUSE_MICROSECONDS = 5000

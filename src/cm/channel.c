@@ -1,3 +1,4 @@
+/* Queues rdma_cm events on their channels, and hands them to the program. */
 #include "cm/channel.h"
 
 #include <fcntl.h>
@@ -110,7 +111,10 @@ static void enqueue(struct channel *channel, struct vb_cm_event *event)
 {
 	char byte = 0;
 
-	/* Every event rings, because edge-triggered epoll wakes for each on the kernel's device. */
+	/*
+	 * Every event writes to the socket, because on the kernel's device edge-triggered epoll
+	 * wakes for each.
+	 */
 	if (send(verbena_descriptors.number(channel->bell), &byte, 1,
 		 MSG_DONTWAIT | MSG_NOSIGNAL) == 1 &&
 	    !vb_list_empty(&channel->events))
@@ -227,7 +231,10 @@ static struct vb_cm_event *take(struct channel *channel)
 
 	dequeue(channel, event);
 	event->account->unacknowledged++;
-	/* A synchronous listener's new id is synchronous too. Without a descriptor it shares. */
+	/*
+	 * A synchronous listener's new id is synchronous too. If no descriptor is left for a
+	 * channel of its own, it shares the listener's.
+	 */
 	if (event->public.listen_id && event->account->synchronous) {
 		struct rdma_event_channel *own = vb_channel_create();
 

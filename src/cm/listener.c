@@ -1,3 +1,4 @@
+/* Listens on an id, and makes a new id for each connection request. */
 #include "cm/listener.h"
 
 #include "cm/address.h"
@@ -159,7 +160,10 @@ void vb_listener_receive(const struct vb_cm_peer *sender, const struct vb_mad *r
 					 ? find_listener(&destination)
 					 : NULL;
 
-	/* One that found no listener on another host comes back to us, and is not ours to take. */
+	/*
+	 * A request of ours that found no listener on another host comes back here, and must be
+	 * rejected.
+	 */
 	if (!listener || !verbena_cm.host_has_address(destination.address) ||
 	    sender->is_on_other_link) {
 		refuse(sender, request, VB_REJECT_NO_LISTENER);

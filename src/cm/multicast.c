@@ -1,3 +1,4 @@
+/* Joins and leaves multicast groups for an rdma_cm id. */
 #include "cm/multicast.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* The connection manager's state machine, driven by messages, timeouts and dead peers. */
 #include "cm/protocol.h"
 
 #include "base/clock.h"

@@ -1,3 +1,4 @@
+/* Creates an id's QP, SRQ and CQs, and moves the QP through its states. */
 #include "cm/qp.h"
 
 #include <rdma/rdma_verbs.h>

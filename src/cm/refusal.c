@@ -1,3 +1,4 @@
+/* Fails an rdma_cm call, and tells --check why. */
 #include "cm/refusal.h"
 
 int vb_id_refuse_state(const struct vb_id *id)

@@ -1,3 +1,4 @@
+/* Rewrites this library's own table of imported functions. */
 #include "devtools/imports.h"
 
 #include <link.h>

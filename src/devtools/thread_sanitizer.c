@@ -1,3 +1,4 @@
+/* Hides this library's calls to libc from a program's ThreadSanitizer. */
 #include "devtools/thread_sanitizer.h"
 
 #include <dlfcn.h>

@@ -1,3 +1,4 @@
+/* Creates, imports and maps arenas, the files that hold each context's objects. */
 #include "fabric/arena.h"
 
 #include <errno.h>
@@ -210,7 +211,10 @@ bool vb_arena_add_segment(struct vb_arena *arena, unsigned segment)
 	return true;
 }
 
-/* Its odd number of pages keeps the starts of all arenas out of one set of the TLB. */
+/*
+ * The size is an odd number of pages, so that the arenas' first pages do not all compete for one
+ * set of the TLB.
+ */
 static size_t view_size(void)
 {
 	return vb_round_up(sizeof(struct vb_arena_view), (size_t)getpagesize());
@@ -309,7 +313,7 @@ static void remove_context(uint32_t slot)
 void vb_arena_outdate(uint32_t slot)
 {
 	_Atomic uint32_t *id = &vb_fabric->arenas[slot].id;
-	/* Never 0, which is what an unmapped slot has. */
+	/* An id is never 0, because that marks an unmapped slot. */
 	uint32_t generation = atomic_load(id) / VB_MAX_ARENAS % (UINT32_MAX / VB_MAX_ARENAS) + 1;
 
 	atomic_store(id, generation * VB_MAX_ARENAS + slot);

@@ -1,10 +1,14 @@
+/* Sets and reads the bits that tell a process which of its QPs need attention. */
 #include "fabric/bells.h"
 
 static void ring(vb_pid id, struct vb_bells *bells, uint32_t bell, uint32_t attention)
 {
 	if (!vb_process_alive(id))
 		return;
-	/* In the opposite order to vb_bells_answer(), so that no bell goes unheard. */
+	/*
+	 * Set the bits in the opposite order to that in which vb_bells_answer() reads them, so that
+	 * it misses none.
+	 */
 	atomic_fetch_or(&bells->rung[bell / 64], UINT64_C(1) << bell % 64);
 	atomic_fetch_or(&bells->summary, UINT64_C(1) << bell / 64);
 	vb_process_alert(id, (enum vb_attention)attention);

@@ -1,3 +1,4 @@
+/* Keeps a ring of the latest destroyed QPs and keys, for explanations. */
 #include "fabric/destroyed.h"
 
 #include <string.h>

@@ -1,3 +1,6 @@
+/*
+ * Creates, joins and removes a fabric's directory, even if other processes stop or die meanwhile.
+ */
 #include "fabric/directory.h"
 
 #include <errno.h>
@@ -96,7 +99,10 @@ static bool is_linked(int fd)
 /* If so, `fd` is left with the exclusive lock. */
 static bool empty_if_unused(int home_fd, int fd)
 {
-	/* The first look is so that the lock is hardly ever held on a fabric that has to stay. */
+	/*
+	 * Check before locking too, so that the lock is hardly ever held on a fabric that has to
+	 * stay.
+	 */
 	if (vb_file_is_locked(fd, USERS_BYTE, F_WRLCK) || is_still_wanted(home_fd) ||
 	    !vb_file_try_lock(fd, USERS_BYTE, F_WRLCK) || !is_linked(fd) ||
 	    is_still_wanted(home_fd))
@@ -152,7 +158,7 @@ static int format_fabric(int home_fd, int fd)
 	if (!err)
 		err = write_at(fd, &key_secret, sizeof(key_secret),
 			       offsetof(struct vb_fabric, key_secret));
-	/* Last, so that a file whose maker was killed has none. */
+	/* The stamp is written last, so that a file whose creator was killed has none. */
 	return err ? err : write_at(fd, &stamp, sizeof(stamp), 0);
 }
 
@@ -346,7 +352,10 @@ static bool remove_if_abandoned(int place_fd, const char *name)
 	return false;
 }
 
-/* A killed job's named fabric has no next user of its own. */
+/*
+ * Removes the user's other fabrics if nobody uses them. A killed job's named fabric may never be
+ * joined again.
+ */
 static void remove_abandoned_neighbours(const struct vb_directory *directory)
 {
 	int place_fd = openat(vb_descriptor_number(directory->home), "..",

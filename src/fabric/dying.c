@@ -1,3 +1,4 @@
+/* Tells whether a dead process still has a thread that is copying in the kernel. */
 #include "fabric/dying.h"
 
 #include <sys/syscall.h>

@@ -1,3 +1,4 @@
+/* Maps the fabric's main file into this process, and gives its tables storage as they grow. */
 #include "fabric/fabric.h"
 
 #include <errno.h>
@@ -13,7 +14,10 @@
 struct vb_fabric *vb_fabric;
 
 static struct vb_directory directory;
-/* Not the lock's descriptor: a mapping of that would keep the lock alive after close. */
+/*
+ * This is not the descriptor that holds the lock, because a mapping of that one would keep the lock
+ * after it was closed.
+ */
 static struct vb_descriptor file;
 
 bool vb_fabric_open(struct vb_error *error)
@@ -82,7 +86,7 @@ int vb_fabric_file(void)
 	return vb_descriptor_number(file);
 }
 
-/* Whatever is there may be changing. */
+/* Faults a page in. Another process may be writing to it, which is harmless here. */
 __attribute__((no_sanitize("thread"))) static void touch(uintptr_t address)
 {
 	(void)*(const volatile char *)address;

@@ -1,3 +1,4 @@
+/* Lists, locks and reserves storage for the files of a fabric. */
 #include "fabric/files.h"
 
 #include <dirent.h>
@@ -69,7 +70,9 @@ bool vb_file_is_held(int directory_fd, const char *name)
 {
 	int fd = openat(directory_fd, name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
 
-	/* In doubt it is held: the caller would destroy it otherwise. */
+	/*
+	 * If we cannot tell, say that it is held, because the caller destroys a file that is not.
+	 */
 	if (fd < 0)
 		return errno != ENOENT;
 

@@ -1,3 +1,4 @@
+/* Gives each thread a guard, and lets a destroyer wait until no guard names its object. */
 #include "fabric/guard.h"
 
 #include <errno.h>

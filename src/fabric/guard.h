@@ -50,7 +50,7 @@ static inline void vb_guard_hold(struct vb_guard *guard, uint32_t name)
 	atomic_store(&guard->state, state + 1);
 }
 
-/* For a guard that holds nothing, at the cost of one. */
+/* Holds three names for the cost of one. The guard must hold nothing yet. */
 static inline void vb_guard_hold_three(struct vb_guard *guard, uint32_t one, uint32_t two,
 				       uint32_t three)
 {

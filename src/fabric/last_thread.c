@@ -1,3 +1,4 @@
+/* Ends the process when the service thread is its only thread left. */
 #include "fabric/last_thread.h"
 
 #include <fcntl.h>

@@ -1,3 +1,4 @@
+/* Waits for a lock between processes, or takes it over from a dead holder. */
 #include "fabric/lock.h"
 
 #include "fabric/dying.h"

@@ -1,3 +1,4 @@
+/* Creates the FIFOs that carry events to a process, and posts to them. */
 #include "fabric/mailbox.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Stores the rules of `verbena fault` in the fabric's file, and reads them back. */
 #include "fabric/notices.h"
 
 #include <errno.h>
@@ -41,7 +42,7 @@ void vb_notices_attend(void (*act)(void))
 	if (act)
 		act();
 	atomic_fetch_and(attention, ~(uint32_t)VB_ATTENTION_NOTICE);
-	/* Another may have come while the bit was still set. */
+	/* Look again, because another notice may have come while the bit was still set. */
 	if (act)
 		act();
 }

@@ -1,3 +1,4 @@
+/* Picks this user's directory under a shared one such as /dev/shm. */
 #include "fabric/own_place.h"
 
 #include <dirent.h>
@@ -82,7 +83,9 @@ static unsigned take_first_free(int shared)
 		/* If it has vanished again it may have been ours, and the caller retries. */
 		if (is_ours(shared, name.text) || errno == ENOENT)
 			return choice;
-		/* A file system that keeps no owners or modes would spoil every choice. */
+		/*
+		 * On a file system that keeps no owners or modes, every later name would fail too.
+		 */
 		if (made) {
 			remove_if_empty(shared, choice);
 			errno = EPERM;
@@ -93,8 +96,9 @@ static unsigned take_first_free(int shared)
 }
 
 /*
- * Two of our processes make different choices if another user gives up a name between them. Each
- * looks for rivals once it has opened its own, so one of them sees the other's. An empty one goes.
+ * Two of our processes choose different names if another user gives a name up between their
+ * attempts. So each looks for a rival directory after opening its own, and at least one sees the
+ * other's. An empty one is then removed.
  */
 static bool outlasts_rivals(int shared, unsigned own)
 {

@@ -1,3 +1,4 @@
+/* Finds the directory of a user's fabrics, and checks its owner and mode. */
 #include "fabric/place.h"
 
 #include <errno.h>

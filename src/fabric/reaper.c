@@ -1,3 +1,4 @@
+/* Frees the numbers and files of arenas that nobody holds any more. */
 #include "fabric/reaper.h"
 
 #include <fcntl.h>
@@ -49,7 +50,10 @@ static void free_numbers(uint32_t arena_slot, vb_object_reclaimer *reclaim_objec
 
 			struct vb_arena *arena = vb_arena_get(arena_slot);
 
-			/* First, so that a killed reaper's successor reclaims nothing twice. */
+			/*
+			 * Free the slot first, so that if we are killed the next reaper reclaims
+			 * nothing twice.
+			 */
 			vb_slot_free(table, slot);
 			if (arena)
 				reclaim_object(arena, vb_arena_at(arena, (vb_ref)entry));

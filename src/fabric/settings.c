@@ -1,3 +1,4 @@
+/* Parses and checks the VERBENA_* environment variables. */
 #include "fabric/settings.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Explains a lack of memory, address space or descriptors, and tracks how long it lasts. */
 #include "fabric/shortage.h"
 
 #include <errno.h>
@@ -10,7 +11,10 @@
 #include "base/throttle.h"
 #include "fabric/layout.h"
 
-/* A shortage is over when nothing has met it for this long, and passing until it has lasted so. */
+/*
+ * A shortage is over once it has not recurred for this long. It counts as temporary until it has
+ * lasted this long.
+ */
 #define PATIENCE VB_SECOND
 
 static _Atomic uint64_t began_at, met_at;

@@ -11,7 +11,10 @@ enum vb_need {
 	VB_NEED_GUARD,
 };
 
-/* Says so, with the cure, unless it has done lately. `err` is an errno value. Keeps errno. */
+/*
+ * Prints what is short and which limit to raise, unless it did so lately. `err` is an errno value.
+ * It keeps errno.
+ */
 VB_COLD void vb_shortage_note(enum vb_need need, int err);
 
 /*

@@ -1,3 +1,4 @@
+/* Opens the Unix sockets in the fabric's directory, and passes descriptors over them. */
 #include "fabric/sockets.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Maps sparse files so that mlockall(), core dumps and leak scans do not fill their holes. */
 #include "fabric/sparse.h"
 
 #include <errno.h>

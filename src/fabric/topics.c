@@ -1,3 +1,4 @@
+/* Records and searches the topic of each object in the listeners' table. */
 #include "fabric/topics.h"
 
 bool vb_topic_set(uint32_t number, uint64_t topic)

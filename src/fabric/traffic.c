@@ -1,3 +1,4 @@
+/* Adds up a process's traffic counters, and writes its line for --stats. */
 #include "fabric/traffic.h"
 
 #include "base/lifecycle.h"

@@ -1,3 +1,4 @@
+/* Takes and releases the locks for atomics that the CPU cannot do alone. */
 #include "fabric/word_lock.h"
 
 #include "base/random.h"

@@ -1,3 +1,4 @@
+/* Hands completion events and asynchronous events to the program. */
 #include "provider/events.h"
 
 #include <fcntl.h>

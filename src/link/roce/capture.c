@@ -1,3 +1,4 @@
+/* Writes the pcap file of --capture, with IP and UDP headers rebuilt. */
 #include "link/roce/capture.h"
 
 #include <errno.h>
@@ -51,7 +52,7 @@ bool vb_capture_open(const char *path, struct vb_error *error)
 {
 	const struct file_header header = { MAGIC_FOR_NANOSECONDS, 2, 4, { 0 }, SNAPSHOT_LENGTH,
 					    LINK_TYPE_RAW_IP };
-	/* It will hold whatever the programs send. */
+	/* The file is private, because it will hold all the data that the programs send. */
 	capture = vb_descriptor_keep(vb_handover_open(path, O_WRONLY | O_CREAT | O_APPEND, 0600));
 
 	int fd = vb_capture_is_open() ? vb_descriptor_number(capture) : -1;
@@ -66,7 +67,7 @@ bool vb_capture_open(const char *path, struct vb_error *error)
 	return vb_fail(error, errno, "cannot write the capture %s: %m", path);
 }
 
-/* Only IPv4 may go without one. */
+/* The UDP checksum is optional over IPv4, but required over IPv6. */
 static void fill_ipv6_checksum(uint8_t *headers, const uint8_t *packet, size_t size)
 {
 	const size_t addresses = offsetof(struct ip6_hdr, ip6_src);

@@ -1,3 +1,4 @@
+/* Encodes and decodes the InfiniBand transport headers of a packet. */
 #include "link/roce/packet.h"
 
 #include <string.h>

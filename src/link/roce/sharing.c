@@ -1,3 +1,4 @@
+/* Passes the host's UDP socket between the processes of a fabric. */
 #include "link/roce/sharing.h"
 
 #include <errno.h>

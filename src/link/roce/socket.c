@@ -1,3 +1,4 @@
+/* Opens the host's UDP socket, and sends and receives batches of packets on it. */
 #include "link/roce/socket.h"
 
 #include <errno.h>
@@ -331,7 +332,7 @@ int vb_socket_set_membership(const struct vb_socket *socket, const uint8_t group
 	if (!setsockopt(fd_of(socket), vb_gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6,
 			member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request, sizeof(request)))
 		return 0;
-	/* Another process of the host has joined already. */
+	/* EADDRINUSE means that another process of the host has already joined the group. */
 	return errno == EADDRINUSE ? 0 : errno == ENOBUFS ? ENOMEM : errno;
 }
 

@@ -1,3 +1,4 @@
+/* Checks address attributes, and creates and destroys address handles. */
 #include "provider/control/ah.h"
 
 #include "base/explain.h"

@@ -1,3 +1,4 @@
+/* Allocates, imports and copies device memory. */
 #include "provider/control/dm.h"
 
 #include "base/explain.h"

@@ -1,3 +1,4 @@
+/* Turns an ibv_flow_attr and its specifications into a rule that frames are matched against. */
 #include "provider/control/flow_rule.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Registers, re-registers, imports and deregisters memory regions. */
 #include "provider/control/mr.h"
 
 #include <unistd.h>
@@ -43,7 +44,10 @@ static bool is_valid(const struct registration *asked)
 	if (asked->address + asked->length < asked->address ||
 	    asked->iova + asked->length - 1 < asked->iova)
 		return vb_refuse(false, "%zu bytes run past the last address", asked->length);
-	/* A NIC translates whole pages, so the kernel wants both at the same offset in one. */
+	/*
+	 * A NIC translates whole pages, so the address and the IOVA must have the same offset in a
+	 * page.
+	 */
 	if ((asked->address ^ asked->iova) % (uintptr_t)getpagesize())
 		return vb_refuse(false, "addr and iova are at different offsets in their pages");
 	return is_valid_access(asked->access);
@@ -97,7 +101,10 @@ static void free_record(const struct vb_allocator *allocator, struct vb_key_reco
 {
 	vb_ref memory = is_pinned(record) ? record->memory : 0;
 
-	/* Forgotten first, so that a reaper does not unpin it again if we are killed. */
+	/*
+	 * Clear the link first, so that if we are killed the reaper does not unpin the region
+	 * again.
+	 */
 	record->memory = 0;
 	if (memory)
 		unpin(allocator, memory);

@@ -1,3 +1,4 @@
+/* Allocates and deallocates memory windows. */
 #include "provider/control/mw.h"
 
 #include "provider/control/mr.h"

@@ -1,3 +1,4 @@
+/* Allocates and imports protection domains, and makes parent and thread domains. */
 #include "provider/control/pd.h"
 
 #include "base/explain.h"

@@ -1,3 +1,4 @@
+/* Lists everything that is wrong with a call of ibv_modify_qp. */
 #include "provider/control/qp_refusal.h"
 
 #include "base/explain.h"

@@ -1,3 +1,4 @@
+/* Creates, modifies, queries and destroys shared receive queues. */
 #include "provider/control/srq.h"
 
 #include "base/explain.h"

@@ -1,3 +1,4 @@
+/* Creates, modifies and destroys work queues. */
 #include "provider/control/wq.h"
 
 #include "base/explain.h"
@@ -33,7 +34,7 @@ static enum ibv_wq_state state_of(const struct vb_soft_qp *qp)
 				      : IBV_WQS_RESET;
 }
 
-/* No flag names anything that the device can do. */
+/* The device supports none of the flags. */
 static int check_flags(uint32_t flags)
 {
 	return flags ? vb_refuse(flags >= IBV_WQ_FLAGS_RESERVED ? EINVAL : EOPNOTSUPP,
