@@ -139,16 +139,20 @@ static bool try_to_fire(struct vb_cq_record *cq, uint64_t seen)
 /* The other sender may have been stopped, so the owner is asked to see that the event comes. */
 VB_COLD static bool rely_on_firing(struct vb_cq_record *cq, uint64_t seen)
 {
-	for (int spin = 0; spin < FIRING_SPINS && atomic_load(&cq->arming) == seen; spin++)
-		vb_cpu_relax();
+	if (!(seen & RELIED_ON)) {
+		for (int spin = 0; spin < FIRING_SPINS && atomic_load(&cq->arming) == seen; spin++)
+			vb_cpu_relax();
 
+		/* The mark comes from the clock, so the owner can tell this wait from the next. */
+		uint64_t mark = (vb_now() | 1 << 8) & RELIED_ON;
+
+		if (!atomic_compare_exchange_strong(&cq->arming, &seen, seen | mark))
+			return false;
+	}
 	/*
-	 * The mark is taken from the clock, so that the owner can tell this wait from the next one.
+	 * Alert the owner even if another sender made the mark, as that sender may have been
+	 * stopped before it did so.
 	 */
-	uint64_t mark = (vb_now() | 1 << 8) & RELIED_ON;
-
-	if (!atomic_compare_exchange_strong(&cq->arming, &seen, seen | mark))
-		return false;
 	vb_process_alert(cq->object.owner, VB_ATTENTION_QUEUES);
 	return true;
 }
@@ -159,7 +163,7 @@ VB_COLD static bool rely_on_firing(struct vb_cq_record *cq, uint64_t seen)
  */
 static bool needs_watching(const struct vb_cq_record *cq, uint64_t arming)
 {
-	return (uint32_t)arming == VB_FIRING && arming >> 32 != vb_self &&
+	return (uint8_t)arming == VB_FIRING && arming >> 32 != vb_self &&
 	       arming >> 32 != cq->object.owner;
 }
 
