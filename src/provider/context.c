@@ -94,7 +94,6 @@ void vb_proxy_free(struct vb_proxy *proxy)
 	lock_lists();
 	vb_list_remove(&proxy->node);
 	unlock_lists();
-	free(proxy->fates);
 	vb_quarantine_free(proxy);
 	vb_membership_release();
 }

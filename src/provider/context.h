@@ -37,7 +37,6 @@ struct vb_proxy {
 	_Atomic uint32_t events_reported;
 	_Atomic unsigned users;	 /* proxies whose `domain` this is */
 	struct vb_proxy *domain; /* the parent or thread domain that it was made in, if any */
-	struct vb_fates *fates;	 /* of a QP's requests, once there are faults; freed with it */
 	/* Destroys what only this proxy can use, when its context is closed first. May be NULL. */
 	void (*discard)(struct vb_proxy *proxy);
 };

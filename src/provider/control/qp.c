@@ -15,6 +15,7 @@
 #include "provider/events.h"
 #include "transport/receive.h"
 #include "transport/segmentation.h"
+#include "transport/schedule.h"
 #include "transport/tag_match.h"
 
 enum {
@@ -287,6 +288,7 @@ static int dismantle(struct vb_soft_qp *qp)
 
 	if (vb_proxy_is_inherited(&qp->proxy)) {
 		vb_progress_remove(qp);
+		vb_schedule_forget(&qp->requester);
 		return 0;
 	}
 
