@@ -19,7 +19,7 @@ void vb_delivery_start(struct vb_delivery *delivery, const struct vb_destination
 	delivery->is_partial = request && request->to_come;
 	memset(entry, 0, sizeof(*entry));
 	entry->opcode = IBV_WC_RECV;
-	entry->qp_num = to->qp->object.number;
+	entry->qp_num = to->qp->qpn;
 	if (!request)
 		return;
 	entry->byte_len = request->offset + request->length;

@@ -67,7 +67,13 @@ static void say_unfit(struct vb_phrase *why, const struct vb_key_record *record,
 		vb_say(why, "lacks ");
 		vb_say_access(why, missing);
 	} else if (record->qpn && record->qpn != who->qpn) {
-		vb_say(why, "works only through QP %#x, which bound it", record->qpn);
+		const struct vb_qp_record *binder =
+			vb_number_find_in(who->guard, VB_TABLE_QP, record->qpn, who->arena);
+
+		if (binder)
+			vb_say(why, "works only through QP %#x, which bound it", binder->qpn);
+		else
+			vb_say(why, "worked only through the QP that bound it, which is gone");
 	} else {
 		vb_say(why, "does not cover ");
 		say_range(why, range->addr, range->length);

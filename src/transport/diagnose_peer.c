@@ -57,15 +57,13 @@ bool vb_diagnose_request(struct vb_phrase *why, const struct vb_destination *at,
 struct vb_qp_record *vb_find_peer(struct vb_guard *guard, const struct vb_qp_record *qp,
 				  struct vb_arena **arena)
 {
-	struct vb_qp_record *peer = vb_number_find(guard, VB_TABLE_QP, qp->attr.dest_qp_num, arena);
-
-	return peer && vb_port_has_gid(*arena, qp->attr.ah_attr.grh.dgid.raw) ? peer : NULL;
+	return vb_qp_find(guard, qp->attr.ah_attr.grh.dgid.raw, qp->attr.dest_qp_num, arena);
 }
 
-void vb_diagnose_unknown_qp(struct vb_phrase *why, uint32_t qpn)
+void vb_diagnose_unknown_qp(struct vb_phrase *why, const uint8_t gid[16], uint32_t qpn)
 {
 	struct vb_phrase elsewhere = { 0 };
-	bool was_issued = vb_number_was_issued(VB_TABLE_QP, qpn);
+	bool was_issued = vb_number_was_issued(VB_TABLE_QP, vb_qpn_resolve(gid, qpn));
 
 	vb_say(why, "does not exist in fabric '%s': ", vb_settings()->fabric);
 	if (vb_others_say_qp(&elsewhere, qpn))
@@ -80,27 +78,34 @@ static bool say_absent(struct vb_phrase *why, const struct vb_responder *own)
 {
 	const uint8_t *gid = own->qp->attr.ah_attr.grh.dgid.raw;
 	uint32_t qpn = own->qp->attr.dest_qp_num;
+	uint32_t number = vb_qpn_resolve(gid, qpn);
 	bool is_ours = vb_port_has_gid(own->arena, gid);
 	struct vb_destruction destruction;
 	struct vb_arena *arena;
+	const struct vb_qp_record *found = vb_number_find(own->guard, VB_TABLE_QP, number, &arena);
 
+	/* That fabric-wide number belongs to a QP which programs know by another. */
+	if (found && found->qpn != qpn) {
+		found = NULL;
+		number = 0;
+	}
 	vb_say(why, "peer QP 0x%x at ", qpn);
 	vb_say_gid(why, gid);
 	vb_say(why, " ");
 	if (own->qp->on_wire && !is_ours) {
 		vb_say(why, "does not answer: it is unreachable, gone, not in RTR or RTS, or "
 			    "connected elsewhere");
-	} else if (vb_number_find(own->guard, VB_TABLE_QP, qpn, &arena)) {
+	} else if (found) {
 		vb_say(why,
 		       "cannot be reached: the port of the QP with that number has no such GID");
-	} else if (vb_number_entry(VB_TABLE_QP, qpn)) {
+	} else if (vb_number_entry(VB_TABLE_QP, number)) {
 		vb_say(why, "exists, but ");
 		vb_say_shortage(why);
-	} else if (vb_destroyed_find(VB_TABLE_QP, qpn, &destruction)) {
+	} else if (vb_destroyed_find(VB_TABLE_QP, number, &destruction)) {
 		vb_say(why, "was destroyed ");
 		vb_say_destruction(why, &destruction);
-	} else if (is_ours || vb_number_was_issued(VB_TABLE_QP, qpn)) {
-		vb_diagnose_unknown_qp(why, qpn);
+	} else if (is_ours || vb_number_was_issued(VB_TABLE_QP, number)) {
+		vb_diagnose_unknown_qp(why, gid, qpn);
 	} else {
 		vb_say(why,
 		       "does not exist in fabric '%s': another host is reached only with --netdev",

@@ -32,7 +32,7 @@ struct vb_qp_record *vb_find_peer(struct vb_guard *guard, const struct vb_qp_rec
 				  struct vb_arena **arena);
 
 /* Goes on from a QP's name, for a number that no QP of this fabric has. */
-void vb_diagnose_unknown_qp(struct vb_phrase *why, uint32_t qpn);
+void vb_diagnose_unknown_qp(struct vb_phrase *why, const uint8_t gid[16], uint32_t qpn);
 
 /* Why a QP's peer does not answer its oldest request, `wqe`. */
 bool vb_diagnose_silence(struct vb_phrase *why, const struct vb_responder *own,

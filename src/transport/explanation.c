@@ -163,7 +163,7 @@ void vb_explain_if_stray(const struct vb_requester *requester, const struct vb_s
 
 	/* Sending to a peer that has gone is an ordinary part of these transports. */
 	if ((!is_datagram && qp->type != IBV_QPT_UC) || vb_operations[wqe->opcode].is_local ||
-	    vb_number_was_issued(VB_TABLE_QP, qpn) || !vb_port_has_gid(requester->arena, gid) ||
+	    vb_number_was_issued(VB_TABLE_QP, vb_qpn_resolve(gid, qpn)) || !vb_port_has_gid(requester->arena, gid) ||
 	    !vb_explains() || !vb_throttle_admits(&lines, (uint64_t)qp->object.number << 32 | qpn))
 		return;
 
@@ -173,7 +173,7 @@ void vb_explain_if_stray(const struct vb_requester *requester, const struct vb_s
 	vb_say(&line, ": %s %s of %u bytes, wr_id %" PRIu64 ", is dropped: peer QP 0x%x ",
 	       vb_word_for_type(qp->type), vb_word_for_opcode(wqe->opcode), wqe->length, wqe->wr_id,
 	       qpn);
-	vb_diagnose_unknown_qp(&line, qpn);
+	vb_diagnose_unknown_qp(&line, gid, qpn);
 	vb_explain("%s", line.text);
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/random.h"
 #include "fabric/topics.h"
+#include "transport/grh.h"
 #include "transport/responder.h"
 
 uint64_t vb_group_topic(const uint8_t group[16])
@@ -26,12 +27,25 @@ static uint32_t member_qpn(struct vb_guard *guard, uint32_t listener, const uint
 	return member->qpn;
 }
 
+/* A QP of another device may have the sender's number, but then it has not the sender's GID. */
+static bool is_sender(const struct vb_responder *member, const struct vb_request *request)
+{
+	union vb_grh grh;
+	union ibv_gid addressed;
+	struct vb_path back;
+
+	if (request->source_qpn != member->qp->qpn)
+		return false;
+	memcpy(&grh, request->data->bytes, sizeof(grh));
+	return !vb_grh_parse(&grh, &back, &addressed) || vb_port_has_gid(member->arena, back.dgid);
+}
+
 static enum vb_outcome deliver(struct vb_guard *guard, uint32_t qpn, struct vb_request *request)
 {
 	struct vb_responder responder = { .guard = guard };
 	enum vb_outcome outcome = vb_responder_find(&responder, qpn, NULL, IBV_QPT_UD, request);
 
-	if (outcome || (responder.qp->blocks_own_multicast && request->source_qpn == qpn))
+	if (outcome || (responder.qp->blocks_own_multicast && is_sender(&responder, request)))
 		return outcome;
 	return vb_respond(&responder, request);
 }

@@ -38,7 +38,7 @@ static inline struct vb_request vb_request_of(const struct vb_qp_record *qp,
 	return (struct vb_request){
 		.operation = &vb_operations[wqe->opcode],
 		.length = wqe->length,
-		.source_qpn = qp->object.number,
+		.source_qpn = qp->qpn,
 		.immediate = wqe->immediate,
 		.srqn = wqe->srqn,
 		.solicited = wqe->flags & IBV_SEND_SOLICITED,

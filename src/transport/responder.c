@@ -43,15 +43,16 @@ VB_COLD enum vb_outcome vb_responder_fail(struct vb_qp_record *qp, enum vb_outco
 enum vb_outcome vb_responder_find(struct vb_responder *responder, uint32_t qpn, const uint8_t *dgid,
 				  enum ibv_qp_type sender_type, const struct vb_request *request)
 {
+	uint32_t number = vb_qpn_resolve(dgid, qpn);
 	const struct vb_qp_record *qp = responder->qp =
-		vb_number_find(responder->guard, VB_TABLE_QP, qpn, &responder->arena);
+		vb_number_find(responder->guard, VB_TABLE_QP, number, &responder->arena);
 
 	/* One that exists, but that we cannot map, has to wait. */
 	if (vb_unlikely(!qp))
-		return vb_number_entry(VB_TABLE_QP, qpn) ? VB_BUSY : VB_NO_SUCH_QP;
+		return vb_number_entry(VB_TABLE_QP, number) ? VB_BUSY : VB_NO_SUCH_QP;
 	if (vb_unlikely(vb_port_is_down(responder->arena)))
 		return VB_PEER_PORT_DOWN;
-	if (dgid && vb_unlikely(!vb_port_has_gid(responder->arena, dgid)))
+	if (dgid && vb_unlikely(!vb_qp_is_at(responder->arena, qp, dgid, qpn)))
 		return VB_NO_ROUTE;
 	/* A process that did not ask for packets gets none, whatever else its fabric does. */
 	if (vb_unlikely(request->from_wire) && !qp->on_wire &&

@@ -14,7 +14,7 @@ enum vb_outcome vb_responder_find(struct vb_responder *responder, uint32_t qpn, 
 static inline bool vb_responder_answers(const struct vb_qp_record *responder,
 					const struct vb_qp_record *requester)
 {
-	return responder->attr.dest_qp_num == requester->object.number;
+	return responder->attr.dest_qp_num == requester->qpn;
 }
 
 /* Whether the next request raises IBV_EVENT_COMM_EST. */
@@ -68,7 +68,7 @@ static inline enum ibv_qp_type vb_partner_type(enum ibv_qp_type type)
 
 static inline bool vb_port_is_down(const struct vb_arena *arena)
 {
-	return atomic_load_explicit(&vb_context_record(arena)->port_is_down, memory_order_relaxed);
+	return !vb_port_is_up(arena);
 }
 
 /* The checks of vb_responder_find() that can begin to fail while the fabric counts no change. */

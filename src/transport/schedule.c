@@ -43,7 +43,7 @@ static struct vb_fault_target target_of(const struct vb_requester *requester,
 					const struct vb_send_wqe *wqe)
 {
 	return (struct vb_fault_target){ (int)vb_context_record(requester->arena)->device,
-					 requester->qp->object.number, wqe->opcode };
+					 requester->qp->qpn, wqe->opcode };
 }
 
 static struct plan make_plan(const struct vb_requester *requester, const struct vb_send_wqe *wqe)

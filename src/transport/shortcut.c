@@ -59,7 +59,7 @@ static bool learn_peer(struct vb_requester *requester, struct vb_guard *guard, u
 	    !vb_stages_are_plain(requester, peer.qp))
 		return false;
 	shortcut->to = vb_destination_at(&peer);
-	shortcut->peer_name = vb_number_name(VB_TABLE_QP, own->attr.dest_qp_num);
+	shortcut->peer_name = vb_number_name(VB_TABLE_QP, peer.qp->object.number);
 	if (SENDS >> opcode & 1 ? !peer.qp->rq || shortcut->to.rq->tags
 				: !vb_responder_allows(peer.qp, &vb_operations[opcode]))
 		return false;
@@ -109,7 +109,7 @@ static bool still_holds(const struct vb_shortcut *shortcut, struct vb_guard *gua
 			    wqe->flags & IBV_SEND_INLINE ? far->name : shortcut->local.name);
 	return vb_likely(
 		shortcut->changes == vb_fabric_changes() && shortcut->learnt_by == vb_self &&
-		!vb_responder_check_alive(shortcut->to.qp) && !vb_port_is_down(shortcut->to.arena));
+		!vb_responder_check_alive(shortcut->to.qp) && !vb_port_is_down_by_fault(shortcut->to.arena));
 }
 
 static bool transfer(const struct vb_shortcut *shortcut, struct vb_guard *guard,

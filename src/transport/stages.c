@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "fabric/shortage.h"
+#include "object/route.h"
 #include "transport/answer.h"
 #include "transport/explanation.h"
 #include "transport/multicast.h"
@@ -128,11 +129,19 @@ static bool hears(const struct vb_qp_record *peer, const struct vb_requester *re
 	return vb_port_has_gid(requester->arena, peer->attr.ah_attr.grh.dgid.raw);
 }
 
+static bool is_cut_off(const struct vb_requester *requester)
+{
+	const struct ibv_qp_attr *attr = &requester->qp->attr;
+
+	return vb_route_is_cut(vb_port_of(requester->arena), attr->ah_attr.grh.dgid.raw,
+			       attr->dest_qp_num);
+}
+
 bool vb_stages_are_plain(const struct vb_requester *requester, const struct vb_qp_record *peer)
 {
 	const struct vb_qp_record *own = requester->qp;
 
-	return hears(peer, requester) && vb_responder_answers(peer, own) &&
+	return !is_cut_off(requester) && hears(peer, requester) && vb_responder_answers(peer, own) &&
 	       vb_sequence_of(peer, own->sq.next_psn) == VB_IN_SEQUENCE &&
 	       peer->attr.path_mtu == own->attr.path_mtu && !peer->on_wire &&
 	       !vb_responder_awaits_first(peer);
@@ -166,7 +175,10 @@ enum vb_outcome vb_stage_travel(struct vb_attempt *attempt)
 	if (vb_unlikely(attempt->execution->is_done))
 		return VB_DONE;
 	if (attempt->requester->qp->type != IBV_QPT_UD)
-		return travel_connected(attempt);
+		return is_cut_off(attempt->requester) ? VB_NO_ROUTE : travel_connected(attempt);
+	if (vb_route_is_cut(vb_port_of(attempt->requester->arena), wqe->datagram.path.dgid,
+			    wqe->datagram.qpn))
+		return VB_NO_ROUTE;
 	if (!is_multicast(attempt))
 		return reach(attempt, wqe->datagram.qpn, wqe->datagram.path.dgid);
 	attempt->looped_back = true;

@@ -40,7 +40,7 @@ static struct vb_qp_record *find_requester(struct vb_guard *guard, const struct 
 	struct vb_qp_record *peer =
 		vb_is_reliable(qp->type) ? vb_find_peer(guard, qp, &arena) : NULL;
 
-	return peer && peer->attr.dest_qp_num == qp->object.number &&
+	return peer && peer->attr.dest_qp_num == qp->qpn &&
 			       vb_state_receives(vb_qp_state(peer))
 		       ? peer
 		       : NULL;
@@ -163,7 +163,7 @@ void vb_verdict_announce(struct vb_qp_record *qp)
 	}
 }
 
-VB_COLD void vb_verdict_announce_number(uint32_t qpn)
+VB_COLD void vb_verdict_announce_number(const struct vb_arena *home, uint32_t qpn)
 {
 	struct vb_guard *guard = vb_guard_get();
 	struct vb_arena *arena;
@@ -172,7 +172,7 @@ VB_COLD void vb_verdict_announce_number(uint32_t qpn)
 		return;
 
 	unsigned depth = vb_guard_depth(guard);
-	struct vb_qp_record *qp = vb_number_find(guard, VB_TABLE_QP, qpn, &arena);
+	struct vb_qp_record *qp = vb_qp_find(guard, vb_port_of(home)->key.gids[0].raw, qpn, &arena);
 
 	if (qp)
 		vb_verdict_announce(qp);

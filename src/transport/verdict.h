@@ -19,7 +19,7 @@ const char *vb_verdict_of_peer(const struct vb_qp_record *qp);
 void vb_verdict_announce(struct vb_qp_record *qp);
 
 /* The same, given the number in a completion or an event. */
-void vb_verdict_announce_number(uint32_t qpn);
+void vb_verdict_announce_number(const struct vb_arena *home, uint32_t qpn);
 
 /* By the owner, as it hands the program an event about the object. */
 void vb_verdict_announce_event(struct vb_object *object);

@@ -135,7 +135,7 @@ bool vb_process_is_suspended(vb_pid id)
 
 void vb_say_qp(struct vb_phrase *phrase, const struct vb_qp_record *qp)
 {
-	vb_say(phrase, "QP %#x of ", qp->object.number);
+	vb_say(phrase, "QP %#x of ", qp->qpn);
 	vb_say_process(phrase, qp->object.owner);
 }
 

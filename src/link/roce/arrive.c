@@ -3,6 +3,7 @@
 
 #include "link/roce/icrc.h"
 #include "link/roce/protocol.h"
+#include "object/route.h"
 #include "transport/grh.h"
 #include "transport/multicast.h"
 #include "transport/responder.h"
@@ -45,6 +46,16 @@ static bool is_from_peer(const struct vb_arrival *arrival, const struct vb_qp_re
 				      sizeof(arrival->route.source));
 }
 
+/* Packets between nodes of one fabric obey its paths too. */
+static bool crossed_a_cut(const struct vb_arrival *arrival, const struct vb_qp_record *qp)
+{
+	struct vb_arena *sender;
+
+	return vb_unlikely(vb_paths_exist()) &&
+	       vb_qp_find(arrival->guard, arrival->route.source, qp->attr.dest_qp_num, &sender) &&
+	       vb_route_is_cut(vb_port_of(sender), arrival->route.destination, qp->qpn);
+}
+
 static bool take_connected(struct vb_arrival *arrival, const struct vb_packet *packet)
 {
 	struct vb_responder found = { .guard = arrival->guard };
@@ -58,7 +69,7 @@ static bool take_connected(struct vb_arrival *arrival, const struct vb_packet *p
 
 	if (vb_responder_find(&found, packet->qpn, arrival->route.destination, sender,
 			      &(struct vb_request){ .from_wire = true }) ||
-	    !is_from_peer(arrival, found.qp) ||
+	    !is_from_peer(arrival, found.qp) || crossed_a_cut(arrival, found.qp) ||
 	    (is_response && vb_qp_state(found.qp) < IBV_QPS_RTS))
 		return vb_roce_drop(VB_DROP_MISADDRESSED);
 	return is_response ? vb_roce_take_response(arrival, &found, packet)

@@ -48,7 +48,7 @@ static inline void report_received(struct vb_cq_view *cq, const struct vb_cqe *e
 		.slid = entry->slid,
 	};
 	if (vb_unlikely(entry->status) && entry->status != IBV_WC_WR_FLUSH_ERR)
-		vb_verdict_announce_number(entry->qp_num);
+		vb_verdict_announce_number(cq->arena, entry->qp_num);
 	if (details) {
 		*details = (struct vb_wc_details){ .timestamp = cq->record->wants_timestamps
 									? entry->timestamp

@@ -88,6 +88,18 @@ static bool set_region_size(struct vb_limits *limits, const struct key *key, con
 	       refuse_number(key, value, UINT64_MAX, error);
 }
 
+/* It leaves room for as many QPs as a context can have. */
+static bool set_first_qpn(struct vb_limits *limits, const struct key *key, const char *value,
+			  struct vb_error *error)
+{
+	uint64_t number, most = VB_COUNTED_QPNS / 2;
+
+	if (!read_number(value, key->least, most, &number))
+		return refuse_number(key, value, most, error);
+	limits->first_qpn = (uint32_t)number;
+	return true;
+}
+
 static bool set_mtu(struct vb_limits *limits, const struct key *key VB_UNUSED, const char *value,
 		    struct vb_error *error)
 {
@@ -152,6 +164,7 @@ static const struct key keys[] = {
 	{ "version", check_version, 0, 0 },
 	{ "link_layer", set_link_layer, 0, 0 },
 	{ "mtu", set_mtu, 0, 0 },
+	{ "first_qp_num", set_first_qpn, 0, VB_FIRST_SLOT },
 	{ "max_mr_size", set_region_size, 0, 1 },
 	LIMIT("max_qp", objects[VB_KIND_QP], 1),
 	LIMIT("max_cq", objects[VB_KIND_CQ], 1),
