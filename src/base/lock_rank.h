@@ -12,9 +12,9 @@
 	X(DAT)                                                                                 \
 	X(RSOCKET)                                                                             \
 	X(RSOCKET_TABLE)                                                                       \
+	X(MEMBERSHIP)                                                                          \
 	X(SERVICE_CALLBACK)                                                                    \
 	X(CM)                                                                                  \
-	X(MEMBERSHIP)                                                                          \
 	X(FAULT_PLAN)                                                                          \
 	X(CONTEXTS)                                                                            \
 	X(WIRE_RECEIVER)                                                                       \

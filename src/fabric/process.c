@@ -1,3 +1,4 @@
+/* Joins this process to its fabric, and tracks and wakes the other processes. */
 #include "fabric/process.h"
 
 #include <errno.h>
@@ -189,22 +190,23 @@ bool vb_process_join(struct vb_error *error)
 
 void vb_process_leave(void)
 {
-	vb_mutex_lock(&join_mutex);
-	if (vb_self) {
-		_Atomic uint64_t *life = &vb_process_get(vb_self)->life;
-		uint64_t alive = atomic_load(life);
+	if (!vb_self)
+		return;
 
-		vb_traffic_save();
-		vb_service_stop();
-		/* The kernel has done this, unless the thread could not be woken. */
-		if (alive >> 32 == vb_self && (alive & FUTEX_TID_MASK))
-			atomic_compare_exchange_strong(life, &alive,
-						       alive >> 32 << 32 | FUTEX_OWNER_DIED);
-		vb_run_leave_hooks();
-		vb_descriptor_close(&alerts.descriptor);
-		vb_self = 0;
-		vb_process_reap();
-	}
+	_Atomic uint64_t *life = &vb_process_get(vb_self)->life;
+	uint64_t alive = atomic_load(life);
+
+	vb_traffic_save();
+	vb_service_stop();
+	/* The kernel has done this, unless the thread could not be woken. */
+	if (alive >> 32 == vb_self && (alive & FUTEX_TID_MASK))
+		atomic_compare_exchange_strong(life, &alive, alive >> 32 << 32 | FUTEX_OWNER_DIED);
+	vb_run_leave_hooks();
+	/* Nobody joins while `vb_self` is set, and the steps above take locks of earlier ranks. */
+	vb_mutex_lock(&join_mutex);
+	vb_descriptor_close(&alerts.descriptor);
+	vb_self = 0;
+	vb_process_reap();
 	vb_mutex_unlock(&join_mutex);
 }
 

@@ -175,14 +175,9 @@ static void await_thread(pid_t id)
 		vb_back_off(&rounds);
 }
 
-void vb_service_stop(void)
+/* `id` is 0 if no thread was started. */
+static void end_thread(pid_t id)
 {
-	/* Under the lock, so that no callback runs later even if the thread cannot be woken. */
-	vb_mutex_lock(&callback_mutex);
-
-	pid_t id = atomic_exchange(&thread_id, 0);
-
-	vb_mutex_unlock(&callback_mutex);
 	vb_mutex_lock(&timer_mutex);
 	if (id && !timerfd_settime(vb_descriptor_number(alarm_clock.descriptor), 0,
 				   &(struct itimerspec){ .it_value.tv_nsec = 1 }, NULL))
@@ -191,6 +186,17 @@ void vb_service_stop(void)
 		pthread_detach(thread);
 	forget_watches_and_timers();
 	vb_mutex_unlock(&timer_mutex);
+}
+
+void vb_service_stop(void)
+{
+	/* Under the lock, so that no callback runs later even if the thread cannot be woken. */
+	vb_mutex_lock(&callback_mutex);
+
+	pid_t id = atomic_exchange(&thread_id, 0);
+
+	vb_mutex_unlock(&callback_mutex);
+	end_thread(id);
 }
 
 int vb_service_start(int (*setup)(void))
@@ -208,8 +214,9 @@ int vb_service_start(int (*setup)(void))
 	vb_mutex_unlock(&timer_mutex);
 	if (!err)
 		err = launch_thread(setup);
+	/* A thread whose setup failed runs no callback. */
 	if (err)
-		vb_service_stop();
+		end_thread(atomic_exchange(&thread_id, 0));
 	else
 		vb_last_thread_watch();
 	return err;
