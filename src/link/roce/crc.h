@@ -15,7 +15,7 @@ bool vb_crc_init(struct vb_error *error);
 
 uint32_t vb_crc_add(uint32_t crc, const uint8_t *bytes, size_t size);
 
-/* Also copies the bytes, in the same pass. If they change meanwhile, the CRC is the copy's. */
+/* Also copies the bytes. If they change meanwhile, the CRC is the copy's. */
 uint32_t vb_crc_add_and_copy(uint32_t crc, uint8_t *to, const uint8_t *from, size_t size);
 
 static inline uint32_t vb_crc_times_x(uint32_t value)
