@@ -7,6 +7,11 @@ get_property(aliases GLOBAL PROPERTY VERBENA_ALIASES)
 add_custom_target(product)
 add_dependencies(product verbena ${libraries})
 
+if(NOT JANSSON_LIBRARY)
+  install(CODE [[message(FATAL_ERROR "The command was not linked: install the target's libjansson-dev")]])
+  return()
+endif()
+
 install(TARGETS verbena ${libraries}
         RUNTIME DESTINATION bin
         LIBRARY DESTINATION ${VERBENA_LIBRARY_DIR})

@@ -1,11 +1,14 @@
+/* Runs the program once in a process group of its own, and reads what the run left behind. */
 #include "cli/trial.h"
 
 #include <fcntl.h>
+#include <jansson.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -126,24 +129,40 @@ static bool ends_by(pid_t child, uint64_t deadline)
 	return true;
 }
 
-/* The report has a finding on each line, and these keys come before any text of the program's. */
+static void count_finding(struct vb_trial *trial, json_t *finding)
+{
+	const char *check, *severity;
+	json_int_t count;
+	json_error_t error;
+
+	if (json_unpack_ex(finding, &error, 0, "{s:s, s:s, s:I}", "check", &check, "severity",
+			   &severity, "count", &count))
+		vb_die(VB_EXIT_SETUP, "cannot read a finding in %s: %s", paths[REPORT], error.text);
+	if (!strcmp(check, "leak"))
+		trial->leaks += (uint64_t)count;
+	else if (!strcmp(severity, "error"))
+		trial->errors++;
+}
+
 static void read_report(struct vb_trial *trial)
 {
-	static const char leak[] = "{\"check\": \"leak\"", count_key[] = "\"count\": ";
-	FILE *report = fopen(paths[REPORT], "re");
-	char *line = NULL;
+	struct stat status;
+	json_error_t error;
 
-	for (size_t size = 0; report && getline(&line, &size, report) > 0;) {
-		const char *count = strstr(line, count_key);
+	/* The file stays empty until there is a finding. */
+	if (!stat(paths[REPORT], &status) && !status.st_size)
+		return;
 
-		if (!strncmp(line, leak, strlen(leak)) && count)
-			trial->leaks += strtoull(count + strlen(count_key), NULL, 10);
-		else if (strstr(line, "\"severity\": \"error\""))
-			trial->errors++;
-	}
-	free(line);
-	if (report)
-		fclose(report);
+	json_t *report = json_load_file(paths[REPORT], 0, &error);
+	const json_t *findings = json_object_get(report, "findings");
+
+	/* A run that was killed may have been writing, and has gone wrong whatever it wrote. */
+	if (!json_is_array(findings) && !trial->hung && !trial->signal)
+		vb_die(VB_EXIT_SETUP, "cannot read the report %s: %s", paths[REPORT],
+		       report ? "it has no list of findings" : error.text);
+	for (size_t i = 0; i < json_array_size(findings); i++)
+		count_finding(trial, json_array_get(findings, i));
+	json_decref(report);
 }
 
 /* A shell reports its command's crash as a status. */
