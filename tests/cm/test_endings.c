@@ -146,11 +146,18 @@ TEST(a_server_killed_while_we_disconnect_still_disconnects)
 	expect_cm_event(client.id->channel, RDMA_CM_EVENT_DISCONNECTED);
 }
 
+/* On the wire a process gets the host's socket from one that has it, and that one must run. */
+static void join_before_stop(void)
+{
+	open_device(0);
+}
+
 TEST(a_stopped_server_is_not_taken_for_dead)
 {
 	struct peer *server = peer_start(serve_until, &(enum stage){ CONNECTED });
 	uint16_t port = peer_hear(server);
 
+	join_before_stop();
 	peer_stop(server);
 
 	struct side client = start_connecting(local_host(), port, NULL);
@@ -351,6 +358,7 @@ TEST(a_crowd_of_requests_waits_for_a_stopped_server)
 	uint16_t port = peer_hear(server);
 	struct rdma_cm_id *id = NULL;
 
+	join_before_stop();
 	peer_stop(server);
 	for (int i = 0; i < CROWD; i++) {
 		expect_ok(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
