@@ -1,3 +1,4 @@
+/* The one lock over librdmacm's state. */
 #include "cm/lock.h"
 
 #include "base/mutex.h"

@@ -1,3 +1,4 @@
+/* Keeps the process in its fabric for as long as something needs it there. */
 #include "provider/membership.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Runs before the program changes its descriptors, its user or its root. */
 #include "verbs/host_hooks.h"
 
 #include <errno.h>
