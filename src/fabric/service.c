@@ -115,7 +115,10 @@ static void *serve(void *argument)
 {
 	struct launch *launch = argument;
 	const struct vb_descriptor own_epoll = epoll;
-	const pid_t own_id = thread_id = gettid();
+	const pid_t own_id = gettid();
+
+	thread_id = own_id;
+
 	int err = launch->err = launch->setup();
 
 	vb_valgrind_note_thread();
