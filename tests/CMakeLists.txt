@@ -12,6 +12,12 @@ set(test_libraries ${SYSTEM_CM_LIBRARY} ${SYSTEM_VERBS_LIBRARY} ${CMOCKA_LIBRARY
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 add_custom_target(tests)
 
+# For programs that have the verbs linked in. A provider registers itself, so nothing refers to it,
+# and the linker would leave it in the archive.
+add_library(vb_static_verbs INTERFACE)
+target_link_libraries(vb_static_verbs INTERFACE vb_archive)
+target_link_options(vb_static_verbs INTERFACE LINKER:--undefined=vb_software_provider)
+
 function(add_test_program source)
   get_filename_component(folder ${source} DIRECTORY)
   get_filename_component(name ${source} NAME_WE)
@@ -46,7 +52,7 @@ foreach(suite IN LISTS suites)
   if(folder STREQUAL protocol)
     # These call the library's insides, so they have it linked in.
     target_link_libraries(${folder_code} PRIVATE vb_archive)
-    add_test_program(${suite} ${support_code} ${folder_code} vb_archive ${CMOCKA_LIBRARY})
+    add_test_program(${suite} ${support_code} ${folder_code} vb_static_verbs ${CMOCKA_LIBRARY})
   else()
     add_test_program(${suite} ${support_code} ${folder_code} ${test_libraries}
                      $<$<STREQUAL:${folder},dat>:${DAT_LIBRARY}>)
@@ -65,6 +71,7 @@ foreach(tool IN LISTS tools)
   add_test_program(${tool} ${SYSTEM_CM_LIBRARY} ${SYSTEM_VERBS_LIBRARY} Threads::Threads)
 endforeach()
 target_include_directories(tools-cm_listeners PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(tools-two_providers PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 # The target `selected` builds the targets that tools/build_tests.py lists, all in parallel.
 set(VERBENA_SELECTED "" CACHE STRING "The targets that the target `selected` builds")

@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Checks that each folder of src/ includes only itself and the folders below it."""
+"""Checks that each folder of src/ includes only itself and the folders below it.
+
+The layers must also work over any provider, so they may not reach the software device at all.
+"""
 
 import re
 import sys
@@ -25,6 +28,8 @@ LEVELS = [
     ["base"],
 ]
 DEPTH = {folder: depth for depth, folders in enumerate(LEVELS) for folder in folders}
+LAYERS = {"check", "fault", "devtools"}
+SOFTWARE_DEVICE = {"provider", "link", "transport", "object", "memory"}
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 
 
@@ -42,6 +47,28 @@ def objection(folder: str, header: Path, quoted: bool) -> str | None:
     return None
 
 
+def route_to_device(root: Path, header: Path, seen: set[Path]) -> list[Path]:
+    """The headers that lead from this one to one of the software device. Empty if none do."""
+    if header.parts[0] in SOFTWARE_DEVICE:
+        return [header]
+    if header in seen or not (root / header).is_file():
+        return []
+    seen.add(header)
+    for line in (root / header).read_text().splitlines():
+        match = INCLUDE.match(line)
+        if match and (route := route_to_device(root, Path(match[2]), seen)):
+            return [header, *route]
+    return []
+
+
+def layer_objection(root: Path, folder: str, header: Path) -> str | None:
+    route = route_to_device(root, header, set()) if folder in LAYERS else []
+    if not route:
+        return None
+    headers = " -> ".join(map(str, route))
+    return f"{folder}/ is a layer, and may not reach the software device: {headers}"
+
+
 def problems(root: Path) -> Iterator[str]:
     for source in sorted(root.rglob("*.[ch]")):
         folder = folder_of(source.relative_to(root))
@@ -50,7 +77,10 @@ def problems(root: Path) -> Iterator[str]:
             continue
         for number, line in enumerate(source.read_text().splitlines(), start=1):
             match = INCLUDE.match(line)
-            if match and (text := objection(folder, Path(match[2]), quoted=match[1] == '"')):
+            if not match:
+                continue
+            header, quoted = Path(match[2]), match[1] == '"'
+            if text := objection(folder, header, quoted) or layer_objection(root, folder, header):
                 yield f"{source}:{number}: {text}"
 
 

@@ -5,7 +5,8 @@
  *
  * Members of an attribute structure that its comp_mask leaves out reach the provider as zero.
  * Callbacks that return int give 0 or an errno value. Those that return a pointer give NULL and set
- * errno. Verbs that have no callback here are not supported.
+ * errno. A provider may leave any of them out: base/default_ops.c has what happens then. Verbs
+ * that have no callback here are not supported.
  */
 #pragma once
 
@@ -15,6 +16,9 @@
 #include <time.h>
 
 #include "base/compiler.h"
+#include "base/hash.h"
+#include "base/insight.h"
+#include "base/spin.h"
 
 struct vb_ops {
 	void (*close_context)(struct ibv_context *context);
@@ -23,6 +27,7 @@ struct vb_ops {
 	int (*query_gid)(struct ibv_context *context, uint32_t port, uint32_t index,
 			 struct ibv_gid_entry *entry);
 	int (*query_pkey)(struct ibv_context *context, uint32_t port, int index, __be16 *pkey);
+	/* Zero if the device has no clock. */
 	struct timespec (*read_clock)(struct ibv_context *context);
 	int (*get_async_event)(struct ibv_context *context, struct ibv_async_event *event);
 
@@ -67,6 +72,10 @@ struct vb_ops {
 	void (*destroy_channel)(struct ibv_comp_channel *channel);
 	int (*get_cq_event)(struct ibv_comp_channel *channel, struct ibv_cq **cq);
 
+	/*
+	 * If the CQ has `start_poll`, then the layers read a completion's opcode, byte_len, qp_num
+	 * and src_qp, whatever `wc_flags` asks for.
+	 */
 	struct ibv_cq_ex *(*create_cq)(struct ibv_context *context,
 				       const struct ibv_cq_init_attr_ex *attr);
 	int (*resize_cq)(struct ibv_cq *cq, int entries);
@@ -110,8 +119,71 @@ struct vb_ops {
 	int (*destroy_indirection)(struct ibv_rwq_ind_table *table);
 };
 
+/* The calls that programs make through an object, and not through its context. */
+struct vb_object_ops {
+	void (*wr_atomic_cmp_swp)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address,
+				  uint64_t compare, uint64_t swap);
+	void (*wr_atomic_fetch_add)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address,
+				    uint64_t add);
+	void (*wr_atomic_write)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address,
+				const void *bytes);
+	void (*wr_rdma_read)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address);
+	void (*wr_rdma_write)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address);
+	void (*wr_rdma_write_imm)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address,
+				  __be32 data);
+	void (*wr_send)(struct ibv_qp_ex *qp);
+	void (*wr_send_imm)(struct ibv_qp_ex *qp, __be32 data);
+	void (*wr_send_inv)(struct ibv_qp_ex *qp, uint32_t rkey);
+	void (*wr_send_tso)(struct ibv_qp_ex *qp, void *header, uint16_t size, uint16_t mss);
+	void (*wr_set_sge)(struct ibv_qp_ex *qp, uint32_t lkey, uint64_t address, uint32_t length);
+	void (*wr_set_sge_list)(struct ibv_qp_ex *qp, size_t count, const struct ibv_sge *sges);
+	void (*wr_set_inline_data)(struct ibv_qp_ex *qp, void *address, size_t length);
+	void (*wr_set_inline_data_list)(struct ibv_qp_ex *qp, size_t count,
+					const struct ibv_data_buf *buffers);
+	int (*wr_complete)(struct ibv_qp_ex *qp);
+	void (*wr_abort)(struct ibv_qp_ex *qp);
+
+	int (*start_poll)(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr);
+	int (*next_poll)(struct ibv_cq_ex *cq);
+
+	int (*post_recv)(struct ibv_wq *wq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+
+	int (*memcpy_to_dm)(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length);
+	int (*memcpy_from_dm)(void *to, struct ibv_dm *dm, uint64_t offset, size_t length);
+};
+
+/*
+ * In the order in which a call meets them. The checks come first, because they must refuse a
+ * destroyed object before anything uses it, and they note who called them.
+ */
+enum vb_layer_place {
+	VB_LAYER_CHECK,
+	VB_LAYER_FAULT,
+	VB_LAYER_DEVTOOLS,
+	VB_LAYERS
+};
+
+/* What is below one layer of one context. */
+struct vb_chain_link {
+	struct vb_ops below;
+	/* A provider may give each object different functions, but most give all the same. */
+	struct vb_object_ops usual;
+	atomic_bool has_unusual_objects;
+	struct vb_spinlock lock;
+	struct vb_hash_table unusual_objects;
+};
+
+/* Belongs to base/layer.h. Providers leave it alone. */
+struct vb_chain {
+	struct vb_ops top;
+	struct vb_chain_link links[VB_LAYERS];
+	const struct vb_insight *insight;
+	int device_number;
+};
+
 struct vb_context {
-	const struct vb_ops *ops;
+	const struct vb_ops *ops; /* the provider's own */
+	struct vb_chain chain;
 	struct verbs_context verbs;
 };
 
@@ -130,18 +202,32 @@ struct vb_provider {
 	int (*list_devices)(struct vb_device **devices);
 	/* Sets `ops`, `cmd_fd`, `async_fd` and `num_comp_vectors`. */
 	struct vb_context *(*open_context)(struct vb_device *device);
-	/* The same for a context that is open elsewhere. On success it owns `cmd_fd`. */
+	/* The same for a context that is open elsewhere. On success it owns `cmd_fd`. Optional. */
 	struct vb_context *(*import_context)(int cmd_fd, struct vb_device **device);
+	const struct vb_insight *insight; /* optional */
 };
+
+/*
+ * From now on the provider's devices are listed, after those of the providers before it. It must
+ * last as long as the process. Returns 0, EEXIST or ENOSPC.
+ */
+VB_EXPORT int verbena_register_provider(const struct vb_provider *provider);
+
+/* In the order of registration. NULL after the last. */
+const struct vb_provider *vb_provider_at(size_t index);
+
+/* Its place in the list of all devices, which is how a fault rule names it. -1 if unknown. */
+int vb_device_number(const struct vb_device *device);
 
 static inline struct vb_context *vb_context_of(struct ibv_context *context)
 {
 	return vb_container_of(context, struct vb_context, verbs.context);
 }
 
+/* The top of the context's chain of layers. */
 static inline const struct vb_ops *vb_ops(struct ibv_context *context)
 {
-	return vb_context_of(context)->ops;
+	return &vb_context_of(context)->chain.top;
 }
 
 /* For `return vb_null(EINVAL)`. */

@@ -1,3 +1,4 @@
+/* Finds out whether the buffers of a request are still mapped, and digests their bytes. */
 #include "check/buffers.h"
 
 #include <fcntl.h>
@@ -6,14 +7,14 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/random.h"
+#include "check/registrations.h"
 #include "check/unmaps.h"
 #include "devtools/valgrind.h"
-#include "provider/context.h"
-#include "transport/access.h"
 
 /* Asking the kernel costs more than a small request, so for a busy region its answer is reused. */
 #define ANSWER_LASTS (16 * VB_MICROSECOND)
@@ -28,7 +29,7 @@ static struct answer {
 	uint64_t count, until;
 } answers[64];
 
-static bool kernel_has(uintptr_t start, size_t length)
+bool vb_kernel_has_pages(uintptr_t start, size_t length)
 {
 	int saved_errno = errno;
 	uintptr_t skew = start % page_size;
@@ -60,7 +61,7 @@ static uintptr_t find_heap_start(void)
 	uintptr_t end = (uintptr_t)sbrk(0);
 
 	/* Under an emulator that is the emulator's heap. */
-	return start && start < end && kernel_has(start, end - start) ? start : end;
+	return start && start < end && vb_kernel_has_pages(start, end - start) ? start : end;
 }
 
 void vb_buffers_start(void)
@@ -70,20 +71,23 @@ void vb_buffers_start(void)
 }
 
 /* free() unmaps behind the shim's back, so only the kernel knows. The heap needs no asking. */
-static bool is_mapped(const struct vb_region *region, uintptr_t start, size_t length)
+static bool is_mapped(const struct vb_key_bytes *bytes, size_t length)
 {
+	uintptr_t start = bytes->address;
+
 	if (start >= heap_start && start + length <= (uintptr_t)sbrk(0))
 		return true;
 
-	struct answer *answer = &answers[vb_mix(region->address) % VB_COUNT(answers)];
+	struct answer *answer = &answers[vb_mix(bytes->region_address) % VB_COUNT(answers)];
 	uint64_t now = vb_now();
 
-	if (answer->address != region->address || answer->length != region->length)
-		*answer = (struct answer){ .address = region->address, .length = region->length };
+	if (answer->address != bytes->region_address || answer->length != bytes->region_length)
+		*answer = (struct answer){ .address = bytes->region_address,
+					   .length = bytes->region_length };
 	if (now < answer->until)
 		return true;
-	if (!kernel_has(region->address, region->length))
-		return kernel_has(start, length);
+	if (!vb_kernel_has_pages(bytes->region_address, bytes->region_length))
+		return vb_kernel_has_pages(start, length);
 	if (++answer->count >= BUSY_AFTER)
 		answer->until = now + ANSWER_LASTS;
 	return true;
@@ -116,52 +120,72 @@ add_to_digest(struct vb_digest *digest, const char *bytes, size_t length)
 	vb_valgrind_define((uintptr_t)digest, sizeof(*digest));
 }
 
-VB_COLD static void find_unmapped(struct vb_finding *finding, const char *verb,
-				  const struct ibv_sge *range, const struct vb_region *region,
-				  uintptr_t address)
+/* For memory that may be protected, or a GPU's: the kernel refuses where a load would crash. */
+static bool copy_to_digest(struct vb_digest *digest, uintptr_t address, size_t length)
 {
-	bool is_ours = region->owner == vb_self;
+	static char copy[16384]; /* under vb_check_lock */
+	int saved_errno = errno;
+
+	while (length) {
+		size_t part = VB_MIN(length, sizeof(copy));
+		const struct iovec to = { copy, part }, from = { (void *)address, part };
+
+		if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) != (ssize_t)part)
+			break;
+		add_to_digest(digest, copy, part);
+		address += part;
+		length -= part;
+	}
+	errno = saved_errno;
+	return !length;
+}
+
+struct inspection {
+	struct vb_finding *finding;
+	const char *verb;
+	const struct ibv_sge *range;
+	struct vb_digest *digest;
+	bool is_mapped, is_readable;
+};
+
+VB_COLD static void find_unmapped(const struct inspection *inspection,
+				  const struct vb_key_bytes *bytes)
+{
+	const struct ibv_sge *range = inspection->range;
 	struct vb_stack stack;
 
-	if (vb_find(finding, VB_ERROR, "unmapped-memory", "MR",
+	if (vb_find(inspection->finding, VB_ERROR, "unmapped-memory", "MR",
 		    "%s: %u bytes at 0x%" PRIx64 " under key 0x%x were unmapped%s while registered;"
 		    " a card would use the old pages, not what is there now",
-		    verb, range->length, (uint64_t)range->addr, range->lkey,
-		    is_ours ? "" : " by the peer") &&
-	    is_ours && vb_unmap_find(address, range->length, &stack))
-		vb_finding_relate(finding, "unmapped", &stack);
+		    inspection->verb, range->length, (uint64_t)range->addr, range->lkey,
+		    bytes->is_ours ? "" : " by the peer") &&
+	    bytes->is_ours && vb_unmap_find(bytes->address, range->length, &stack))
+		vb_finding_relate(inspection->finding, "unmapped", &stack);
 }
 
-/* The bytes behind a key, if they are pinned host memory that is still in place. Or NULL. */
-static const struct vb_region *examine(struct vb_finding *finding, const char *verb,
-				       const struct vb_arena *arena,
-				       const struct vb_key_record *key, const struct ibv_sge *range,
-				       uint64_t *offset)
+static void examine(const struct vb_key_bytes *bytes, void *argument)
 {
-	if (key->backing != VB_BACKING_REGION || (key->access & IBV_ACCESS_ON_DEMAND) ||
-	    !vb_key_covers(key, range->addr, range->length))
-		return NULL;
+	struct inspection *inspection = argument;
+	uint32_t length = inspection->range->length;
 
-	const struct vb_region *region = vb_arena_at(arena, key->memory);
-
-	*offset = range->addr - key->iova + key->offset;
-
-	uintptr_t address = region->address + *offset;
-
-	if ((address < region->gone_end && address + range->length > region->gone_start) ||
-	    (region->owner == vb_self && !is_mapped(region, address, range->length))) {
-		find_unmapped(finding, verb, range, region, address);
-		return NULL;
+	if (bytes->was_unmapped || (bytes->is_ours && !is_mapped(bytes, length))) {
+		find_unmapped(inspection, bytes);
+		return;
 	}
-	return region;
+	inspection->is_mapped = true;
+	inspection->is_readable = bytes->is_readable;
+	if (bytes->is_readable && inspection->digest)
+		add_to_digest(inspection->digest, (const char *)bytes->address, length);
 }
 
-VB_COLD static void find_deregistered(struct vb_finding *finding, const char *verb, uint32_t lkey)
+void vb_find_deregistered(struct vb_finding *finding, const char *verb,
+			  const struct ibv_context *context, uint32_t lkey)
 {
 	const struct vb_tracked *gone = NULL;
 
 	for (const struct vb_tracked *each = vb_tracked_newest(); each; each = each->older) {
-		if (each->kind != VB_TRACKED_MR || each->number != lkey)
+		if (each->kind != VB_TRACKED_MR || each->number != lkey ||
+		    each->device != context->device)
 			continue;
 		if (each->is_alive)
 			return;
@@ -175,41 +199,28 @@ bool vb_buffer_inspect(struct vb_finding *finding, const char *verb, bool is_pos
 		       struct ibv_context *context, const struct ibv_sge *sge,
 		       struct vb_digest *digest)
 {
-	struct vb_guard *guard = vb_guard_get();
+	const struct vb_insight *insight = vb_insight_of(context);
+	struct inspection inspection = { finding, verb, sge, digest, false, false };
+	struct vb_key_bytes bytes;
 
-	if (!guard || !sge->length)
-		return !sge->length;
-
-	const struct vb_arena *arena = vb_arena_of(context);
-	const struct vb_key_record *key = vb_key_find(guard, arena, sge->lkey);
-	uint64_t offset = 0;
-	const struct vb_region *region =
-		key ? examine(finding, verb, arena, key, sge, &offset) : NULL;
-	bool is_readable = region && region->direct_for == vb_self;
-
-	if (is_readable && digest)
-		add_to_digest(digest, (const char *)(uintptr_t)(region->address + offset),
-			      sge->length);
-	vb_guard_drop_all(guard);
-	if (!key && is_posting)
-		find_deregistered(finding, verb, sge->lkey);
-	return is_readable;
+	if (!sge->length)
+		return true;
+	if (insight->visit_key) {
+		if (!insight->visit_key(context, sge, false, examine, &inspection) && is_posting)
+			vb_find_deregistered(finding, verb, context, sge->lkey);
+		return inspection.is_readable;
+	}
+	if (vb_registration_find(context, sge, &bytes))
+		examine(&bytes, &inspection);
+	return inspection.is_mapped && digest && copy_to_digest(digest, bytes.address, sge->length);
 }
 
 void vb_buffer_inspect_remote(struct vb_finding *finding, const char *verb,
-			      const struct ibv_sge *range)
+			      struct ibv_context *context, const struct ibv_sge *range)
 {
-	struct vb_guard *guard = vb_guard_get();
-	struct vb_arena *arena = NULL;
-	uint64_t offset;
+	const struct vb_insight *insight = vb_insight_of(context);
+	struct inspection inspection = { .finding = finding, .verb = verb, .range = range };
 
-	if (!guard || !range->length || !range->lkey)
-		return;
-
-	const struct vb_key_record *key =
-		vb_number_find(guard, VB_TABLE_KEY, vb_key_number(range->lkey), &arena);
-
-	if (key && key->key == range->lkey)
-		examine(finding, verb, arena, key, range, &offset);
-	vb_guard_drop_all(guard);
+	if (range->length && insight->visit_key)
+		insight->visit_key(context, range, true, examine, &inspection);
 }

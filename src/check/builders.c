@@ -6,14 +6,14 @@
 /* NULL if the QP has been destroyed, which ibv_wr_start() and ibv_wr_complete() report. */
 static struct vb_queues *queues_of(struct ibv_qp_ex *qp)
 {
-	const struct vb_tracked *tracked = vb_tracked_find(qp);
+	const struct vb_tracked *tracked = vb_tracked_find_alive(qp);
 
-	return tracked && tracked->is_alive ? tracked->queues : NULL;
+	return tracked ? tracked->queues : NULL;
 }
 
 static void start(struct ibv_qp_ex *qp)
 {
-	const struct vb_tracked *tracked = vb_use("ibv_wr_start", qp);
+	const struct vb_tracked *tracked = vb_use_seen("ibv_wr_start", qp);
 
 	if (!tracked)
 		return;
@@ -124,7 +124,8 @@ static void bind_window(struct ibv_qp_ex *qp, struct ibv_mw *mw, uint32_t rkey,
 	static const char verb[] = "ibv_wr_bind_mw";
 	struct vb_queues *queues = begin(qp, __builtin_return_address(0), false, 0, 0);
 
-	if (queues && vb_may_use(verb, mw) && vb_may_use(verb, info->mr))
+	if (queues && vb_may_use(verb, queues->context, mw) &&
+	    vb_may_use(verb, queues->context, info->mr))
 		queues->below.builders.wr_bind_mw(qp, mw, rkey, info);
 	else if (queues)
 		queues->batch.is_spoiled = true;
@@ -134,7 +135,7 @@ static void set_ud_address(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t qpn
 {
 	struct vb_queues *queues = queues_of(qp);
 
-	if (queues && vb_may_use("ibv_wr_set_ud_addr", ah))
+	if (queues && vb_may_use("ibv_wr_set_ud_addr", queues->context, ah))
 		queues->below.builders.wr_set_ud_addr(qp, ah, qpn, qkey);
 	else if (queues)
 		queues->batch.is_spoiled = true;

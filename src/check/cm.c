@@ -1,3 +1,4 @@
+/* Tracks librdmacm's ids and event channels. */
 #include "check/cm.h"
 
 #include "check/layer.h"

@@ -1,11 +1,12 @@
+/* Counts the events that the program takes, and compares that with its acknowledgements. */
 #include "check/events.h"
 
 #include <unistd.h>
 
 #include "check/refusal.h"
 
-/* One kind of event of one object. */
-struct account {
+/* How many events of one kind an object has given out, and how many were acknowledged. */
+struct event_count {
 	const char *kind;
 	pthread_mutex_t *mutex;
 	uint32_t *acknowledged;
@@ -13,95 +14,95 @@ struct account {
 };
 
 #define ASYNCHRONOUS(object, member) \
-	((struct account){ "asynchronous", &(object)->mutex, &(object)->member, taken })
+	((struct event_count){ "asynchronous", &(object)->mutex, &(object)->member, taken })
 
-static int accounts_of(const struct vb_tracked *tracked, struct account accounts[2])
+static int event_counts_of(const struct vb_tracked *tracked, struct event_count counts[2])
 {
 	uint32_t taken = tracked->asynchronous_events;
 	struct ibv_cq *cq = tracked->object;
 
 	switch (tracked->kind) {
 	case VB_TRACKED_CQ:
-		accounts[0] = ASYNCHRONOUS(cq, async_events_completed);
-		accounts[1] =
-			(struct account){ "completion", &cq->mutex, &cq->comp_events_completed,
-					  tracked->completion_events };
+		counts[0] = ASYNCHRONOUS(cq, async_events_completed);
+		counts[1] =
+			(struct event_count){ "completion", &cq->mutex, &cq->comp_events_completed,
+					      tracked->completion_events };
 		return 2;
 	case VB_TRACKED_QP:
-		accounts[0] = ASYNCHRONOUS((struct ibv_qp *)tracked->object, events_completed);
+		counts[0] = ASYNCHRONOUS((struct ibv_qp *)tracked->object, events_completed);
 		return 1;
 	case VB_TRACKED_SRQ:
-		accounts[0] = ASYNCHRONOUS((struct ibv_srq *)tracked->object, events_completed);
+		counts[0] = ASYNCHRONOUS((struct ibv_srq *)tracked->object, events_completed);
 		return 1;
 	case VB_TRACKED_WQ:
-		accounts[0] = ASYNCHRONOUS((struct ibv_wq *)tracked->object, events_completed);
+		counts[0] = ASYNCHRONOUS((struct ibv_wq *)tracked->object, events_completed);
 		return 1;
 	default:
 		return 0;
 	}
 }
 
-static int32_t owed(const struct account *account)
+static int32_t unacknowledged(const struct event_count *events)
 {
-	pthread_mutex_lock(account->mutex);
+	pthread_mutex_lock(events->mutex);
 
-	int32_t count = (int32_t)(account->taken - *account->acknowledged);
+	int32_t count = (int32_t)(events->taken - *events->acknowledged);
 
-	pthread_mutex_unlock(account->mutex);
+	pthread_mutex_unlock(events->mutex);
 	return count;
 }
 
-static void report(const struct vb_tracked *tracked, const struct account *account, int32_t missing,
-		   const char *verb)
+static void report(const struct vb_tracked *tracked, const struct event_count *events,
+		   int32_t missing, const char *verb)
 {
 	const char *kind = vb_tracked_kind_name(tracked->kind);
 	VB_FINDING(finding);
 
 	vb_find(&finding, verb ? VB_ERROR : VB_WARNING, "unacknowledged-events", kind,
 		"%s events of this %s: %u taken, %u acknowledged; %s would wait for ever",
-		account->kind, kind, account->taken, account->taken - (uint32_t)missing,
+		events->kind, kind, events->taken, events->taken - (uint32_t)missing,
 		verb ? verb : "destroying it");
 	if (verb)
 		vb_finding_relate(&finding, "created", &tracked->created);
 	vb_finding_report_at(&finding, verb ? NULL : &tracked->created);
 }
 
-static void settle(const char *verb, const struct vb_tracked *tracked,
-		   const struct account *account)
+static void await_acknowledgement(const char *verb, const struct vb_tracked *tracked,
+				  const struct event_count *events)
 {
-	for (int waited = 0; owed(account) > 0 && waited < VB_ACKNOWLEDGEMENT_SECONDS * 1000;
-	     waited++)
+	for (int waited = 0;
+	     unacknowledged(events) > 0 && waited < VB_ACKNOWLEDGEMENT_SECONDS * 1000; waited++)
 		usleep(1000);
 
-	int32_t missing = owed(account);
+	int32_t missing = unacknowledged(events);
 
 	if (!missing)
 		return;
-	report(tracked, account, missing, verb);
-	pthread_mutex_lock(account->mutex);
-	*account->acknowledged = account->taken;
-	pthread_mutex_unlock(account->mutex);
+	report(tracked, events, missing, verb);
+	pthread_mutex_lock(events->mutex);
+	*events->acknowledged = events->taken;
+	pthread_mutex_unlock(events->mutex);
 }
 
-void vb_check_events_settled(const char *verb, struct vb_tracked *tracked)
+void vb_check_events_before_destroying(const char *verb, struct vb_tracked *tracked)
 {
-	struct account accounts[2];
-	int count = tracked->creator == getpid() ? accounts_of(tracked, accounts) : 0;
+	struct event_count counts[2];
+	int count = tracked->creator == getpid() ? event_counts_of(tracked, counts) : 0;
 
 	for (int i = 0; i < count; i++)
-		settle(verb, tracked, &accounts[i]);
+		await_acknowledgement(verb, tracked, &counts[i]);
 }
 
 void vb_check_events_left(const struct vb_tracked *tracked)
 {
-	struct account accounts[2];
-	int count = accounts_of(tracked, accounts);
+	struct event_count counts[2];
+	int count = event_counts_of(tracked, counts);
 
 	for (int i = 0; i < count; i++) {
-		int32_t missing = accounts[i].taken ? owed(&accounts[i]) : 0;
+		int32_t missing = counts[i].taken ? unacknowledged(&counts[i]) : 0;
 
 		if (missing > 0)
-			report(tracked, &accounts[i], missing, NULL);
+			report(tracked, &counts[i], missing, NULL);
 	}
 }
 
@@ -114,13 +115,13 @@ static int waiting_result(const char *verb, int err)
 static int get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq)
 {
 	static const char verb[] = "ibv_get_cq_event";
-	const struct vb_tracked *tracked = vb_use(verb, channel);
+	const struct vb_tracked *tracked = vb_use(verb, channel->context, channel);
 
 	if (!tracked)
 		return EINVAL;
 
 	int err = tracked->below->get_cq_event(channel, cq);
-	struct vb_tracked *subject = err ? NULL : vb_tracked_find(*cq);
+	struct vb_tracked *subject = err ? NULL : vb_tracked_find_alive(*cq);
 
 	if (subject)
 		subject->completion_events++;
@@ -147,13 +148,13 @@ static const void *subject_of(const struct ibv_async_event *event)
 static int get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
 	static const char verb[] = "ibv_get_async_event";
-	const struct vb_tracked *tracked = vb_use(verb, context);
+	const struct vb_tracked *tracked = vb_use(verb, context, context);
 
 	if (!tracked)
 		return EINVAL;
 
 	int err = tracked->below->get_async_event(context, event);
-	struct vb_tracked *subject = err ? NULL : vb_tracked_find(subject_of(event));
+	struct vb_tracked *subject = err ? NULL : vb_tracked_find_alive(subject_of(event));
 
 	if (subject)
 		subject->asynchronous_events++;

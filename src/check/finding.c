@@ -1,3 +1,4 @@
+/* Prints each finding once, and adds it to the report. */
 #include "check/finding.h"
 
 #include <errno.h>

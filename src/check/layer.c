@@ -1,8 +1,10 @@
+/* Starts the checks, and puts them into each new context. */
 #include "check/layer.h"
 
 #include <pthread.h>
 
 #include "base/explain.h"
+#include "base/lifecycle.h"
 #include "base/quarantine.h"
 #include "check/buffers.h"
 #include "check/events.h"
@@ -11,17 +13,9 @@
 #include "check/polling.h"
 #include "check/posting.h"
 #include "check/settings.h"
+#include "check/unmaps.h"
 
 atomic_bool vb_checking;
-
-static const struct vb_ops *_Atomic first_below;
-static struct vb_ops checked_ops;
-
-/* Its holder may be a thread that the child does not have. */
-static void free_lock_in_child(void)
-{
-	vb_spin_unlock(&vb_check_lock);
-}
 
 static void start_if_wanted(void)
 {
@@ -29,9 +23,9 @@ static void start_if_wanted(void)
 		return;
 	vb_findings_start();
 	vb_buffers_start();
+	vb_unmaps_start();
 	vb_quarantine_start();
 	vb_reasons_enable();
-	pthread_atfork(NULL, NULL, free_lock_in_child);
 	vb_checking = true;
 }
 
@@ -43,41 +37,40 @@ bool vb_check_is_on(void)
 	return vb_checking;
 }
 
-static void build_layer(void)
+int vb_check_attach(struct ibv_context *context, struct vb_ops *ops)
 {
-	/* What stays as it is are the queries, which ask vb_check_is_usable(). */
-	checked_ops = *first_below;
-	vb_check_install_objects(&checked_ops);
-	vb_check_install_events(&checked_ops);
-	vb_check_install_posting(&checked_ops);
-	vb_check_install_polling(&checked_ops);
-}
-
-const struct vb_ops *vb_check_layer(struct vb_context *context, const struct vb_ops *below)
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
 	if (!vb_check_is_on())
-		return below;
-	first_below = below;
-	pthread_once(&once, build_layer);
-
-	struct vb_tracked *tracked = vb_track(&context->verbs.context, VB_TRACKED_CONTEXT, NULL);
-
-	if (!tracked)
-		return NULL;
-	tracked->below = below;
-	return &checked_ops;
+		return 0;
+	if (!vb_track_context(context, vb_below(context, VB_LAYER_CHECK)))
+		return ENOMEM;
+	/* The queries stay as they are, because they ask vb_check_is_usable(). */
+	vb_check_install_objects(ops);
+	vb_check_install_events(ops);
+	vb_check_install_posting(ops);
+	vb_check_install_polling(ops);
+	return 0;
 }
 
-bool vb_check_is_usable(const char *verb, const void *object)
+bool vb_check_is_usable(const char *verb, struct ibv_context *context, const void *object)
 {
-	return !vb_checking || vb_use(verb, object);
+	return !vb_checking || vb_use(verb, context, object);
 }
 
-/* After the destructors of the program and of every library that depends on this one. */
-__attribute__((destructor(103))) static void report_at_exit(void)
+/* Its holder may be a thread that the child does not have. */
+static void unlock_after_fork(void)
+{
+	vb_spin_unlock(&vb_check_lock);
+}
+
+static void report_at_exit(void)
 {
 	if (vb_checking)
 		vb_report_leaks(NULL);
+}
+
+__attribute__((constructor)) static void install_hooks(void)
+{
+	vb_lifecycle_register(VB_ROOM_CHECK,
+			      &(struct vb_lifecycle_hooks){ .child = unlock_after_fork });
+	vb_exit_register(VB_ROOM_CHECK, report_at_exit);
 }

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "base/provider.h"
+#include "base/layer.h"
 
 /* Starts the checks, the first time, if the environment asks for them. */
 bool vb_check_is_on(void);
@@ -11,11 +11,7 @@ bool vb_check_is_on(void);
 /* Whether they have started. */
 extern atomic_bool vb_checking;
 
-/*
- * The table that a new context is to use: `below` itself when this layer is off. NULL if there is
- * no memory.
- */
-const struct vb_ops *vb_check_layer(struct vb_context *context, const struct vb_ops *below);
+vb_layer_attach vb_check_attach;
 
 /* For verbs that never reach a table. False, with a report, if the object has been destroyed. */
-bool vb_check_is_usable(const char *verb, const void *object);
+bool vb_check_is_usable(const char *verb, struct ibv_context *context, const void *object);

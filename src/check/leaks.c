@@ -1,3 +1,4 @@
+/* Reports the objects that are left, grouped by where they were created. */
 #include "check/leaks.h"
 
 #include <stdlib.h>

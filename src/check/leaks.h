@@ -1,3 +1,4 @@
+/* Objects that the program never destroyed. */
 #pragma once
 
 #include "check/tracked.h"

@@ -1,3 +1,4 @@
+/* Tracks each object from its creation to its destruction. */
 #include "check/objects.h"
 
 #include "base/explain.h"
@@ -7,18 +8,18 @@
 #include "check/posting.h"
 #include "check/queues.h"
 #include "check/refusal.h"
-#include "object/flow.h"
+#include "check/registrations.h"
 
-/* Every verb here starts so. A reason left by an earlier call must not be taken for this one's. */
-static struct vb_tracked *enter(const char *verb, const void *object)
+/* Every verb here starts with this, so that an earlier call's reason is not taken for its own. */
+static struct vb_tracked *enter(const char *verb, struct ibv_context *context, const void *object)
 {
 	vb_reason_take();
-	return vb_use(verb, object);
+	return vb_use(verb, context, object);
 }
 
 /* Tracks what the provider returned, or explains why it returned NULL. */
-static struct vb_tracked *adopt(const char *verb, void *object, enum vb_tracked_kind kind,
-				struct vb_tracked *parent)
+static struct vb_tracked *track_result(const char *verb, void *object, enum vb_tracked_kind kind,
+				       struct vb_tracked *parent)
 {
 	if (object)
 		return vb_track(object, kind, parent->context ? parent->context : parent);
@@ -36,22 +37,30 @@ static void *created(struct vb_tracked *tracked, bool is_complete)
 	return tracked ? tracked->object : NULL;
 }
 
+/* The context of the parameter of each name, for the macros below. */
+#define CONTEXT_OF_context context
+#define CONTEXT_OF_pd pd->context
+#define CONTEXT_OF_cq cq->context
+#define CONTEXT_OF_srq srq->context
+#define CONTEXT_OF_qp qp->context
+
 /* `others` is whether the objects among the other arguments may be used. */
 #define CREATOR(op, name, type, kind, parent, others, parameters, arguments)                    \
 	static struct type *op parameters                                                       \
 	{                                                                                       \
 		static const char verb[] = name;                                                \
-		struct vb_tracked *tracked = enter(verb, parent);                               \
+		struct vb_tracked *tracked = enter(verb, CONTEXT_OF_##parent, parent);          \
                                                                                                 \
 		if (!tracked || !(others))                                                      \
 			return NULL;                                                            \
-		return created(adopt(verb, tracked->below->op arguments, kind, tracked), true); \
+		return created(track_result(verb, tracked->below->op arguments, kind, tracked), \
+			       true);                                                           \
 	}
 
 #define CALL(op, name, object, parameters, arguments)                                          \
 	static int op parameters                                                               \
 	{                                                                                      \
-		const struct vb_tracked *tracked = enter(name, object);                        \
+		const struct vb_tracked *tracked = enter(name, CONTEXT_OF_##object, object);   \
                                                                                                \
 		return tracked ? vb_check_result(name, tracked->below->op arguments) : EINVAL; \
 	}
@@ -62,15 +71,19 @@ struct destruction {
 	const struct vb_ops *below;
 };
 
-static bool begin_destruction(struct destruction *destruction, const char *verb, const void *object)
+static bool begin_destruction(struct destruction *destruction, const char *verb,
+			      struct ibv_context *context, const void *object)
 {
-	struct vb_tracked *tracked = enter(verb, object);
+	struct vb_tracked *tracked = enter(verb, context, object);
 
 	if (!tracked)
 		return false;
-	vb_check_events_settled(verb, tracked);
+	vb_check_events_before_destroying(verb, tracked);
 	*destruction = (struct destruction){ tracked, tracked->queues, tracked->below };
-	vb_stack_capture(&tracked->destroyed);
+	if (tracked->kind == VB_TRACKED_UNSEEN)
+		destruction->tracked = NULL;
+	else
+		vb_stack_capture(&tracked->destroyed);
 	return true;
 }
 
@@ -79,6 +92,9 @@ static int end_destruction(const struct destruction *destruction, const char *ve
 {
 	if (err)
 		return vb_check_refused(verb, err);
+	if (!destruction->tracked)
+		return 0;
+	vb_registration_forget(destruction->tracked);
 	destruction->tracked->is_alive = false;
 	destruction->tracked->queues = NULL;
 	vb_queues_destroy(destruction->queues);
@@ -90,31 +106,34 @@ static int end_destruction(const struct destruction *destruction, const char *ve
 	{                                                                                  \
 		struct destruction destruction;                                            \
                                                                                            \
-		if (!begin_destruction(&destruction, name, object))                        \
+		if (!begin_destruction(&destruction, name, object->context, object))       \
 			return EINVAL;                                                     \
 		return end_destruction(&destruction, name, destruction.below->op(object)); \
 	}
 
-#define SURE_DESTROYER(op, name, type)                              \
-	static void op(struct type *object)                         \
-	{                                                           \
-		struct destruction destruction;                     \
-                                                                    \
-		if (!begin_destruction(&destruction, name, object)) \
-			return;                                     \
-		destruction.below->op(object);                      \
-		end_destruction(&destruction, name, 0);             \
+#define SURE_DESTROYER(op, name, type)                                               \
+	static void op(struct type *object)                                          \
+	{                                                                            \
+		struct destruction destruction;                                      \
+                                                                                     \
+		if (!begin_destruction(&destruction, name, object->context, object)) \
+			return;                                                      \
+		destruction.below->op(object);                                       \
+		end_destruction(&destruction, name, 0);                              \
 	}
 
-static bool may_use_wqs(const char *verb, const struct ibv_rwq_ind_table_init_attr *attr)
+static bool may_use_wqs(const char *verb, struct ibv_context *context,
+			const struct ibv_rwq_ind_table_init_attr *attr)
 {
-	/* The provider refuses a larger table without reading it. */
-	size_t count = attr->log_ind_tbl_size <= VB_MAX_INDIRECTION_LOG
-			       ? (size_t)1 << attr->log_ind_tbl_size
-			       : 0;
+	struct ibv_device_attr_ex device = { 0 };
+	size_t count = attr->log_ind_tbl_size < 32 ? (size_t)1 << attr->log_ind_tbl_size : 0;
 
+	/* The provider refuses a table that is too large without reading it. */
+	vb_below(context, VB_LAYER_CHECK)->query_device(context, &device);
+	if (count > device.rss_caps.max_rwq_indirection_table_size)
+		return true;
 	for (size_t i = 0; i < count; i++) {
-		if (!vb_may_use(verb, attr->ind_tbl[i]))
+		if (!vb_may_use(verb, context, attr->ind_tbl[i]))
 			return false;
 	}
 	return true;
@@ -126,17 +145,14 @@ CREATOR(alloc_pd, "ibv_alloc_pd", ibv_pd, VB_TRACKED_PD, context, true,
 CREATOR(import_pd, "ibv_import_pd", ibv_pd, VB_TRACKED_PD, context, true,
 	(struct ibv_context *context, uint32_t handle), (context, handle))
 CREATOR(alloc_parent_domain, "ibv_alloc_parent_domain", ibv_pd, VB_TRACKED_PD, context,
-	vb_use(verb, attr->pd) && vb_may_use(verb, attr->td),
+	vb_use(verb, context, attr->pd) && vb_may_use(verb, context, attr->td),
 	(struct ibv_context *context, const struct ibv_parent_domain_init_attr *attr),
 	(context, attr))
 CREATOR(alloc_td, "ibv_alloc_td", ibv_td, VB_TRACKED_TD, context, true,
 	(struct ibv_context *context), (context))
 CREATOR(open_xrcd, "ibv_open_xrcd", ibv_xrcd, VB_TRACKED_XRCD, context, true,
 	(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr), (context, attr))
-CREATOR(reg_mr, "ibv_reg_mr", ibv_mr, VB_TRACKED_MR, pd, true,
-	(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned access),
-	(pd, address, length, iova, access))
-CREATOR(reg_dm_mr, "ibv_reg_dm_mr", ibv_mr, VB_TRACKED_MR, pd, vb_use(verb, dm),
+CREATOR(reg_dm_mr, "ibv_reg_dm_mr", ibv_mr, VB_TRACKED_MR, pd, vb_use(verb, pd->context, dm),
 	(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset, size_t length, unsigned access),
 	(pd, dm, offset, length, access))
 CREATOR(alloc_null_mr, "ibv_alloc_null_mr", ibv_mr, VB_TRACKED_MR, pd, true,
@@ -156,7 +172,7 @@ CREATOR(create_ah, "ibv_create_ah", ibv_ah, VB_TRACKED_AH, pd, true,
 CREATOR(create_flow, "ibv_create_flow", ibv_flow, VB_TRACKED_FLOW, qp, true,
 	(struct ibv_qp *qp, struct ibv_flow_attr *attr), (qp, attr))
 CREATOR(create_indirection, "ibv_create_rwq_ind_table", ibv_rwq_ind_table, VB_TRACKED_TABLE,
-	context, may_use_wqs(verb, attr),
+	context, may_use_wqs(verb, context, attr),
 	(struct ibv_context *context, struct ibv_rwq_ind_table_init_attr *attr), (context, attr))
 
 CALL(advise_mr, "ibv_advise_mr", pd,
@@ -209,7 +225,7 @@ static void end_children(const struct vb_tracked *context, bool only_qps)
 
 static void close_context(struct ibv_context *context)
 {
-	struct vb_tracked *tracked = enter("ibv_close_device", context);
+	struct vb_tracked *tracked = enter("ibv_close_device", context, context);
 
 	if (!tracked)
 		return;
@@ -220,32 +236,70 @@ static void close_context(struct ibv_context *context)
 	tracked->below->close_context(context);
 }
 
+/* On-demand regions may be unmapped, and a GPU's memory may never have been mapped. */
+static void note_registration(struct vb_tracked *mr, void *address, size_t length, uint64_t iova,
+			      unsigned access)
+{
+	if (!vb_insight_of(mr->context->object)->visit_key && !(access & IBV_ACCESS_ON_DEMAND) &&
+	    vb_kernel_has_pages((uintptr_t)address, length))
+		vb_registration_note(mr, address, length,
+				     access & IBV_ACCESS_ZERO_BASED ? 0 : iova);
+}
+
+static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+			     unsigned access)
+{
+	static const char verb[] = "ibv_reg_mr";
+	struct vb_tracked *parent = enter(verb, pd->context, pd);
+
+	if (!parent)
+		return NULL;
+
+	struct vb_tracked *mr =
+		track_result(verb, parent->below->reg_mr(pd, address, length, iova, access),
+			     VB_TRACKED_MR, parent);
+
+	if (mr)
+		note_registration(mr, address, length, iova, access);
+	return created(mr, true);
+}
+
 static int rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, size_t length,
 		    unsigned access)
 {
 	static const char verb[] = "ibv_rereg_mr";
-	struct vb_tracked *tracked = enter(verb, mr);
+	struct vb_tracked *tracked = enter(verb, mr->context, mr);
 
-	if (!tracked || ((flags & IBV_REREG_MR_CHANGE_PD) && !vb_use(verb, pd)))
+	if (!tracked || ((flags & IBV_REREG_MR_CHANGE_PD) && !vb_use(verb, mr->context, pd)))
 		return EINVAL;
 
 	int err = tracked->below->rereg_mr(mr, flags, pd, address, length, access);
 
+	if (err || tracked->kind == VB_TRACKED_UNSEEN)
+		return vb_check_result(verb, err);
+
+	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
+
 	tracked->number = mr->lkey;
-	return vb_check_result(verb, err);
+	if (tracked->registration)
+		vb_registration_change(tracked, moves ? address : NULL, length);
+	if (access & (IBV_ACCESS_ON_DEMAND | IBV_ACCESS_ZERO_BASED))
+		vb_registration_forget(tracked);
+	return 0;
 }
 
 static struct ibv_cq_ex *create_cq(struct ibv_context *context,
 				   const struct ibv_cq_init_attr_ex *attr)
 {
 	static const char verb[] = "ibv_create_cq";
-	struct vb_tracked *parent = enter(verb, context);
+	struct vb_tracked *parent = enter(verb, context, context);
 
-	if (!parent || !vb_may_use(verb, attr->channel) || !vb_may_use(verb, attr->parent_domain))
+	if (!parent || !vb_may_use(verb, context, attr->channel) ||
+	    !vb_may_use(verb, context, attr->parent_domain))
 		return NULL;
 
 	struct vb_tracked *cq =
-		adopt(verb, parent->below->create_cq(context, attr), VB_TRACKED_CQ, parent);
+		track_result(verb, parent->below->create_cq(context, attr), VB_TRACKED_CQ, parent);
 
 	return created(cq, cq && vb_check_wrap_cq(cq, attr));
 }
@@ -253,14 +307,14 @@ static struct ibv_cq_ex *create_cq(struct ibv_context *context,
 static struct ibv_srq *create_srq(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
 {
 	static const char verb[] = "ibv_create_srq";
-	struct vb_tracked *parent = enter(verb, context);
+	struct vb_tracked *parent = enter(verb, context, context);
 
-	if (!parent || !vb_may_use(verb, attr->pd) || !vb_may_use(verb, attr->cq) ||
-	    !vb_may_use(verb, attr->xrcd))
+	if (!parent || !vb_may_use(verb, context, attr->pd) ||
+	    !vb_may_use(verb, context, attr->cq) || !vb_may_use(verb, context, attr->xrcd))
 		return NULL;
 
-	struct vb_tracked *srq =
-		adopt(verb, parent->below->create_srq(context, attr), VB_TRACKED_SRQ, parent);
+	struct vb_tracked *srq = track_result(verb, parent->below->create_srq(context, attr),
+					      VB_TRACKED_SRQ, parent);
 	/* Other kinds complete under QP numbers that we do not know, so none is followed. */
 	const struct ibv_qp_init_attr_ex init = {
 		.cap = { .max_recv_wr = attr->srq_type == IBV_SRQT_BASIC ? attr->attr.max_wr : 0,
@@ -281,8 +335,14 @@ static struct ibv_qp *finish_qp(struct vb_tracked *tracked, const struct ibv_qp_
 	tracked->number = has_queues ? qp->qp_num : 0;
 	if (!vb_queues_create(tracked, has_queues ? attr : &(struct ibv_qp_init_attr_ex){ 0 }))
 		return created(tracked, false);
-	if (has_queues && (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
-		vb_check_wrap_builders(tracked, (struct ibv_qp_ex *)qp);
+
+	struct ibv_qp_ex *builders =
+		has_queues && (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+			? tracked->below->qp_to_qp_ex(qp)
+			: NULL;
+
+	if (builders)
+		vb_check_wrap_builders(tracked, builders);
 	return qp;
 }
 
@@ -291,32 +351,34 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_
 	static const char verb[] = "ibv_create_qp";
 	const void *const others[] = { attr->pd,  attr->send_cq, attr->recv_cq,
 				       attr->srq, attr->xrcd,	 attr->rwq_ind_tbl };
-	struct vb_tracked *parent = enter(verb, context);
+	struct vb_tracked *parent = enter(verb, context, context);
 
 	for (size_t i = 0; parent && i < VB_COUNT(others); i++) {
-		if (!vb_may_use(verb, others[i]))
+		if (!vb_may_use(verb, context, others[i]))
 			return NULL;
 	}
 	if (!parent)
 		return NULL;
 	return finish_qp(
-		adopt(verb, parent->below->create_qp(context, attr), VB_TRACKED_QP, parent), attr);
+		track_result(verb, parent->below->create_qp(context, attr), VB_TRACKED_QP, parent),
+		attr);
 }
 
 static struct ibv_qp *open_qp(struct ibv_context *context, const struct ibv_qp_open_attr *attr)
 {
 	static const char verb[] = "ibv_open_qp";
-	struct vb_tracked *parent = enter(verb, context);
+	struct vb_tracked *parent = enter(verb, context, context);
 
-	if (!parent || !vb_use(verb, attr->xrcd))
+	if (!parent || !vb_use(verb, context, attr->xrcd))
 		return NULL;
-	return finish_qp(adopt(verb, parent->below->open_qp(context, attr), VB_TRACKED_QP, parent),
-			 &(struct ibv_qp_init_attr_ex){ .qp_type = IBV_QPT_XRC_RECV });
+	return finish_qp(
+		track_result(verb, parent->below->open_qp(context, attr), VB_TRACKED_QP, parent),
+		&(struct ibv_qp_init_attr_ex){ .qp_type = IBV_QPT_XRC_RECV });
 }
 
 static struct ibv_qp_ex *qp_to_qp_ex(struct ibv_qp *qp)
 {
-	const struct vb_tracked *tracked = enter("ibv_qp_to_qp_ex", qp);
+	const struct vb_tracked *tracked = enter("ibv_qp_to_qp_ex", qp->context, qp);
 
 	return tracked ? tracked->below->qp_to_qp_ex(qp) : NULL;
 }
@@ -324,14 +386,14 @@ static struct ibv_qp_ex *qp_to_qp_ex(struct ibv_qp *qp)
 static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	static const char verb[] = "ibv_modify_qp";
-	const struct vb_tracked *tracked = enter(verb, qp);
+	const struct vb_tracked *tracked = enter(verb, qp->context, qp);
 
 	if (!tracked)
 		return EINVAL;
 
 	int err = tracked->below->modify_qp(qp, attr, mask);
 
-	if (!err && (mask & IBV_QP_STATE) &&
+	if (!err && tracked->queues && (mask & IBV_QP_STATE) &&
 	    (attr->qp_state == IBV_QPS_RESET || attr->qp_state == IBV_QPS_ERR))
 		vb_queues_reset(tracked->queues, attr->qp_state == IBV_QPS_ERR);
 	return vb_check_result(verb, err);
@@ -340,13 +402,13 @@ static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 static struct ibv_wq *create_wq(struct ibv_context *context, struct ibv_wq_init_attr *attr)
 {
 	static const char verb[] = "ibv_create_wq";
-	struct vb_tracked *parent = enter(verb, context);
+	struct vb_tracked *parent = enter(verb, context, context);
 
-	if (!parent || !vb_use(verb, attr->pd) || !vb_use(verb, attr->cq))
+	if (!parent || !vb_use(verb, context, attr->pd) || !vb_use(verb, context, attr->cq))
 		return NULL;
 
 	struct ibv_wq *wq = parent->below->create_wq(context, attr);
-	struct vb_tracked *tracked = adopt(verb, wq, VB_TRACKED_WQ, parent);
+	struct vb_tracked *tracked = track_result(verb, wq, VB_TRACKED_WQ, parent);
 	const struct ibv_qp_init_attr_ex init = {
 		.recv_cq = attr->cq,
 		.cap = { .max_recv_wr = attr->max_wr, .max_recv_sge = attr->max_sge },
@@ -364,14 +426,15 @@ static struct ibv_wq *create_wq(struct ibv_context *context, struct ibv_wq_init_
 static int modify_wq(struct ibv_wq *wq, struct ibv_wq_attr *attr)
 {
 	static const char verb[] = "ibv_modify_wq";
-	const struct vb_tracked *tracked = enter(verb, wq);
+	const struct vb_tracked *tracked = enter(verb, wq->context, wq);
 
 	if (!tracked)
 		return EINVAL;
 
 	int err = tracked->below->modify_wq(wq, attr);
 
-	if (!err && (attr->attr_mask & IBV_WQ_ATTR_STATE) && attr->wq_state != IBV_WQS_RDY)
+	if (!err && tracked->queues && (attr->attr_mask & IBV_WQ_ATTR_STATE) &&
+	    attr->wq_state != IBV_WQS_RDY)
 		vb_queues_reset(tracked->queues, attr->wq_state == IBV_WQS_ERR);
 	return vb_check_result(verb, err);
 }

@@ -1,3 +1,4 @@
+/* Shows each completion to the checks before the program sees it. */
 #include "check/polling.h"
 
 #include <stdlib.h>
@@ -10,7 +11,7 @@ VB_COLD static void report_failure(const char *verb, const struct vb_tracked *cq
 {
 	VB_FINDING(finding);
 
-	if (err != EOVERFLOW || !cq->cq->was_overcommitted) {
+	if (err != EOVERFLOW || !cq->cq || !cq->cq->was_overcommitted) {
 		vb_check_refused(verb, err);
 		return;
 	}
@@ -24,7 +25,7 @@ VB_COLD static void report_failure(const char *verb, const struct vb_tracked *cq
 static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
 	static const char verb[] = "ibv_poll_cq";
-	const struct vb_tracked *tracked = vb_use(verb, cq);
+	const struct vb_tracked *tracked = vb_use(verb, cq->context, cq);
 
 	if (!tracked)
 		return -EINVAL;
@@ -34,7 +35,7 @@ static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 	if (taken < 0)
 		report_failure(verb, tracked, -taken);
 	for (int i = 0; i < taken; i++)
-		vb_queues_complete(verb, &wc[i]);
+		vb_queues_complete(verb, cq->context, &wc[i]);
 	return taken;
 }
 
@@ -43,10 +44,11 @@ static int after_step(const char *verb, const struct vb_tracked *tracked, int er
 	struct ibv_cq_ex *cq = tracked->object;
 
 	if (!err)
-		vb_queues_complete(verb, &(struct ibv_wc){ .wr_id = cq->wr_id,
-							   .status = cq->status,
-							   .opcode = cq->read_opcode(cq),
-							   .qp_num = cq->read_qp_num(cq) });
+		vb_queues_complete(verb, cq->context,
+				   &(struct ibv_wc){ .wr_id = cq->wr_id,
+						     .status = cq->status,
+						     .opcode = cq->read_opcode(cq),
+						     .qp_num = cq->read_qp_num(cq) });
 	else if (err != ENOENT)
 		report_failure(verb, tracked, err);
 	return err;
@@ -55,7 +57,7 @@ static int after_step(const char *verb, const struct vb_tracked *tracked, int er
 static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 {
 	static const char verb[] = "ibv_start_poll";
-	const struct vb_tracked *tracked = vb_use(verb, cq);
+	const struct vb_tracked *tracked = vb_use_seen(verb, cq);
 
 	return tracked ? after_step(verb, tracked, tracked->cq->below.start_poll(cq, attr))
 		       : EINVAL;
@@ -64,14 +66,14 @@ static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 static int next_poll(struct ibv_cq_ex *cq)
 {
 	static const char verb[] = "ibv_next_poll";
-	const struct vb_tracked *tracked = vb_use(verb, cq);
+	const struct vb_tracked *tracked = vb_use_seen(verb, cq);
 
 	return tracked ? after_step(verb, tracked, tracked->cq->below.next_poll(cq)) : EINVAL;
 }
 
 static void end_poll(struct ibv_cq_ex *cq)
 {
-	const struct vb_tracked *tracked = vb_use("ibv_end_poll", cq);
+	const struct vb_tracked *tracked = vb_use_seen("ibv_end_poll", cq);
 
 	if (tracked)
 		tracked->cq->below.end_poll(cq);
@@ -87,6 +89,8 @@ bool vb_check_wrap_cq(struct vb_tracked *cq, const struct ibv_cq_init_attr_ex *a
 	*cq->cq = (struct vb_checked_cq){ .below = *verbs,
 					  .ignores_overrun =
 						  attr->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN };
+	if (!verbs->start_poll)
+		return true;
 	verbs->start_poll = start_poll;
 	verbs->next_poll = next_poll;
 	verbs->end_poll = end_poll;

@@ -1,3 +1,4 @@
+/* Notes the requests that the program posts as lists, and checks them. */
 #include "check/posting.h"
 
 #include "check/queues.h"
@@ -48,10 +49,11 @@ static bool names_live_objects(const char *verb, const struct ibv_qp *qp,
 			       const struct ibv_send_wr *wr)
 {
 	for (; wr; wr = wr->next) {
-		if (qp->qp_type == IBV_QPT_UD && !vb_may_use(verb, wr->wr.ud.ah))
+		if (qp->qp_type == IBV_QPT_UD && !vb_may_use(verb, qp->context, wr->wr.ud.ah))
 			return false;
-		if (wr->opcode == IBV_WR_BIND_MW && !(vb_may_use(verb, wr->bind_mw.mw) &&
-						      vb_may_use(verb, wr->bind_mw.bind_info.mr)))
+		if (wr->opcode == IBV_WR_BIND_MW &&
+		    !(vb_may_use(verb, qp->context, wr->bind_mw.mw) &&
+		      vb_may_use(verb, qp->context, wr->bind_mw.bind_info.mr)))
 			return false;
 	}
 	return true;
@@ -60,7 +62,7 @@ static bool names_live_objects(const char *verb, const struct ibv_qp *qp,
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	static const char verb[] = "ibv_post_send";
-	const struct vb_tracked *tracked = vb_use(verb, qp);
+	const struct vb_tracked *tracked = vb_use(verb, qp->context, qp);
 
 	if (!tracked || !names_live_objects(verb, qp, wr)) {
 		*bad_wr = wr;
@@ -70,7 +72,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
 	struct vb_queues *queues = tracked->queues;
 	uint32_t accepted = 0;
 
-	if (vb_queues_in_own_batch(queues))
+	if (!queues || vb_queues_in_own_batch(queues))
 		return vb_check_result(verb, tracked->below->post_send(qp, wr, bad_wr));
 	vb_spin_lock(&queues->sends.posting);
 	for (const struct ibv_send_wr *each = wr; each; each = each->next)
@@ -89,17 +91,18 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
 static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 {
 	static const char verb[] = "ibv_bind_mw";
-	const struct vb_tracked *tracked = vb_use(verb, qp);
+	const struct vb_tracked *tracked = vb_use(verb, qp->context, qp);
 	const struct ibv_send_wr wr = { .wr_id = bind->wr_id,
 					.opcode = IBV_WR_BIND_MW,
 					.send_flags = bind->send_flags };
 
-	if (!tracked || !vb_use(verb, mw) || !vb_may_use(verb, bind->bind_info.mr))
+	if (!tracked || !vb_use(verb, qp->context, mw) ||
+	    !vb_may_use(verb, qp->context, bind->bind_info.mr))
 		return EINVAL;
 
 	struct vb_queues *queues = tracked->queues;
 
-	if (vb_queues_in_own_batch(queues))
+	if (!queues || vb_queues_in_own_batch(queues))
 		return vb_check_result(verb, tracked->below->bind_mw(qp, mw, bind));
 	vb_spin_lock(&queues->sends.posting);
 	stage_send(queues, &wr, CALLER);
@@ -112,25 +115,37 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 	return vb_check_result(verb, err);
 }
 
-static int post_below(const struct vb_tracked *tracked, struct ibv_recv_wr *wr,
+typedef int receive_poster(const struct vb_tracked *tracked, void *queue, struct ibv_recv_wr *wr,
+			   struct ibv_recv_wr **bad_wr);
+
+static int post_to_qp(const struct vb_tracked *tracked, void *queue, struct ibv_recv_wr *wr,
 		      struct ibv_recv_wr **bad_wr)
 {
-	if (tracked->kind == VB_TRACKED_QP)
-		return tracked->below->post_recv(tracked->object, wr, bad_wr);
-	if (tracked->kind == VB_TRACKED_SRQ)
-		return tracked->below->post_srq_recv(tracked->object, wr, bad_wr);
-	return tracked->queues->below.post_wq_recv(tracked->object, wr, bad_wr);
+	return tracked->below->post_recv(queue, wr, bad_wr);
 }
 
-static int post_receives(const char *verb, void *object, struct ibv_recv_wr *wr,
+static int post_to_srq(const struct vb_tracked *tracked, void *queue, struct ibv_recv_wr *wr,
+		       struct ibv_recv_wr **bad_wr)
+{
+	return tracked->below->post_srq_recv(queue, wr, bad_wr);
+}
+
+static int post_to_wq(const struct vb_tracked *tracked, void *queue, struct ibv_recv_wr *wr,
+		      struct ibv_recv_wr **bad_wr)
+{
+	return tracked->queues->below.post_wq_recv(queue, wr, bad_wr);
+}
+
+static int post_receives(const char *verb, const struct vb_tracked *tracked, void *queue,
+			 receive_poster *post_below, struct ibv_recv_wr *wr,
 			 struct ibv_recv_wr **bad_wr, void *caller)
 {
-	const struct vb_tracked *tracked = vb_use(verb, object);
-
 	if (!tracked) {
 		*bad_wr = wr;
 		return EINVAL;
 	}
+	if (!tracked->queues)
+		return vb_check_result(verb, post_below(tracked, queue, wr, bad_wr));
 
 	struct vb_ring *ring = &tracked->queues->receives;
 	uint32_t accepted = 0;
@@ -146,7 +161,7 @@ static int post_receives(const char *verb, void *object, struct ibv_recv_wr *wr,
 	}
 	vb_queues_commit(tracked->queues, ring, verb);
 
-	int err = post_below(tracked, wr, bad_wr);
+	int err = post_below(tracked, queue, wr, bad_wr);
 
 	for (; wr && !(err && wr == *bad_wr); wr = wr->next)
 		accepted++;
@@ -157,23 +172,31 @@ static int post_receives(const char *verb, void *object, struct ibv_recv_wr *wr,
 
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	return post_receives("ibv_post_recv", qp, wr, bad_wr, CALLER);
+	static const char verb[] = "ibv_post_recv";
+
+	return post_receives(verb, vb_use(verb, qp->context, qp), qp, post_to_qp, wr, bad_wr,
+			     CALLER);
 }
 
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	return post_receives("ibv_post_srq_recv", srq, wr, bad_wr, CALLER);
+	static const char verb[] = "ibv_post_srq_recv";
+
+	return post_receives(verb, vb_use(verb, srq->context, srq), srq, post_to_srq, wr, bad_wr,
+			     CALLER);
 }
 
 static int post_wq_recv(struct ibv_wq *wq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	return post_receives("ibv_post_wq_recv", wq, wr, bad_wr, CALLER);
+	static const char verb[] = "ibv_post_wq_recv";
+
+	return post_receives(verb, vb_use_seen(verb, wq), wq, post_to_wq, wr, bad_wr, CALLER);
 }
 
 static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *op, struct ibv_ops_wr **bad_op)
 {
 	static const char verb[] = "ibv_post_srq_ops";
-	const struct vb_tracked *tracked = vb_use(verb, srq);
+	const struct vb_tracked *tracked = vb_use(verb, srq->context, srq);
 
 	if (tracked)
 		return vb_check_result(verb, tracked->below->post_srq_ops(srq, op, bad_op));

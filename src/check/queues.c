@@ -1,15 +1,25 @@
+/* Follows each request from its post to its completion, and checks it at both. */
 #include "check/queues.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-static struct vb_queues *by_number[4096];
+/* Both are under vb_check_lock. */
+static struct vb_hash_table by_number;
 static struct vb_queues *waiting;
 
-static struct vb_queues **bucket_of(uint32_t number)
+/* Each device numbers its own QPs, so the number alone is not enough. */
+static struct vb_queues *find_queues(const struct ibv_context *context, uint32_t number)
 {
-	return &by_number[number % VB_COUNT(by_number)];
+	for (struct vb_hash_entry *each = vb_hash_find(&by_number, number); each;
+	     each = vb_hash_find_next(each)) {
+		struct vb_queues *queues = vb_container_of(each, struct vb_queues, by_number);
+
+		if (queues->context == context)
+			return queues;
+	}
+	return NULL;
 }
 
 static struct vb_posted *entry(const struct vb_ring *ring, uint32_t position)
@@ -24,7 +34,7 @@ static bool ring_init(struct vb_ring *ring, uint32_t depth, uint32_t max_sge, st
 	ring->max_sge = max_sge;
 	ring->mask = vb_power_of_two(2 * depth) - 1;
 	ring->stride = sizeof(struct vb_posted) + max_sge * sizeof(struct ibv_sge);
-	ring->cq = cq ? vb_tracked_find(cq) : NULL;
+	ring->cq = vb_tracked_find_alive(cq);
 	ring->entries = malloc((ring->mask + 1) * ring->stride);
 	return ring->entries;
 }
@@ -80,13 +90,20 @@ bool vb_queues_create(struct vb_tracked *owner, const struct ibv_qp_init_attr_ex
 	queues->number = owner->number;
 	queues->context = owner->context->object;
 	queues->signals_all = init->sq_sig_all;
+	queues->has_unseen_cq =
+		(init->send_cq && !queues->sends.cq) || (init->recv_cq && !queues->receives.cq);
+	/* A QP that we have not seen may take an SRQ's receives, and complete them on any CQ. */
+	queues->has_several_cqs = !vb_insight_of(queues->context)->shows_every_object;
+	queues->by_number.key = queues->number;
 	owner->queues = queues;
 
+	const struct vb_tracked *srq = vb_tracked_find_alive(init->srq);
+
 	vb_spin_lock(&vb_check_lock);
-	if (init->srq && vb_tracked_find(init->srq)->queues)
-		join_srq(queues, vb_tracked_find(init->srq)->queues);
-	queues->next_by_number = *bucket_of(queues->number);
-	*bucket_of(queues->number) = queues;
+	if (srq && srq->queues)
+		join_srq(queues, srq->queues);
+	if (queues->number)
+		vb_hash_add(&by_number, &queues->by_number);
 	vb_spin_unlock(&vb_check_lock);
 	return true;
 }
@@ -112,17 +129,12 @@ void vb_queues_destroy(struct vb_queues *queues)
 {
 	if (!queues)
 		return;
-
-	struct vb_queues **link = bucket_of(queues->number);
-
 	vb_spin_lock(&vb_check_lock);
 	forget_requests(queues, true);
 	if (queues->srq && !--queues->srq->users)
 		queues->srq->receives.cq = NULL;
-	while (*link != queues)
-		link = &(*link)->next_by_number;
-	*link = queues->next_by_number;
-	for (link = &waiting; *link; link = &(*link)->next_waiting) {
+	vb_hash_remove(&by_number, &queues->by_number);
+	for (struct vb_queues **link = &waiting; *link; link = &(*link)->next_waiting) {
 		if (*link == queues) {
 			*link = queues->next_waiting;
 			break;
@@ -190,7 +202,7 @@ void vb_queues_commit(struct vb_queues *queues, struct vb_ring *ring, const char
 	VB_FINDING(finding);
 
 	vb_spin_lock(&vb_check_lock);
-	if (queues->has_failed)
+	if (queues->has_failed || queues->has_unseen_cq)
 		ring->staged = 0;
 	for (uint32_t i = 0; i < ring->staged; i++) {
 		struct vb_posted *posted = entry(ring, ring->tail++);
@@ -203,7 +215,7 @@ void vb_queues_commit(struct vb_queues *queues, struct vb_ring *ring, const char
 		if (posted->is_written)
 			note_written(queues, posted);
 		if (posted->remote.lkey)
-			vb_buffer_inspect_remote(&finding, verb, &posted->remote);
+			vb_buffer_inspect_remote(&finding, verb, queues->context, &posted->remote);
 		count_signaled(ring, posted->is_signaled);
 	}
 	vb_spin_unlock(&vb_check_lock);
@@ -277,8 +289,9 @@ static void relate_post(struct vb_finding *finding, const struct vb_posted *post
 }
 
 /* Some changes are against the rules, yet may do no harm on any card. NULL for the others. */
-static const char *excuse_for(const struct vb_queues *queues, const struct vb_posted *posted,
-			      const struct vb_digest *now)
+static const char *why_it_may_be_harmless(const struct vb_queues *queues,
+					  const struct vb_posted *posted,
+					  const struct vb_digest *now)
 {
 	if (posted->is_answered || may_be_overwritten(queues, posted))
 		return "that is safe only if the peer had already replied to it";
@@ -291,14 +304,14 @@ static const char *excuse_for(const struct vb_queues *queues, const struct vb_po
 VB_COLD static void find_change(struct vb_finding *finding, const struct vb_queues *queues,
 				const struct vb_posted *posted, const struct vb_digest *now)
 {
-	const char *excuse = excuse_for(queues, posted, now);
+	const char *proviso = why_it_may_be_harmless(queues, posted, now);
 
-	if (vb_find(finding, excuse ? VB_WARNING : VB_ERROR, "changed-buffer", "QP",
+	if (vb_find(finding, proviso ? VB_WARNING : VB_ERROR, "changed-buffer", "QP",
 		    "the buffer of request 0x%" PRIx64 " on QP 0x%x (%u bytes at 0x%" PRIx64
 		    ") changed before its completion was polled; %s",
 		    posted->wr_id, queues->number, posted->remote.length,
 		    (uint64_t)posted->sges[0].addr,
-		    excuse ? excuse : "a card may send the new bytes"))
+		    proviso ? proviso : "a card may send the new bytes"))
 		relate_post(finding, posted);
 }
 
@@ -348,8 +361,8 @@ static uint32_t find_completed(const struct vb_ring *ring, uint64_t wr_id)
 	return position;
 }
 
-static void check_landing(struct vb_finding *finding, const char *verb,
-			  const struct vb_queues *queues, const struct vb_posted *posted)
+static void check_receive_buffers(struct vb_finding *finding, const char *verb,
+				  const struct vb_queues *queues, const struct vb_posted *posted)
 {
 	bool had_finding = finding->check;
 
@@ -383,24 +396,43 @@ static void complete_receive(struct vb_finding *finding, const char *verb, struc
 	if (position == ring->tail)
 		return;
 	if (wc->opcode == IBV_WC_RECV)
-		check_landing(finding, verb, queues, entry(ring, position));
+		check_receive_buffers(finding, verb, queues, entry(ring, position));
 	if (position != ring->head)
 		memcpy(entry(ring, position), entry(ring, ring->head), ring->stride);
 	ring->head++;
 	count_signaled(ring, -1U);
 }
 
-void vb_queues_complete(const char *verb, const struct ibv_wc *wc)
+/*
+ * Unless the provider tells us, a destroyed MR's lkey may now be that of a region which we have not
+ * seen. So it is a finding only once the device has refused the request.
+ */
+VB_COLD static void find_refused_key(struct vb_finding *finding, const struct vb_queues *queues,
+				     const struct vb_ring *ring, uint64_t wr_id)
+{
+	for (uint32_t position = ring->head; position != ring->tail; position++) {
+		const struct vb_posted *posted = entry(ring, position);
+
+		for (uint32_t i = 0; posted->wr_id == wr_id && i < posted->sge_count; i++)
+			vb_find_deregistered(finding, "a request that failed", queues->context,
+					     posted->sges[i].lkey);
+	}
+}
+
+void vb_queues_complete(const char *verb, struct ibv_context *context, const struct ibv_wc *wc)
 {
 	bool has_arrived = !wc->status && (wc->opcode & IBV_WC_RECV);
 	VB_FINDING(finding);
 
 	vb_spin_lock(&vb_check_lock);
 
-	struct vb_queues *queues = wc->qp_num ? *bucket_of(wc->qp_num) : NULL;
+	struct vb_queues *queues = find_queues(context, wc->qp_num);
 
-	while (queues && queues->number != wc->qp_num)
-		queues = queues->next_by_number;
+	if (queues && wc->status == IBV_WC_LOC_PROT_ERR && !vb_insight_of(context)->visit_key) {
+		find_refused_key(&finding, queues, &queues->sends, wc->wr_id);
+		find_refused_key(&finding, queues, &(queues->srq ? queues->srq : queues)->receives,
+				 wc->wr_id);
+	}
 	if (has_arrived)
 		note_arrival(&finding, verb);
 	if (queues && wc->status)

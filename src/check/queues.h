@@ -45,6 +45,7 @@ struct vb_checked_batch {
 };
 
 struct vb_queues {
+	struct vb_hash_entry by_number;
 	uint32_t number; /* 0 for an SRQ */
 	uint32_t users;	 /* an SRQ's QPs */
 	struct ibv_context *context;
@@ -52,12 +53,13 @@ struct vb_queues {
 	struct vb_queues *srq;
 	bool signals_all;
 	bool has_failed;      /* all will be flushed, so nothing is followed */
+	bool has_unseen_cq;   /* we may miss completions, so nothing is followed */
 	bool has_several_cqs; /* for an SRQ, whose ring has a `cq` if all its QPs use one */
 	uint32_t answered;    /* the position up to which sends have `is_answered` */
 	bool is_waiting;      /* for an answer; it is then listed through `next_waiting` */
 	/* Holds every buffer that the device was asked to write to. */
 	uint64_t written_start, written_end;
-	struct vb_queues *next_waiting, *next_by_number;
+	struct vb_queues *next_waiting;
 	union {
 		struct ibv_qp_ex builders;
 		int (*post_wq_recv)(struct ibv_wq *, struct ibv_recv_wr *, struct ibv_recv_wr **);
@@ -94,4 +96,4 @@ void vb_queues_confirm(struct vb_queues *queues, struct vb_ring *ring, const cha
 		       uint32_t accepted, int err);
 
 /* The program is about to see this completion. `opcode` counts only on success. */
-void vb_queues_complete(const char *verb, const struct ibv_wc *wc);
+void vb_queues_complete(const char *verb, struct ibv_context *context, const struct ibv_wc *wc);

@@ -1,3 +1,4 @@
+/* Turns a failed call and its reason into a note. */
 #include "check/refusal.h"
 
 #include <string.h>

@@ -1,3 +1,4 @@
+/* Adds to the report and to the count of errors, which several processes share. */
 #include "check/report_file.h"
 
 #include <errno.h>

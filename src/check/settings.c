@@ -1,3 +1,4 @@
+/* Reads the variables that turn checking on. */
 #include "check/settings.h"
 
 #include <stdlib.h>

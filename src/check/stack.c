@@ -1,3 +1,4 @@
+/* Takes call stacks, and names their frames. */
 #include "check/stack.h"
 
 #include <dlfcn.h>

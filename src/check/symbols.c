@@ -1,3 +1,4 @@
+/* Finds a function's name in the symbol table of an ELF file. */
 #include "check/symbols.h"
 
 #include <fcntl.h>

@@ -1,16 +1,20 @@
+/* The table of tracked objects, and the finding for one that is used after its destruction. */
 #include "check/tracked.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
 enum {
-	BUCKET_BITS = 16
+	CACHE_BITS = 12
 };
 
-struct vb_spinlock vb_check_lock = { .rank = VB_RANK_CHECK };
+struct vb_spinlock vb_check_lock = VB_SPINLOCK(VB_RANK_CHECK);
 
-static struct vb_tracked *_Atomic buckets[1 << BUCKET_BITS];
+static struct vb_hash_table by_address; /* under vb_check_lock */
 static struct vb_tracked *_Atomic newest;
+
+/* Spares most look-ups the lock. It cannot be stale, as a record never leaves its address. */
+static struct vb_tracked *_Atomic cache[1 << CACHE_BITS];
 
 const char *vb_tracked_kind_name(enum vb_tracked_kind kind)
 {
@@ -32,23 +36,36 @@ const char *vb_tracked_kind_name(enum vb_tracked_kind kind)
 		[VB_TRACKED_TABLE] = "indirection table",
 		[VB_TRACKED_CM_ID] = "rdma_cm id",
 		[VB_TRACKED_CM_CHANNEL] = "rdma_cm event channel",
+		[VB_TRACKED_UNSEEN] = "object",
 	};
 
 	return names[kind];
 }
 
-static struct vb_tracked *_Atomic *bucket_of(const void *object)
-{
-	return &buckets[(uintptr_t)object * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)];
-}
-
 struct vb_tracked *vb_tracked_find(const void *object)
 {
-	struct vb_tracked *tracked = *bucket_of(object);
+	size_t slot = (uintptr_t)object * UINT64_C(0x9e3779b97f4a7c15) >> (64 - CACHE_BITS);
+	struct vb_tracked *tracked = cache[slot];
 
-	while (tracked && tracked->object != object)
-		tracked = tracked->next_in_bucket;
+	if (vb_likely(tracked && tracked->object == object))
+		return tracked;
+	vb_spin_lock(&vb_check_lock);
+
+	struct vb_hash_entry *entry = vb_hash_find(&by_address, (uintptr_t)object);
+
+	vb_spin_unlock(&vb_check_lock);
+	if (!entry)
+		return NULL;
+	tracked = vb_container_of(entry, struct vb_tracked, by_address);
+	atomic_store_explicit(&cache[slot], tracked, memory_order_release);
 	return tracked;
+}
+
+struct vb_tracked *vb_tracked_find_alive(const void *object)
+{
+	struct vb_tracked *tracked = object ? vb_tracked_find(object) : NULL;
+
+	return tracked && tracked->is_alive ? tracked : NULL;
 }
 
 struct vb_tracked *vb_tracked_newest(void)
@@ -72,18 +89,38 @@ struct vb_tracked *vb_track(void *object, enum vb_tracked_kind kind, struct vb_t
 	tracked->creator = self;
 	tracked->below = context ? context->below : NULL;
 	tracked->context = context;
+	tracked->device = context ? ((struct ibv_context *)context->object)->device : NULL;
 	tracked->completion_events = 0;
 	tracked->asynchronous_events = 0;
 	tracked->created = stack;
 	tracked->is_alive = true;
 	if (!known) {
 		tracked->object = object;
-		tracked->next_in_bucket = *bucket_of(object);
+		tracked->by_address.key = (uintptr_t)object;
 		tracked->older = newest;
-		*bucket_of(object) = tracked;
+		vb_hash_add(&by_address, &tracked->by_address);
 		newest = tracked;
 	}
 	vb_spin_unlock(&vb_check_lock);
+	return tracked;
+}
+
+struct vb_tracked *vb_track_context(struct ibv_context *context, const struct vb_ops *below)
+{
+	struct vb_tracked *tracked = vb_track(context, VB_TRACKED_CONTEXT, NULL);
+
+	if (!tracked)
+		return NULL;
+	if (!tracked->unseen)
+		tracked->unseen = malloc(sizeof(*tracked->unseen));
+	if (!tracked->unseen) {
+		vb_tracked_end(tracked);
+		return NULL;
+	}
+	tracked->below = below;
+	*tracked->unseen = (struct vb_tracked){ .kind = VB_TRACKED_UNSEEN,
+						.below = below,
+						.context = tracked };
 	return tracked;
 }
 
@@ -118,7 +155,7 @@ VB_COLD static void report_use(const char *verb, const void *object,
 	vb_finding_report(&finding);
 }
 
-struct vb_tracked *vb_use(const char *verb, const void *object)
+struct vb_tracked *vb_use_seen(const char *verb, const void *object)
 {
 	struct vb_tracked *tracked = vb_tracked_find(object);
 
@@ -126,4 +163,18 @@ struct vb_tracked *vb_use(const char *verb, const void *object)
 		return tracked;
 	report_use(verb, object, tracked);
 	return vb_null(EINVAL);
+}
+
+struct vb_tracked *vb_use(const char *verb, struct ibv_context *context, const void *object)
+{
+	struct vb_tracked *tracked = vb_tracked_find_alive(object);
+
+	if (vb_likely(tracked))
+		return tracked;
+
+	const struct vb_tracked *owner = vb_tracked_find_alive(context);
+
+	if (owner && !vb_insight_of(context)->shows_every_object)
+		return owner->unseen;
+	return vb_use_seen(verb, object);
 }

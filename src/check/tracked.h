@@ -4,7 +4,8 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#include "base/provider.h"
+#include "base/hash.h"
+#include "base/layer.h"
 #include "base/spin.h"
 #include "check/finding.h"
 
@@ -26,6 +27,7 @@ enum vb_tracked_kind {
 	VB_TRACKED_TABLE,
 	VB_TRACKED_CM_ID,
 	VB_TRACKED_CM_CHANNEL,
+	VB_TRACKED_UNSEEN,
 };
 
 enum {
@@ -34,22 +36,26 @@ enum {
 };
 
 /*
- * There is one for each address that an object has had. It is never freed, so lookups need no lock:
- * it describes the destroyed object until another is created there.
+ * There is one for each address that an object has had. It is never freed: it describes the
+ * destroyed object until another is created there.
  */
 struct vb_tracked {
+	struct vb_hash_entry by_address;
 	void *object;
-	struct vb_tracked *next_in_bucket, *older;
+	struct vb_tracked *older;
 	atomic_bool is_alive;
 	enum vb_tracked_kind kind;
 	uint32_t number; /* a QP's or WQ's number, or an MR's lkey */
 	pid_t creator;
+	const struct ibv_device *device; /* keys are unique only within one */
 	const struct vb_ops *below;
 	struct vb_tracked *context;
-	struct vb_queues *queues;	 /* of a QP, WQ or SRQ */
-	struct vb_checked_cq *cq;	 /* of a CQ */
-	atomic_uint completion_events;	 /* that the program has taken */
-	atomic_uint asynchronous_events; /* likewise */
+	struct vb_queues *queues;  /* of a QP, WQ or SRQ */
+	struct vb_tracked *unseen; /* of a context: what vb_use() gives for unseen objects */
+	struct vb_registration *registration; /* of an MR, if we keep one */
+	struct vb_checked_cq *cq;	      /* of a CQ */
+	atomic_uint completion_events;	      /* that the program has taken */
+	atomic_uint asynchronous_events;      /* likewise */
 	struct vb_stack created, destroyed;
 };
 
@@ -61,8 +67,14 @@ const char *vb_tracked_kind_name(enum vb_tracked_kind kind);
 /* `context` is NULL for a context, and for librdmacm's objects. NULL if there is no memory. */
 struct vb_tracked *vb_track(void *object, enum vb_tracked_kind kind, struct vb_tracked *context);
 
-/* Alive or not. */
+/* The same for a context, whose calls go on to `below`. */
+struct vb_tracked *vb_track_context(struct ibv_context *context, const struct vb_ops *below);
+
+/* Alive or not. The caller does not hold vb_check_lock. */
 struct vb_tracked *vb_tracked_find(const void *object);
+
+/* NULL unless it is alive. `object` may be NULL. */
+struct vb_tracked *vb_tracked_find_alive(const void *object);
 
 /* The head of a list of them all, through `older`. */
 struct vb_tracked *vb_tracked_newest(void);
@@ -70,13 +82,21 @@ struct vb_tracked *vb_tracked_newest(void);
 /* Notes that the caller has destroyed it. */
 void vb_tracked_end(struct vb_tracked *tracked);
 
-/* Reports an error and sets errno if the object has been destroyed. Returns NULL then. */
-struct vb_tracked *vb_use(const char *verb, const void *object);
+/*
+ * Reports an error, sets errno and returns NULL if the object has been destroyed.
+ *
+ * Some providers can make objects without our seeing it, even at a destroyed one's address. For
+ * those the result has the kind VB_TRACKED_UNSEEN, and nothing but `below` and `context`.
+ */
+struct vb_tracked *vb_use(const char *verb, struct ibv_context *context, const void *object);
+
+/* For the functions that we put into an object, which prove that we have seen it. */
+struct vb_tracked *vb_use_seen(const char *verb, const void *object);
 
 /* For arguments that may be NULL. */
-static inline bool vb_may_use(const char *verb, const void *object)
+static inline bool vb_may_use(const char *verb, struct ibv_context *context, const void *object)
 {
-	return !object || vb_use(verb, object);
+	return !object || vb_use(verb, context, object);
 }
 
 void vb_find_destroyed(struct vb_finding *finding, const char *verb, const char *how,

@@ -1,3 +1,4 @@
+/* A ring of the latest unmappings, each with its stack. */
 #include "check/unmaps.h"
 
 #include "base/spin.h"
@@ -28,6 +29,12 @@ void verbena_note_unmap(const void *address, size_t length)
 	vb_stack_capture(&unmap->stack);
 	is_noting = false;
 	vb_spin_unlock(&unmap->lock);
+}
+
+void vb_unmaps_start(void)
+{
+	for (size_t i = 0; i < VB_COUNT(unmaps); i++)
+		vb_spin_init(&unmaps[i].lock, VB_RANK_LEAF);
 }
 
 bool vb_unmap_find(uintptr_t address, size_t length, struct vb_stack *stack)

@@ -4,6 +4,8 @@
 #include "base/compiler.h"
 #include "check/stack.h"
 
+void vb_unmaps_start(void);
+
 /* For the shim. Does nothing unless checking, takes no lock and keeps errno. */
 VB_EXPORT void verbena_note_unmap(const void *address, size_t length);
 

@@ -1,7 +1,6 @@
 /* A layer that tells ThreadSanitizer and valgrind what a device does. Without them it is absent. */
 #pragma once
 
-#include "base/provider.h"
+#include "base/layer.h"
 
-/* Returns the table for a context to use in place of the provider's. */
-const struct vb_ops *vb_devtools_layer(const struct vb_ops *provider);
+vb_layer_attach vb_devtools_attach;

@@ -21,6 +21,7 @@ struct receive {
 
 struct queue {
 	struct vb_hash_entry by_qp_num;
+	uintptr_t inverted_context;
 	const void *source;	 /* where its receives are posted: the QP, or its SRQ */
 	struct vb_list receives; /* oldest first */
 };
@@ -42,18 +43,24 @@ static void unlock_queues(void)
 }
 
 /* The lock is held over a fork, so that the child never gets a table that is half resized. */
-void vb_receives_start(void)
+__attribute__((constructor)) static void install_hooks(void)
 {
 	vb_lifecycle_register(
 		VB_ROOM_DEVTOOLS,
 		&(struct vb_lifecycle_hooks){ lock_queues, unlock_queues, unlock_queues, NULL });
 }
 
-static struct queue *find(uint32_t qp_num)
+/* Each device numbers its own QPs, so the number alone is not enough. */
+static struct queue *find(const struct ibv_context *context, uint32_t qp_num)
 {
-	struct vb_hash_entry *entry = vb_hash_find(&queues, qp_num);
+	for (struct vb_hash_entry *entry = vb_hash_find(&queues, qp_num); entry;
+	     entry = vb_hash_find_next(entry)) {
+		struct queue *queue = vb_container_of(entry, struct queue, by_qp_num);
 
-	return entry ? vb_container_of(entry, struct queue, by_qp_num) : NULL;
+		if (queue->inverted_context == ~(uintptr_t)context)
+			return queue;
+	}
+	return NULL;
 }
 
 static struct receive *receive_at(struct vb_list *node)
@@ -61,11 +68,11 @@ static struct receive *receive_at(struct vb_list *node)
 	return vb_container_of(node, struct receive, node);
 }
 
-void vb_receives_forget(uint32_t qp_num)
+void vb_receives_forget(const struct ibv_context *context, uint32_t qp_num)
 {
 	vb_spin_lock(&lock);
 
-	struct queue *queue = find(qp_num);
+	struct queue *queue = find(context, qp_num);
 
 	if (queue)
 		vb_hash_remove(&queues, &queue->by_qp_num);
@@ -75,14 +82,16 @@ void vb_receives_forget(uint32_t qp_num)
 	free(queue);
 }
 
-void vb_receives_follow(const struct ibv_qp *qp, const struct ibv_srq *srq)
+void vb_receives_follow(const struct ibv_context *context, const struct ibv_qp *qp,
+			const struct ibv_srq *srq)
 {
 	struct queue *queue = malloc(sizeof(*queue));
 
-	vb_receives_forget(qp->qp_num);
+	vb_receives_forget(context, qp->qp_num);
 	if (!queue)
 		return;
 	*queue = (struct queue){ .by_qp_num.key = qp->qp_num,
+				 .inverted_context = ~(uintptr_t)context,
 				 .source = srq ? (const void *)srq : qp };
 	vb_list_init(&queue->receives);
 	vb_spin_lock(&lock);
@@ -121,7 +130,7 @@ void vb_receives_post(const struct ibv_qp *qp, const struct ibv_recv_wr *wr)
 	if (!vb_valgrind_is_present())
 		return;
 	vb_spin_lock(&lock);
-	for (struct queue *queue = find(qp->qp_num); wr; wr = wr->next)
+	for (struct queue *queue = find(qp->context, qp->qp_num); wr; wr = wr->next)
 		remember(queue, wr);
 	vb_spin_unlock(&lock);
 }
@@ -130,7 +139,7 @@ void vb_receives_withdraw(const struct ibv_qp *qp, const struct ibv_recv_wr *ref
 {
 	vb_spin_lock(&lock);
 
-	struct queue *queue = find(qp->qp_num);
+	struct queue *queue = find(qp->context, qp->qp_num);
 
 	for (; queue && refused && !vb_list_empty(&queue->receives); refused = refused->next) {
 		struct vb_list *newest = queue->receives.previous;
@@ -177,11 +186,11 @@ static void finish(struct queue *queue, const struct ibv_wc *wc)
 	}
 }
 
-void vb_receives_complete(const struct ibv_wc *wc)
+void vb_receives_complete(const struct ibv_context *context, const struct ibv_wc *wc)
 {
 	vb_spin_lock(&lock);
 
-	struct queue *queue = find(wc->qp_num);
+	struct queue *queue = find(context, wc->qp_num);
 
 	vb_tsan_acquire_object(queue ? queue->source : ANY_SHARED_QUEUE);
 	/* A failure may be a send's. The receives of a QP in error go when it is reset. */

@@ -1,3 +1,4 @@
+/* Keeps the pending events sorted by the time at which they are due. */
 #include "fault/agenda.h"
 
 #include <stdlib.h>
@@ -41,7 +42,7 @@ static int compare(const void *left, const void *right)
 	return (a->fault->index > b->fault->index) - (a->fault->index < b->fault->index);
 }
 
-static void draw_up(void)
+static void sort_pending_events(void)
 {
 	first = end = 0;
 	vb_for_each_fault(fault)
@@ -57,7 +58,7 @@ static void draw_up(void)
 struct vb_fault *vb_agenda_next(void)
 {
 	if (atomic_exchange(&has_changed, false))
-		draw_up();
+		sort_pending_events();
 	while (first < end && !entries[first].fault->due)
 		first++;
 	return first < end ? entries[first].fault : NULL;

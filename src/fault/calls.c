@@ -1,3 +1,4 @@
+/* The table of the calls that a rule can fail. */
 #include "fault/calls.h"
 
 #define FACTS(name, err, class) { #name, err, VB_CALL_##class },

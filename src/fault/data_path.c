@@ -1,20 +1,17 @@
+/* The fault layer's posts and polls. */
 #include "fault/data_path.h"
 
-#include "provider/control/qp.h"
+#include "fault/completions.h"
 
-static struct vb_ops below;
+static const struct vb_ops *below(struct ibv_context *context)
+{
+	return vb_below(context, VB_LAYER_FAULT);
+}
 
-/* The provider gives every object of a kind the same functions. */
-static struct {
-	int (*_Atomic wr_complete)(struct ibv_qp_ex *qp);
-	int (*_Atomic start_poll)(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr);
-	int (*_Atomic next_poll)(struct ibv_cq_ex *cq);
-	int (*_Atomic post_wq_recv)(struct ibv_wq *wq, struct ibv_recv_wr *wr,
-				    struct ibv_recv_wr **bad_wr);
-	int (*_Atomic memcpy_to_dm)(struct ibv_dm *dm, uint64_t offset, const void *from,
-				    size_t length);
-	int (*_Atomic memcpy_from_dm)(void *to, struct ibv_dm *dm, uint64_t offset, size_t length);
-} own;
+static const struct vb_object_ops *object_below(struct ibv_context *context, const void *object)
+{
+	return vb_object_below(context, VB_LAYER_FAULT, object);
+}
 
 /* The busiest calls have a second half out of line, so that the first needs no stack frame. */
 VB_COLD static int screen_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
@@ -23,41 +20,55 @@ VB_COLD static int screen_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
 	uint32_t opcodes = 0;
 
 	for (const struct ibv_send_wr *each = wr; each; each = each->next)
-		opcodes |= (unsigned)each->opcode < VB_OPCODES ? UINT32_C(1) << each->opcode : 0;
+		opcodes |= vb_opcode_bit(each->opcode);
 	if (!vb_fault_screen_call(VB_CALL_ibv_post_send, qp->context, qp, opcodes))
-		return below.post_send(qp, wr, bad_wr);
+		return vb_completions_are_needed(qp->context)
+			       ? vb_completions_post(qp, wr, bad_wr)
+			       : below(qp->context)->post_send(qp, wr, bad_wr);
 	*bad_wr = wr;
 	return errno;
 }
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-	return (vb_faults_are_on() ? screen_post_send : below.post_send)(qp, wr, bad_wr);
+	return vb_faults_are_on() ? screen_post_send(qp, wr, bad_wr)
+				  : below(qp->context)->post_send(qp, wr, bad_wr);
 }
 
 VB_COLD static int screen_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr,
 				    struct ibv_recv_wr **bad_wr)
 {
 	if (!vb_fault_screen_call(VB_CALL_ibv_post_recv, qp->context, qp, 0))
-		return below.post_recv(qp, wr, bad_wr);
+		return below(qp->context)->post_recv(qp, wr, bad_wr);
 	*bad_wr = wr;
 	return errno;
 }
 
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	return (vb_faults_are_on() ? screen_post_recv : below.post_recv)(qp, wr, bad_wr);
+	return vb_faults_are_on() ? screen_post_recv(qp, wr, bad_wr)
+				  : below(qp->context)->post_recv(qp, wr, bad_wr);
 }
 
 VB_COLD static int screen_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
-	return vb_fault_call(VB_CALL_ibv_poll_cq, cq->context) ? -errno
-							       : below.poll_cq(cq, count, wc);
+	if (vb_fault_call(VB_CALL_ibv_poll_cq, cq->context))
+		return -errno;
+
+	int taken = below(cq->context)->poll_cq(cq, count, wc);
+
+	for (int i = 0; i < taken; i++) {
+		if (wc[i].status)
+			wc[i].status =
+				vb_completions_status(cq, wc[i].qp_num, wc[i].wr_id, wc[i].status);
+	}
+	return taken;
 }
 
 static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
-	return (vb_faults_are_on() ? screen_poll_cq : below.poll_cq)(cq, count, wc);
+	return vb_faults_are_on() ? screen_poll_cq(cq, count, wc)
+				  : below(cq->context)->poll_cq(cq, count, wc);
 }
 
 VB_COLD static int screen_wr_complete(struct ibv_qp_ex *qp)
@@ -65,21 +76,24 @@ VB_COLD static int screen_wr_complete(struct ibv_qp_ex *qp)
 	int err =
 		vb_fault_screen_call(VB_CALL_ibv_wr_complete, qp->qp_base.context, &qp->qp_base, 0);
 
-	/* As if a request of the batch had been refused. */
 	if (err)
-		vb_soft_qp(&qp->qp_base)->batch.err = err;
-	return own.wr_complete(qp);
+		object_below(qp->qp_base.context, qp)->wr_abort(qp);
+	else
+		err = object_below(qp->qp_base.context, qp)->wr_complete(qp);
+	vb_completions_end_batch(qp, !err);
+	return err;
 }
 
 static int wr_complete(struct ibv_qp_ex *qp)
 {
-	return (vb_faults_are_on() ? screen_wr_complete : own.wr_complete)(qp);
+	return vb_faults_are_on() ? screen_wr_complete(qp)
+				  : object_below(qp->qp_base.context, qp)->wr_complete(qp);
 }
 
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	if (!vb_fault_call(VB_CALL_ibv_post_srq_recv, srq->context))
-		return below.post_srq_recv(srq, wr, bad_wr);
+		return below(srq->context)->post_srq_recv(srq, wr, bad_wr);
 	*bad_wr = wr;
 	return errno;
 }
@@ -87,7 +101,7 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv
 static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *op, struct ibv_ops_wr **bad_op)
 {
 	if (!vb_fault_call(VB_CALL_ibv_post_srq_ops, srq->context))
-		return below.post_srq_ops(srq, op, bad_op);
+		return below(srq->context)->post_srq_ops(srq, op, bad_op);
 	*bad_op = op;
 	return errno;
 }
@@ -95,84 +109,80 @@ static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *op, struct ibv_o
 static int post_wq_recv(struct ibv_wq *wq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	if (!vb_fault_call(VB_CALL_ibv_post_wq_recv, wq->context))
-		return own.post_wq_recv(wq, wr, bad_wr);
+		return object_below(wq->context, wq)->post_recv(wq, wr, bad_wr);
 	*bad_wr = wr;
 	return errno;
 }
 
+static int after_step(struct ibv_cq_ex *cq, int err)
+{
+	if (!err && cq->status)
+		cq->status = vb_completions_status(ibv_cq_ex_to_cq(cq), cq->read_qp_num(cq),
+						   cq->wr_id, cq->status);
+	return err;
+}
+
+VB_COLD static int screen_start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
+{
+	return vb_fault_call(VB_CALL_ibv_start_poll, cq->context)
+		       ? errno
+		       : after_step(cq, object_below(cq->context, cq)->start_poll(cq, attr));
+}
+
 static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 {
-	return vb_fault_call(VB_CALL_ibv_start_poll, cq->context) ? errno
-								  : own.start_poll(cq, attr);
+	return vb_faults_are_on() ? screen_start_poll(cq, attr)
+				  : object_below(cq->context, cq)->start_poll(cq, attr);
+}
+
+VB_COLD static int screen_next_poll(struct ibv_cq_ex *cq)
+{
+	return vb_fault_call(VB_CALL_ibv_next_poll, cq->context)
+		       ? errno
+		       : after_step(cq, object_below(cq->context, cq)->next_poll(cq));
 }
 
 static int next_poll(struct ibv_cq_ex *cq)
 {
-	return vb_fault_call(VB_CALL_ibv_next_poll, cq->context) ? errno : own.next_poll(cq);
+	return vb_faults_are_on() ? screen_next_poll(cq)
+				  : object_below(cq->context, cq)->next_poll(cq);
 }
 
 static int memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
 {
 	return vb_fault_call(VB_CALL_ibv_memcpy_to_dm, dm->context)
 		       ? errno
-		       : own.memcpy_to_dm(dm, offset, from, length);
+		       : object_below(dm->context, dm)->memcpy_to_dm(dm, offset, from, length);
 }
 
 static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
 {
 	return vb_fault_call(VB_CALL_ibv_memcpy_from_dm, dm->context)
 		       ? errno
-		       : own.memcpy_from_dm(to, dm, offset, length);
+		       : object_below(dm->context, dm)->memcpy_from_dm(to, dm, offset, length);
 }
 
 void vb_fault_cover_data_path(struct vb_ops *ops)
 {
-	below = *ops;
 	ops->post_send = post_send;
 	ops->post_recv = post_recv;
 	ops->poll_cq = poll_cq;
-	ops->post_srq_recv = below.post_srq_recv ? post_srq_recv : NULL;
-	ops->post_srq_ops = below.post_srq_ops ? post_srq_ops : NULL;
+	ops->post_srq_recv = post_srq_recv;
+	ops->post_srq_ops = post_srq_ops;
 }
 
-struct ibv_qp *vb_fault_cover_qp(struct ibv_qp *qp)
+void *vb_fault_cover_object(struct ibv_context *context, enum vb_object_kind kind, void *object)
 {
-	struct ibv_qp_ex *extended = qp ? &vb_soft_qp(qp)->extended : NULL;
+	struct vb_object_ops ops = { 0 };
 
-	if (extended && extended->wr_complete) {
-		own.wr_complete = extended->wr_complete;
-		extended->wr_complete = wr_complete;
-	}
-	return qp;
-}
-
-struct ibv_cq_ex *vb_fault_cover_cq(struct ibv_cq_ex *cq)
-{
-	if (cq && cq->start_poll) {
-		own.start_poll = cq->start_poll;
-		own.next_poll = cq->next_poll;
-		cq->start_poll = start_poll;
-		cq->next_poll = next_poll;
-	}
-	return cq;
-}
-
-struct ibv_wq *vb_fault_cover_wq(struct ibv_wq *wq)
-{
-	if (wq) {
-		own.post_wq_recv = wq->post_recv;
-		wq->post_recv = post_wq_recv;
-	}
-	return wq;
-}
-
-struct ibv_dm *vb_fault_cover_dm(struct ibv_dm *dm)
-{
-	if (dm) {
-		own.memcpy_to_dm = dm->memcpy_to_dm;
-		own.memcpy_from_dm = dm->memcpy_from_dm;
-		dm->memcpy_to_dm = memcpy_to_dm;
-		dm->memcpy_from_dm = memcpy_from_dm;
-	}
-	return dm;
+	if (vb_completions_are_needed(context))
+		ops = vb_completions_builders;
+	ops.wr_complete = wr_complete;
+	ops.start_poll = start_poll;
+	ops.next_poll = next_poll;
+	ops.post_recv = post_wq_recv;
+	ops.memcpy_to_dm = memcpy_to_dm;
+	ops.memcpy_from_dm = memcpy_from_dm;
+	vb_cover_object(context, VB_LAYER_FAULT, kind, object, &ops);
+	return object;
 }

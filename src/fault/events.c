@@ -1,35 +1,43 @@
+/* Has the providers make a rule's event happen to the devices that it names. */
 #include "fault/events.h"
 
-#include "fabric/settings.h"
-#include "provider/device/condition.h"
+#include "base/provider.h"
 
-/* Returns what it has done to the device, or NULL for nothing. */
-static const char *apply_event(const struct vb_fault *fault, unsigned device, bool is_past)
+static const struct effect {
+	enum vb_device_event event;
+	bool lasts; /* a process that starts afterwards finds the device changed */
+	const char *description;
+} effects[VB_FAULT_KINDS] = {
+	[VB_FAULT_PORT_DOWN] = { VB_DEVICE_PORT_DOWN, true, "its port is down" },
+	[VB_FAULT_PORT_UP] = { VB_DEVICE_PORT_UP, true, "its port is up" },
+	[VB_FAULT_GID_CHANGE] = { VB_DEVICE_GID_CHANGE, true, "its GID table has changed" },
+	[VB_FAULT_CQ_OVERRUN] = { VB_DEVICE_CQ_OVERRUN, false, "a CQ has overrun" },
+	[VB_FAULT_DEVICE_FATAL] = { VB_DEVICE_FATAL, false, "it has had a fatal error" },
+};
+
+static void apply_event(struct vb_fault *fault, struct vb_device *device, bool is_past)
 {
-	switch (fault->rule.kind) {
-	case VB_FAULT_PORT_DOWN:
-		return vb_condition_set_port(device, false, !is_past) ? "its port is down" : NULL;
-	case VB_FAULT_PORT_UP:
-		return vb_condition_set_port(device, true, !is_past) ? "its port is up" : NULL;
-	case VB_FAULT_GID_CHANGE:
-		vb_condition_move_gids(device, !is_past);
-		return "its GID table has changed";
-	case VB_FAULT_CQ_OVERRUN:
-		return !is_past && vb_condition_overrun(device, fault->qpn) ? "a CQ has overrun"
-									    : NULL;
-	default:
-		return !is_past && vb_condition_kill(device) ? "it has had a fatal error" : NULL;
-	}
+	const struct vb_insight *insight = device->provider->insight;
+	const struct effect *effect = &effects[fault->rule.kind];
+
+	if (!insight || !insight->cause_event || (is_past && !effect->lasts))
+		return;
+	if (insight->cause_event(device, effect->event, fault->qpn, !is_past) && !is_past)
+		vb_fault_announce(fault, "%s: %s", device->verbs.name, effect->description);
 }
 
 void vb_fault_event_happen(struct vb_fault *fault, bool is_past)
 {
-	for (unsigned device = 0; device < vb_settings()->devices; device++) {
-		const char *deed = fault->device == VB_ANY || fault->device == (int)device
-					   ? apply_event(fault, device, is_past)
-					   : NULL;
+	const struct vb_provider *provider;
+	int number = 0;
 
-		if (deed && !is_past)
-			vb_fault_announce(fault, "verbena%u: %s", device, deed);
+	for (size_t i = 0; (provider = vb_provider_at(i)); i++) {
+		struct vb_device *devices;
+		int count = provider->list_devices(&devices);
+
+		for (int index = 0; index < count; index++, number++) {
+			if (fault->device == VB_ANY || fault->device == number)
+				apply_event(fault, &devices[index], is_past);
+		}
 	}
 }

@@ -1,11 +1,11 @@
+/* Applies the `fail:` rules to a call. */
 #include "fault/failing.h"
 
 #include <string.h>
 
 #include "base/explain.h"
+#include "base/layer.h"
 #include "fault/tally.h"
-#include "provider/context.h"
-#include "provider/device/device.h"
 
 static VB_THREAD_LOCAL bool is_spared;
 
@@ -41,14 +41,19 @@ static int apply_rules(const struct vb_occasion *occasion)
 	return refuse(err);
 }
 
+bool vb_fault_is_dead(struct ibv_context *context)
+{
+	const struct vb_insight *insight = vb_insight_of(context);
+
+	return insight->is_dead && insight->is_dead(context);
+}
+
 int vb_fault_screen_call(enum vb_call call, struct ibv_context *context, const struct ibv_qp *qp,
 			 uint32_t opcodes)
 {
-	const struct vb_context_record *record = vb_context_record(vb_arena_of(context));
-
-	if (record->device_is_dead && vb_calls[call].class == VB_CALL_CONTROLS)
+	if (vb_calls[call].class == VB_CALL_CONTROLS && vb_fault_is_dead(context))
 		return refuse(vb_refuse(EIO, "the device has had a fatal error"));
-	return apply_rules(&(struct vb_occasion){ (int)call, (int)record->device,
+	return apply_rules(&(struct vb_occasion){ (int)call, vb_context_device_number(context),
 						  qp ? qp->qp_num : 0, opcodes });
 }
 
@@ -72,5 +77,5 @@ int vb_fault_open(struct ibv_device *device)
 {
 	return vb_fault_device_call(
 		VB_CALL_ibv_open_device,
-		(int)vb_device_index(vb_container_of(device, struct vb_device, verbs)));
+		vb_device_number(vb_container_of(device, struct vb_device, verbs)));
 }

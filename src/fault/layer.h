@@ -1,7 +1,8 @@
+/* --fault: a layer that makes calls and requests fail. See docs/faults.md. */
 #pragma once
 
-#include "base/provider.h"
+#include "base/layer.h"
 #include "fault/calls.h"
 
-/* The table that a new context is to use. It is there even with no rule: one may come later. */
-const struct vb_ops *vb_fault_layer(struct vb_context *context, const struct vb_ops *provider);
+/* The layer is there even with no rule, because `verbena fault` may send one later. */
+vb_layer_attach vb_fault_attach;

@@ -1,3 +1,4 @@
+/* Collects rules from the environment and the fabric, and runs their events on time. */
 #include "fault/plan.h"
 
 #include <pthread.h>
@@ -7,11 +8,13 @@
 
 #include "base/clock.h"
 #include "base/explain.h"
+#include "base/lifecycle.h"
 #include "base/mutex.h"
 #include "base/random.h"
 #include "fabric/notices.h"
 #include "fabric/service.h"
 #include "fault/agenda.h"
+#include "fault/completions.h"
 #include "fault/events.h"
 #include "fault/requests.h"
 #include "fault/tally.h"
@@ -52,7 +55,7 @@ static void add(const struct vb_rule *rule, uint64_t given_at, uint64_t seed, un
 	*fault = (struct vb_fault){ .rule = *rule,
 				    .index = count++,
 				    .seed = seed,
-				    .stream = vb_mix(vb_mix(seed) + position + 1),
+				    .stream = vb_chance_stream(seed, position),
 				    .starts_at = given_at + rule->after,
 				    .device = rule->device,
 				    .qpn = rule->qpn };
@@ -79,10 +82,17 @@ static void add_own(const struct vb_rule *given)
 	add(&rule, started_at, own_seed, count++);
 }
 
-/* The thread that held it is not in the child, and what it guards is never half done for long. */
-static void free_mutex_in_child(void)
+/* The thread that held a lock is not in the child, which would wait for it for ever. */
+static void free_locks_in_child(void)
 {
 	vb_mutex_reset(&plan_mutex);
+	vb_spin_init(&vb_completions_lock, VB_RANK_LEAF);
+}
+
+__attribute__((constructor)) static void install_hooks(void)
+{
+	vb_lifecycle_register(VB_ROOM_FAULT,
+			      &(struct vb_lifecycle_hooks){ .child = free_locks_in_child });
 }
 
 static void start(void)
@@ -93,7 +103,6 @@ static void start(void)
 	struct vb_error error;
 
 	started_at = vb_now();
-	pthread_atfork(NULL, NULL, free_mutex_in_child);
 	if (seed && *seed && !vb_seed_parse(&own_seed, seed, &error))
 		wrong = VB_SEED_VARIABLE;
 	else if (rules && !vb_rules_parse(rules, add_own, &error))
@@ -202,7 +211,7 @@ bool vb_fault_strikes(struct vb_fault *fault, const struct vb_occasion *occasion
 
 	/* The draw depends on nothing but the seed and the count, so that a run can be repeated. */
 	if (rule->rate > 0)
-		return (double)(vb_mix(fault->stream + vb_mix(count)) >> 11) * 0x1p-53 < rule->rate;
+		return vb_chance_hits(fault->stream, count, rule->rate);
 	return rule->nth ? count == rule->nth : !rule->every || !(count % rule->every);
 }
 

@@ -28,6 +28,12 @@ struct vb_occasion {
 	uint32_t opcodes; /* a bit for each */
 };
 
+/* For `opcodes`. It takes whatever a program has put in a request. */
+static inline uint32_t vb_opcode_bit(enum ibv_wr_opcode opcode)
+{
+	return (unsigned)opcode < 32 ? UINT32_C(1) << opcode : 0;
+}
+
 /* In the order given. Rules are only ever added, so readers need no lock. */
 extern struct vb_fault *_Atomic vb_first_fault;
 

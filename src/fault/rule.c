@@ -1,3 +1,4 @@
+/* Parses a rule, and refuses keys that make no sense for its kind. */
 #include "fault/rule.h"
 
 #include <string.h>

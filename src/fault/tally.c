@@ -1,3 +1,4 @@
+/* Counts the calls that a program makes, for `verbena sweep`. */
 #include "fault/tally.h"
 
 #include <fcntl.h>

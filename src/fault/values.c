@@ -1,3 +1,4 @@
+/* Parses the numbers, times and names in a rule. */
 #include "fault/values.h"
 
 #include <stdio.h>

@@ -1,5 +1,7 @@
+/* The software device as a provider: its table of operations, and its registration. */
 #include "provider/software.h"
 
+#include "base/lifecycle.h"
 #include "provider/control/ah.h"
 #include "provider/control/cq.h"
 #include "provider/control/dm.h"
@@ -18,6 +20,7 @@
 #include "provider/device/features.h"
 #include "provider/device/limits.h"
 #include "provider/events.h"
+#include "provider/insight.h"
 
 const struct vb_ops vb_software_ops = {
 	.close_context = vb_close_context,
@@ -115,4 +118,11 @@ const struct vb_provider vb_software_provider = {
 	.list_devices = vb_list_devices,
 	.open_context = open_context,
 	.import_context = import_context,
+	.insight = &vb_software_insight,
 };
+
+/* Nothing calls into this file, so the build names vb_software_provider to keep it linked in. */
+VB_EARLY_CONSTRUCTOR static void register_provider(void)
+{
+	verbena_register_provider(&vb_software_provider);
+}

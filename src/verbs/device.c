@@ -1,30 +1,56 @@
 /* Listing, opening, importing and closing devices. */
 #include <stdlib.h>
 
+#include "base/layer.h"
 #include "devtools/layer.h"
 #include "fault/layer.h"
-#include "provider/software.h"
 #include "verbs/verbs.h"
+
+static vb_layer_attach *const layers[VB_LAYERS] = {
+	[VB_LAYER_CHECK] = vb_check_attach,
+	[VB_LAYER_FAULT] = vb_fault_attach,
+	[VB_LAYER_DEVTOOLS] = vb_devtools_attach,
+};
 
 static struct vb_device *device_of(struct ibv_device *device)
 {
 	return vb_container_of(device, struct vb_device, verbs);
 }
 
+/* Adds a provider's devices to a list that ends in NULL. On failure it frees the list. */
+static struct ibv_device **append_devices(struct ibv_device **list, int *count,
+					  const struct vb_provider *provider)
+{
+	struct vb_device *devices = NULL;
+	int added = provider->list_devices(&devices);
+	struct ibv_device **longer =
+		added < 0 ? NULL
+			  : (struct ibv_device **)reallocarray((void *)list,
+							       (size_t)*count + (size_t)added + 1,
+							       sizeof(struct ibv_device *));
+
+	if (!longer) {
+		free((void *)list);
+		return NULL;
+	}
+	for (int i = 0; i < added; i++)
+		longer[(*count)++] = &devices[i].verbs;
+	longer[*count] = NULL;
+	return longer;
+}
+
 VB_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
 	VB_NO_CANCELLATION;
-	struct vb_device *devices = NULL;
-	int count = vb_fault_call(VB_CALL_ibv_get_device_list, NULL)
-			    ? -1
-			    : vb_software_provider.list_devices(&devices);
-	struct ibv_device **list =
-		count < 0 ? NULL : calloc((size_t)count + 1, sizeof(struct ibv_device *));
+	struct ibv_device **list = vb_fault_call(VB_CALL_ibv_get_device_list, NULL)
+					   ? NULL
+					   : calloc(1, sizeof(struct ibv_device *));
+	int count = 0;
 
+	for (size_t i = 0; list && vb_provider_at(i); i++)
+		list = append_devices(list, &count, vb_provider_at(i));
 	if (num_devices)
 		*num_devices = list ? count : 0;
-	for (int i = 0; list && i < count; i++)
-		list[i] = &devices[i].verbs;
 	return list;
 }
 
@@ -72,15 +98,11 @@ static struct ibv_context *finish_opening(struct vb_context *opened, struct vb_d
 	context->abi_compat = __VERBS_ABI_IS_EXTENDED;
 	pthread_mutex_init(&context->mutex, NULL);
 
-	const struct vb_ops *below = vb_fault_layer(opened, vb_devtools_layer(opened->ops));
+	int err = vb_chain_build(opened, device, layers);
 
-	opened->ops = vb_check_layer(opened, below);
-	if (!opened->ops) {
-		opened->ops = below;
-		below->close_context(context);
-		return vb_null(ENOMEM);
-	}
-	fill_tables(&opened->verbs, opened->ops);
+	if (err)
+		return vb_null(err);
+	fill_tables(&opened->verbs, vb_ops(context));
 	return context;
 }
 
@@ -105,10 +127,23 @@ VB_EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
 	if (vb_fault_call(VB_CALL_ibv_import_device, NULL))
 		return NULL;
 
-	struct vb_device *device = NULL;
-	struct vb_context *context = vb_software_provider.import_context(cmd_fd, &device);
+	const struct vb_provider *provider;
+	int err = EOPNOTSUPP;
 
-	return finish_opening(context, device);
+	/* Only a provider can tell whether the descriptor is one of its own. */
+	for (size_t i = 0; (provider = vb_provider_at(i)); i++) {
+		if (!provider->import_context)
+			continue;
+
+		struct vb_device *device = NULL;
+		struct vb_context *context = provider->import_context(cmd_fd, &device);
+
+		if (context)
+			return finish_opening(context, device);
+		if (err == EOPNOTSUPP)
+			err = errno;
+	}
+	return vb_null(err);
 }
 
 VB_EXPORT int ibv_close_device(struct ibv_context *context)
@@ -117,6 +152,6 @@ VB_EXPORT int ibv_close_device(struct ibv_context *context)
 	int err = vb_admit(VB_CALL_ibv_close_device, context, context);
 
 	if (!err)
-		vb_ops(context)->close_context(context);
+		vb_chain_close(context);
 	return vb_minus_one_on_error(err);
 }

@@ -24,7 +24,7 @@ VB_EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq *
 
 VB_EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 {
-	if (vb_check_is_usable("ibv_ack_cq_events", cq))
+	if (vb_check_is_usable("ibv_ack_cq_events", cq->context, cq))
 		acknowledge(&cq->mutex, &cq->cond, &cq->comp_events_completed, nevents);
 }
 

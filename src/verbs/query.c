@@ -181,8 +181,12 @@ static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *va
 				       "the only value is RAW_CLOCK");
 	if (vb_admit(VB_CALL_ibv_query_rt_values_ex, context, context))
 		return errno;
-	if (values->comp_mask)
-		values->raw_clock = vb_ops(context)->read_clock(context);
+	if (!values->comp_mask)
+		return 0;
+	values->raw_clock = vb_ops(context)->read_clock(context);
+	if (!values->raw_clock.tv_sec && !values->raw_clock.tv_nsec)
+		return vb_check_refuse("ibv_query_rt_values_ex", EOPNOTSUPP,
+				       "the device has no clock");
 	return 0;
 }
 

@@ -31,7 +31,7 @@ static inline int vb_admit(enum vb_call call, struct ibv_context *context, const
 {
 	const char *verb = vb_calls[call].name;
 
-	return vb_check_is_usable(verb, object)
+	return vb_check_is_usable(verb, context, object)
 		       ? vb_check_result(verb, vb_fault_call(call, context))
 		       : EINVAL;
 }
@@ -41,7 +41,7 @@ struct ibv_pd *vb_finish_pd(struct ibv_pd *pd, struct ibv_context *context);
 struct ibv_mr *vb_finish_mr(struct ibv_mr *mr, struct ibv_pd *pd, void *address, size_t length);
 struct ibv_dm *vb_finish_dm(struct ibv_dm *dm, struct ibv_context *context);
 
-/* The public header's inline functions call through tables. What stays NULL is EOPNOTSUPP. */
+/* The public header's inline functions call through tables. These fill them. */
 void vb_install_query_verbs(struct verbs_context *verbs);
 void vb_install_domain_verbs(struct verbs_context *verbs);
 void vb_install_memory_verbs(struct verbs_context *verbs, const struct vb_ops *ops);
