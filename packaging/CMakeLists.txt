@@ -35,12 +35,12 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
-# Not from dpkg-shlibdeps, which takes our verbs for the system's and cannot see that libdeflate is
-# loaded with dlopen. Only libdat2 loads the uDAPL provider, so nothing else needs libdapl2.
+# Not from dpkg-shlibdeps, which takes our verbs for the system's. Only libdat2 loads the uDAPL
+# provider, so nothing else needs libdapl2.
 execute_process(COMMAND ${CMAKE_C_COMPILER} -E -dM -include features.h -x c /dev/null
                 OUTPUT_VARIABLE libc_macros)
 string(REGEX MATCH "define __GLIBC_MINOR__ ([0-9]+)" _ "${libc_macros}")
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.${CMAKE_MATCH_1}), libdeflate0")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.${CMAKE_MATCH_1})")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ibverbs-utils, perftest, libdapl2")
 # A shlibs file would offer our libibverbs to other packages.
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS OFF)

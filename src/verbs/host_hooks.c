@@ -15,7 +15,6 @@
 #include "check/settings.h"
 #include "fabric/service.h"
 #include "fault/tally.h"
-#include "link/roce/crc.h"
 #include "memory/region.h"
 
 /* The caller may be a signal handler, in a thread that the service thread is waiting for. */
@@ -135,12 +134,9 @@ void verbena_before_changing_root(void)
 {
 	VB_NO_CANCELLATION;
 	int saved_errno = errno;
-	struct vb_error ignored;
 
 	if (vb_is_vfork_child())
 		return;
 	hand_over();
-	/* The wire may load a library, which will be out of reach. */
-	vb_crc_init(&ignored);
 	errno = saved_errno;
 }

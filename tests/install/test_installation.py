@@ -69,7 +69,7 @@ def test_an_installation_works_wherever_it_is_moved(sandbox, name):
 
 def assert_sound_package(package, prefix):
     depends = output_of("dpkg-deb", "--field", package, "Depends")
-    assert depends == f"libc6 (>= {platform.libc_ver()[1]}), libdeflate0\n"
+    assert depends == f"libc6 (>= {platform.libc_ver()[1]})\n"
     for binary in [prefix / "bin/verbena", *prefix.glob("lib/verbena/*")]:
         needed = set(re.findall(r"NEEDED.*\[(.*)\]", output_of("readelf", "-d", binary)))
         foreign = {name for name in needed - LIBRARIES if not re.match(OF_LIBC, name)}

@@ -29,9 +29,8 @@ struct sample {
 static struct sample load(const struct vector *vector)
 {
 	struct sample sample = { .size = strlen(vector->packet) / 2 };
-	struct vb_error error;
 
-	REQUIRE(vb_crc_init(&error));
+	vb_crc_prepare();
 	REQUIRE(inet_pton(AF_INET6, vector->source, sample.route.source));
 	REQUIRE(inet_pton(AF_INET6, vector->destination, sample.route.destination));
 	for (size_t i = 0; i < sample.size; i++) {

@@ -10,12 +10,18 @@
 #define VB_CRC_POLYNOMIAL UINT32_C(0xedb88320)
 #define VB_CRC_ONE UINT32_C(0x80000000)
 
-/* Loads libdeflate, which programs that stay on one host then never pay for. */
-bool vb_crc_init(struct vb_error *error);
+/* Call it first. It fills tables, which programs that stay on one host then never pay for. */
+void vb_crc_prepare(void);
+
+static inline bool vb_crc_init(struct vb_error *error VB_UNUSED)
+{
+	vb_crc_prepare();
+	return true;
+}
 
 uint32_t vb_crc_add(uint32_t crc, const uint8_t *bytes, size_t size);
 
-/* Also copies the bytes. If they change meanwhile, the CRC is the copy's. */
+/* Also copies the bytes, in the same pass. If they change meanwhile, the CRC is the copy's. */
 uint32_t vb_crc_add_and_copy(uint32_t crc, uint8_t *to, const uint8_t *from, size_t size);
 
 static inline uint32_t vb_crc_times_x(uint32_t value)

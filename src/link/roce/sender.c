@@ -63,6 +63,7 @@ void vb_sender_connect(struct vb_outbox *outbox)
 
 void vb_sender_start(const struct vb_socket *socket)
 {
+	vb_crc_prepare();
 	send_window = vb_socket_send_window(socket);
 	vb_spin_init(&first_outbox.in_use, VB_RANK_WIRE_SENDER);
 	pool[0] = &first_outbox;
