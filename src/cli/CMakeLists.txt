@@ -1,6 +1,5 @@
 find_path(JANSSON_INCLUDE_DIR jansson.h)
-# The static library comes first, so that a package can be unpacked and run with nothing but libc.
-find_library(JANSSON_LIBRARY NAMES libjansson.a jansson)
+find_library(JANSSON_LIBRARY jansson)
 if(NOT JANSSON_INCLUDE_DIR OR NOT (JANSSON_LIBRARY OR CMAKE_CROSSCOMPILING))
   message(FATAL_ERROR "Jansson is missing: install libjansson-dev")
 endif()
