@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "base/lifecycle.h"
 #include "base/mutex.h"
+#include "base/ordering.h"
 #include "base/spin.h"
 #include "base/thread.h"
 #include "devtools/valgrind.h"
@@ -83,6 +84,7 @@ int vb_service_watch(struct vb_watch *watch)
 	/* A packet wakes one of the processes that share a socket, not hundreds. */
 	struct epoll_event event = { .events = EPOLLIN | EPOLLEXCLUSIVE, .data.ptr = watch };
 
+	vb_note_sending(watch);
 	return epoll_ctl(vb_descriptor_number(epoll), EPOLL_CTL_ADD,
 			 vb_descriptor_number(watch->descriptor), &event)
 		       ? errno
@@ -131,6 +133,7 @@ static void *serve(void *argument)
 		if (count == 1) {
 			struct vb_watch *watch = event.data.ptr;
 
+			vb_note_received(watch);
 			vb_mutex_lock(&callback_mutex);
 			if (thread_id == own_id)
 				watch->ready(watch);
