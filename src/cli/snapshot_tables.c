@@ -64,8 +64,8 @@ static void print_mr(const struct vb_mr_row *row)
 	struct vb_phrase access = { 0 };
 
 	vb_say_access(&access, row->access);
-	printf("%-8d %#-10x %-9s 0x%-12" PRIx64 " %12" PRIu64 " %-7s %s\n", row->pid,
-	       row->key, row->device, row->address, row->length, row->reached, access.text);
+	printf("%-8d %#-10x %-9s 0x%-12" PRIx64 " %12" PRIu64 " %-7s %s\n", row->pid, row->key,
+	       row->device, row->address, row->length, row->reached, access.text);
 }
 
 void vb_snapshot_print_tables(const struct vb_snapshot *snapshot)

@@ -65,7 +65,7 @@ static uint32_t network_namespace(void)
 uint32_t vb_host_id(void)
 {
 	return vb_hardware_obtain(VB_RECORD_NODE,
-				&(struct vb_node_key){ .network = network_namespace() });
+				  &(struct vb_node_key){ .network = network_namespace() });
 }
 
 void vb_host_announce(const uint32_t ports[VB_PROCESS_PORTS])

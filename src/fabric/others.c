@@ -274,6 +274,7 @@ bool vb_others_say_qp(struct vb_phrase *phrase, uint32_t qpn)
 bool vb_others_say_listener(struct vb_phrase *phrase, uint32_t host,
 			    const struct vb_port_name *name)
 {
-	return say(phrase,
-		   &(struct search){ .look = look_for_listener, .node = vb_node_record(host)->key, .port = name });
+	return say(phrase, &(struct search){ .look = look_for_listener,
+					     .node = vb_node_record(host)->key,
+					     .port = name });
 }

@@ -9,11 +9,12 @@
 #include "base/random.h"
 
 #define MEMBER(name) (((struct vb_fabric *)NULL)->name)
-#define TABLE(array, words)                                                                       \
-	{                                                                                         \
-		offsetof(struct vb_fabric, array), sizeof(MEMBER(array)[0]),                      \
-			sizeof(MEMBER(array)[0].key), offsetof(__typeof__(MEMBER(array)[0]), next), \
-			VB_COUNT(MEMBER(array)), words                                            \
+#define TABLE(array, words)                                                                    \
+	{                                                                                      \
+		offsetof(struct vb_fabric, array), sizeof(MEMBER(array)[0]),                   \
+			sizeof(MEMBER(array)[0].key),                                          \
+			offsetof(__typeof__(MEMBER(array)[0]), next), VB_COUNT(MEMBER(array)), \
+			words                                                                  \
 	}
 
 static const struct table {

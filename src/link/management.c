@@ -254,7 +254,8 @@ static void send_as_packet(const struct vb_cm_peer *peer, const struct vb_mad *m
 	};
 	struct vb_route route = { 0 };
 
-	memcpy(route.source, &vb_management_port(peer)->key.gids[peer->sgid_index], sizeof(route.source));
+	memcpy(route.source, &vb_management_port(peer)->key.gids[peer->sgid_index],
+	       sizeof(route.source));
 	memcpy(route.destination, peer->gid, sizeof(route.destination));
 	vb_outbox_add(outbox, &route, &packet);
 	vb_sender_close_outbox(0, VB_NEVER);

@@ -107,9 +107,10 @@ static bool still_holds(const struct vb_shortcut *shortcut, struct vb_guard *gua
 {
 	vb_guard_hold_three(guard, shortcut->peer_name, far->name,
 			    wqe->flags & IBV_SEND_INLINE ? far->name : shortcut->local.name);
-	return vb_likely(
-		shortcut->changes == vb_fabric_changes() && shortcut->learnt_by == vb_self &&
-		!vb_responder_check_alive(shortcut->to.qp) && !vb_port_is_down_by_fault(shortcut->to.arena));
+	return vb_likely(shortcut->changes == vb_fabric_changes() &&
+			 shortcut->learnt_by == vb_self &&
+			 !vb_responder_check_alive(shortcut->to.qp) &&
+			 !vb_port_is_down_by_fault(shortcut->to.arena));
 }
 
 static bool transfer(const struct vb_shortcut *shortcut, struct vb_guard *guard,

@@ -141,7 +141,8 @@ bool vb_stages_are_plain(const struct vb_requester *requester, const struct vb_q
 {
 	const struct vb_qp_record *own = requester->qp;
 
-	return !is_cut_off(requester) && hears(peer, requester) && vb_responder_answers(peer, own) &&
+	return !is_cut_off(requester) && hears(peer, requester) &&
+	       vb_responder_answers(peer, own) &&
 	       vb_sequence_of(peer, own->sq.next_psn) == VB_IN_SEQUENCE &&
 	       peer->attr.path_mtu == own->attr.path_mtu && !peer->on_wire &&
 	       !vb_responder_awaits_first(peer);

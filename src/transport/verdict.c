@@ -40,8 +40,7 @@ static struct vb_qp_record *find_requester(struct vb_guard *guard, const struct 
 	struct vb_qp_record *peer =
 		vb_is_reliable(qp->type) ? vb_find_peer(guard, qp, &arena) : NULL;
 
-	return peer && peer->attr.dest_qp_num == qp->qpn &&
-			       vb_state_receives(vb_qp_state(peer))
+	return peer && peer->attr.dest_qp_num == qp->qpn && vb_state_receives(vb_qp_state(peer))
 		       ? peer
 		       : NULL;
 }

@@ -9,8 +9,8 @@
 #include "base/explain.h"
 #include "base/throttle.h"
 #include "fabric/others.h"
-#include "verbs/cm_services.h"
 #include "transport/words.h"
+#include "verbs/cm_services.h"
 
 enum {
 	MOST_NEIGHBOURS = 3

@@ -14,8 +14,8 @@
 #include "provider/device/limits.h"
 #include "provider/events.h"
 #include "transport/receive.h"
-#include "transport/segmentation.h"
 #include "transport/schedule.h"
+#include "transport/segmentation.h"
 #include "transport/tag_match.h"
 
 enum {

@@ -294,13 +294,11 @@ int vb_query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 
 	if (vb_gid_is_zero(gid))
 		return ENODATA;
-	*entry = (struct ibv_gid_entry){
-		.gid = *gid,
-		.gid_index = index,
-		.port_num = port,
-		.gid_type = record->gid_types[place],
-		.ndev_ifindex = record->interface
-	};
+	*entry = (struct ibv_gid_entry){ .gid = *gid,
+					 .gid_index = index,
+					 .port_num = port,
+					 .gid_type = record->gid_types[place],
+					 .ndev_ifindex = record->interface };
 	return 0;
 }
 
