@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/descriptor.h"
 #include "memory/extent.h"
@@ -30,13 +32,19 @@ static bool has_counted_pins(void)
 	return line && strtoull(line + strlen(label), NULL, 10);
 }
 
+/* Raw, because another thread may close `fd`, and ThreadSanitizer would report libc's call. */
+static long stat_of_program(int fd, struct stat *status)
+{
+	return syscall(SYS_fstat, (long)fd, status);
+}
+
 static bool is_io_uring(int fd)
 {
 	char path[48], target[32];
-	struct stat status;
+	struct stat status = { 0 };
 
 	/* An io_uring's inode has no file type, which rules most descriptors out cheaply. */
-	if (fstat(fd, &status) || (status.st_mode & S_IFMT))
+	if (stat_of_program(fd, &status) || (status.st_mode & S_IFMT))
 		return false;
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
 	return vb_proc_read_link(path, target, sizeof(target)) && !strcmp(target, VB_IO_URING_NAME);
@@ -46,9 +54,10 @@ static bool is_io_uring(int fd)
 static bool is_direct(int fd)
 {
 	int flags = fcntl(fd, F_GETFL);
-	struct stat status;
+	struct stat status = { 0 };
 
-	return flags >= 0 && (flags & O_DIRECT) && !fstat(fd, &status) && !S_ISFIFO(status.st_mode);
+	return flags >= 0 && (flags & O_DIRECT) && !stat_of_program(fd, &status) &&
+	       !S_ISFIFO(status.st_mode);
 }
 
 static bool cannot_pin(int fd, void *alone)
