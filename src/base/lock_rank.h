@@ -48,7 +48,9 @@ enum vb_lock_rank {
 /* Reports a lock that is out of order, and ends the process as any sanitizer's finding does. */
 VB_SHARED void verbena_rank_check(enum vb_lock_rank rank);
 VB_SHARED void verbena_rank_count(enum vb_lock_rank rank, int change);
+#define VB_RANK_INITIALIZER(value) .rank = (value)
 #else
+#define VB_RANK_INITIALIZER(value)
 #define verbena_rank_check(rank) ((void)0)
 #define verbena_rank_count(rank, change) ((void)0)
 #endif

@@ -8,12 +8,14 @@
 
 struct vb_mutex {
 	pthread_mutex_t native;
+#ifdef VB_CHECKS_LOCK_RANKS
 	enum vb_lock_rank rank;
+#endif
 };
 
-#define VB_MUTEX(rank)                          \
-	{                                       \
-		PTHREAD_MUTEX_INITIALIZER, rank \
+#define VB_MUTEX(rank)                                                         \
+	{                                                                      \
+		.native = PTHREAD_MUTEX_INITIALIZER, VB_RANK_INITIALIZER(rank) \
 	}
 
 static inline void vb_mutex_lock(struct vb_mutex *mutex)

@@ -12,12 +12,14 @@ void vb_back_off(unsigned *rounds);
 
 struct vb_spinlock {
 	atomic_bool held;
+#ifdef VB_CHECKS_LOCK_RANKS
 	uint8_t rank; /* enum vb_lock_rank */
+#endif
 };
 
-#define VB_SPINLOCK(rank_of_lock)      \
-	{                              \
-		.rank = (rank_of_lock) \
+#define VB_SPINLOCK(rank)                                \
+	{                                                \
+		.held = false, VB_RANK_INITIALIZER(rank) \
 	}
 
 static inline void vb_spin_init(struct vb_spinlock *lock, enum vb_lock_rank rank VB_UNUSED)
