@@ -1,3 +1,4 @@
+/* rdma_connect, rdma_accept, rdma_reject and rdma_disconnect. */
 #include "cm/connection.h"
 
 #include "cm/device.h"

@@ -1,3 +1,4 @@
+/* Creates and destroys rdma_cm ids. */
 #include "cm/id.h"
 
 #include <stdlib.h>

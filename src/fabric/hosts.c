@@ -62,10 +62,16 @@ static uint32_t network_namespace(void)
 	return stat("/proc/thread-self/ns/net", &network) ? 1 : (uint32_t)network.st_ino;
 }
 
+struct vb_node_key vb_own_node(void)
+{
+	return (struct vb_node_key){ .network = network_namespace() };
+}
+
 uint32_t vb_host_id(void)
 {
-	return vb_hardware_obtain(VB_RECORD_NODE,
-				  &(struct vb_node_key){ .network = network_namespace() });
+	const struct vb_node_key key = vb_own_node();
+
+	return vb_hardware_obtain(VB_RECORD_NODE, &key);
 }
 
 void vb_host_announce(const uint32_t ports[VB_PROCESS_PORTS])

@@ -6,6 +6,9 @@
 
 #include "fabric/process.h"
 
+/* The key of the calling thread's node. This needs no fabric. */
+struct vb_node_key vb_own_node(void);
+
 /* The id of the calling thread's node. 0 and errno if the fabric has no room for its record. */
 uint32_t vb_host_id(void);
 

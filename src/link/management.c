@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/lifecycle.h"
 #include "base/mutex.h"
+#include "base/ordering.h"
 #include "fabric/hosts.h"
 #include "fabric/mailbox.h"
 #include "fabric/service.h"
@@ -74,9 +75,12 @@ int vb_management_attach(const uint32_t ports[VB_PROCESS_PORTS], vb_cm_receiver 
 
 	int err = vb_mailbox_watch(&inbox, vb_mailbox_address(vb_self, VB_MAILBOX_CM));
 
-	if (!err)
-		vb_host_announce(ports);
-	return err;
+	if (err)
+		return err;
+	vb_host_announce(ports);
+	/* No message comes before the announcement, which ThreadSanitizer cannot see. */
+	vb_note_sending(&inbox);
+	return 0;
 }
 
 bool vb_management_is_attached(void)

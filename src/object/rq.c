@@ -1,3 +1,4 @@
+/* Posts receives to a queue's ring, and recovers the queue from a sender that died. */
 #include "object/rq.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Works out why an rdma_cm connection was not made, and prints it. */
 #include "verbs/cm_failures.h"
 
 #include <errno.h>

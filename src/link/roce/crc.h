@@ -1,10 +1,9 @@
 /* CRC-32, as zlib has it. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-
-#include "base/error.h"
 
 /* Its polynomial and the number one, with the lowest power in the highest bit. */
 #define VB_CRC_POLYNOMIAL UINT32_C(0xedb88320)
@@ -12,12 +11,6 @@
 
 /* Call it first. It fills tables, which programs that stay on one host then never pay for. */
 void vb_crc_prepare(void);
-
-static inline bool vb_crc_init(struct vb_error *error VB_UNUSED)
-{
-	vb_crc_prepare();
-	return true;
-}
 
 uint32_t vb_crc_add(uint32_t crc, const uint8_t *bytes, size_t size);
 

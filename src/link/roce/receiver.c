@@ -1,3 +1,4 @@
+/* Takes packets from the host's socket, for the QPs of every process that shares it. */
 #include "link/roce/receiver.h"
 
 #include <sched.h>

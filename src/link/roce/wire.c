@@ -1,3 +1,4 @@
+/* Opens the wire link, and decides which thread reads it when. */
 #include "link/roce/wire.h"
 
 #include <sched.h>
@@ -189,8 +190,6 @@ bool vb_wire_open(const struct vb_receiver_handlers *handlers, struct vb_error *
 
 	if (vb_wire_is_open() || (is_loopback && !vb_settings_force_wire(settings)))
 		return true;
-	if (!vb_crc_init(error))
-		return false;
 	if (settings->capture[0] && !vb_capture_is_open() &&
 	    !vb_capture_open(settings->capture, error))
 		return false;

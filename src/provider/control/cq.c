@@ -1,3 +1,4 @@
+/* Creates, resizes and destroys completion queues. */
 #include "provider/control/cq.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Creates and destroys the flows that steer frames to raw packet QPs. */
 #include "provider/control/flow.h"
 
 #include "base/explain.h"

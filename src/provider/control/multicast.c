@@ -1,3 +1,4 @@
+/* Attaches UD QPs to multicast groups, and detaches them. */
 #include "provider/control/multicast.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Creates and destroys queue pairs. */
 #include "provider/control/qp.h"
 
 #include "base/clock.h"

@@ -1,3 +1,4 @@
+/* Creates indirection tables, and the QPs that spread frames over them. */
 #include "provider/control/rss.h"
 
 #include "base/explain.h"

@@ -1,3 +1,4 @@
+/* Opens XRC domains, and the receive QPs that belong to them. */
 #include "provider/control/xrc.h"
 
 #include <fcntl.h>

@@ -246,14 +246,8 @@ static int refuse_port(uint32_t port)
 	return vb_refuse(EINVAL, "there is no port %u: the only one is %d", port, VB_PORT);
 }
 
-int vb_query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr)
+void vb_port_attributes(const struct vb_port_key *record, bool is_up, struct ibv_port_attr *attr)
 {
-	if (port != VB_PORT)
-		return refuse_port(port);
-
-	const struct vb_port_key *record = &vb_port_of(vb_arena_of(context))->key;
-	bool is_up = vb_port_is_up(vb_arena_of(context));
-
 	/* An importer is held to its own profile too. */
 	*attr = (struct ibv_port_attr){
 		.state = is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
@@ -277,6 +271,15 @@ int vb_query_port(struct ibv_context *context, uint32_t port, struct ibv_port_at
 		attr->sm_lid = 1;
 		attr->flags = 0;
 	}
+}
+
+int vb_query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr)
+{
+	const struct vb_arena *arena = vb_arena_of(context);
+
+	if (port != VB_PORT)
+		return refuse_port(port);
+	vb_port_attributes(&vb_port_of(arena)->key, vb_port_is_up(arena), attr);
 	return 0;
 }
 

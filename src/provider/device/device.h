@@ -21,6 +21,9 @@ void vb_device_describe(const struct vb_device *device, struct vb_device_key *id
 /* Finds or adds those records, and returns the port's id. 0 if the fabric has no room. */
 uint32_t vb_device_enter(const struct vb_device *device);
 
+/* What ibv_query_port() says of a port. This needs no fabric either. */
+void vb_port_attributes(const struct vb_port_key *record, bool is_up, struct ibv_port_attr *attr);
+
 /* On InfiniBand: the GID of the port with a LID, or one that no port has. */
 union ibv_gid vb_gid_of_lid(uint16_t lid);
 
