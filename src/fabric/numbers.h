@@ -28,7 +28,7 @@ enum {
 
 /* No QP's fabric-wide number is below this: see fabric/qp_numbers.h. */
 enum {
-	VB_COUNTED_QPNS = 1 << 18
+	VB_COUNTED_QPNS = 1 << 17
 };
 
 static inline unsigned vb_table_slot_bits(enum vb_table table)
