@@ -53,13 +53,23 @@ void vb_cover_object(struct ibv_context *context, enum vb_layer_place layer,
 VB_COLD const struct vb_object_ops *vb_find_object_below(struct vb_chain_link *link,
 							 const void *object);
 
+/* The functions below, if they are the same for all the context's objects. Otherwise NULL. */
+static inline const struct vb_object_ops *vb_usual_below(struct ibv_context *context,
+							 enum vb_layer_place layer)
+{
+	struct vb_chain_link *link = &vb_context_of(context)->chain.links[layer];
+
+	return vb_unlikely(atomic_load_explicit(&link->has_unusual_objects, memory_order_relaxed))
+		       ? NULL
+		       : &link->usual;
+}
+
 /* The functions that vb_cover_object() found in the object. */
 static inline const struct vb_object_ops *
 vb_object_below(struct ibv_context *context, enum vb_layer_place layer, const void *object)
 {
-	struct vb_chain_link *link = &vb_context_of(context)->chain.links[layer];
+	const struct vb_object_ops *usual = vb_usual_below(context, layer);
 
-	if (vb_unlikely(atomic_load_explicit(&link->has_unusual_objects, memory_order_relaxed)))
-		return vb_find_object_below(link, object);
-	return &link->usual;
+	return usual ? usual
+		     : vb_find_object_below(&vb_context_of(context)->chain.links[layer], object);
 }

@@ -144,7 +144,7 @@ static int post_receives(const char *verb, const struct vb_tracked *tracked, voi
 		*bad_wr = wr;
 		return EINVAL;
 	}
-	if (!tracked->queues)
+	if (tracked->kind == VB_TRACKED_UNSEEN)
 		return vb_check_result(verb, post_below(tracked, queue, wr, bad_wr));
 
 	struct vb_ring *ring = &tracked->queues->receives;

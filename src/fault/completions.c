@@ -171,7 +171,6 @@ BUILDER(wr_rdma_write, IBV_WR_RDMA_WRITE,
 	(struct ibv_qp_ex *qp, uint32_t key, uint64_t at), (qp, key, at))
 BUILDER(wr_rdma_write_imm, IBV_WR_RDMA_WRITE_WITH_IMM,
 	(struct ibv_qp_ex *qp, uint32_t key, uint64_t at, __be32 data), (qp, key, at, data))
-BUILDER(wr_send, IBV_WR_SEND, (struct ibv_qp_ex *qp), (qp))
 BUILDER(wr_send_imm, IBV_WR_SEND_WITH_IMM, (struct ibv_qp_ex *qp, __be32 data), (qp, data))
 BUILDER(wr_send_inv, IBV_WR_SEND_WITH_INV, (struct ibv_qp_ex *qp, uint32_t key), (qp, key))
 BUILDER(wr_send_tso, IBV_WR_TSO,
@@ -185,6 +184,13 @@ SETTER(wr_set_inline_data_list,
        (struct ibv_qp_ex *qp, size_t count, const struct ibv_data_buf *buffers),
        (qp, count, buffers))
 /* clang-format on */
+
+/* Only its data need be replaced. */
+static void wr_send(struct ibv_qp_ex *qp)
+{
+	strikes(&qp->qp_base, IBV_WR_SEND, qp->wr_id, AWAITS_DATA);
+	below(qp)->wr_send(qp);
+}
 
 /* It carries its data, so no ibv_wr_set_*() call follows. */
 static void wr_atomic_write(struct ibv_qp_ex *qp, uint32_t key, uint64_t at, const void *bytes)

@@ -13,6 +13,12 @@ static const struct vb_object_ops *object_below(struct ibv_context *context, con
 	return vb_object_below(context, VB_LAYER_FAULT, object);
 }
 
+/* The functions below, if the call needs neither a rule's test nor a look-up. Otherwise NULL. */
+static inline const struct vb_object_ops *direct_ops(struct ibv_context *context)
+{
+	return vb_faults_are_on() ? NULL : vb_usual_below(context, VB_LAYER_FAULT);
+}
+
 /* The busiest calls have a second half out of line, so that the first needs no stack frame. */
 VB_COLD static int screen_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
 				    struct ibv_send_wr **bad_wr)
@@ -86,8 +92,9 @@ VB_COLD static int screen_wr_complete(struct ibv_qp_ex *qp)
 
 static int wr_complete(struct ibv_qp_ex *qp)
 {
-	return vb_faults_are_on() ? screen_wr_complete(qp)
-				  : object_below(qp->qp_base.context, qp)->wr_complete(qp);
+	const struct vb_object_ops *direct = direct_ops(qp->qp_base.context);
+
+	return direct ? direct->wr_complete(qp) : screen_wr_complete(qp);
 }
 
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
@@ -131,8 +138,9 @@ VB_COLD static int screen_start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_at
 
 static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 {
-	return vb_faults_are_on() ? screen_start_poll(cq, attr)
-				  : object_below(cq->context, cq)->start_poll(cq, attr);
+	const struct vb_object_ops *direct = direct_ops(cq->context);
+
+	return direct ? direct->start_poll(cq, attr) : screen_start_poll(cq, attr);
 }
 
 VB_COLD static int screen_next_poll(struct ibv_cq_ex *cq)
@@ -144,8 +152,9 @@ VB_COLD static int screen_next_poll(struct ibv_cq_ex *cq)
 
 static int next_poll(struct ibv_cq_ex *cq)
 {
-	return vb_faults_are_on() ? screen_next_poll(cq)
-				  : object_below(cq->context, cq)->next_poll(cq);
+	const struct vb_object_ops *direct = direct_ops(cq->context);
+
+	return direct ? direct->next_poll(cq) : screen_next_poll(cq);
 }
 
 static int memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
