@@ -56,7 +56,12 @@ bool vb_check_is_usable(const char *verb, struct ibv_context *context, const voi
 	return !vb_checking || vb_use(verb, context, object);
 }
 
-/* Its holder may be a thread that the child does not have. */
+/* A child must not find a table half changed, nor the lock held by a thread that it lacks. */
+static void lock_for_fork(void)
+{
+	vb_spin_lock(&vb_check_lock);
+}
+
 static void unlock_after_fork(void)
 {
 	vb_spin_unlock(&vb_check_lock);
@@ -70,7 +75,9 @@ static void report_at_exit(void)
 
 __attribute__((constructor)) static void install_hooks(void)
 {
-	vb_lifecycle_register(VB_ROOM_CHECK,
-			      &(struct vb_lifecycle_hooks){ .child = unlock_after_fork });
+	vb_lifecycle_register(VB_ROOM_CHECK_TABLES,
+			      &(struct vb_lifecycle_hooks){ .prepare = lock_for_fork,
+							    .parent = unlock_after_fork,
+							    .child = unlock_after_fork });
 	vb_exit_register(VB_ROOM_CHECK, report_at_exit);
 }
