@@ -73,8 +73,9 @@ static enum vb_outcome deliver(const struct vb_destination *to, struct vb_rq_rec
 }
 
 /* Ends a delivery, and releases its lock. Returns `outcome`. */
-static enum vb_outcome finish(const struct vb_destination *destination, struct vb_rq_record *locked,
-			      const struct vb_request *request, enum vb_outcome outcome)
+VB_INLINE enum vb_outcome finish(const struct vb_destination *destination,
+				 struct vb_rq_record *locked, const struct vb_request *request,
+				 enum vb_outcome outcome)
 {
 	struct vb_rq_record *rq = destination->rq;
 	bool completed = vb_likely(!outcome) || vb_consequence(outcome) == VB_RECEIVE_FAILED;

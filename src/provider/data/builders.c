@@ -121,13 +121,10 @@ VB_COLD static int complete_nothing(struct vb_soft_qp *qp)
 	return err;
 }
 
-static int complete(struct ibv_qp_ex *extended)
+/* With the requester's lock, which it releases. */
+VB_INLINE int post_batch(struct vb_soft_qp *qp)
 {
-	struct vb_soft_qp *qp = qp_of(extended);
 	struct vb_batch *batch = &qp->batch;
-
-	vb_spin_lock(&qp->requester.lock);
-
 	const struct vb_send_wqe *last = batch->wqe;
 
 	if (vb_unlikely(!last || batch->err || batch->lacks_address || batch->was_reset))
@@ -139,6 +136,20 @@ static int complete(struct ibv_qp_ex *extended)
 	close_batch(batch);
 	vb_progress_run_and_unlock(qp);
 	return 0;
+}
+
+VB_APART static int complete_after_waiting(struct vb_soft_qp *qp)
+{
+	vb_spin_lock(&qp->requester.lock);
+	return post_batch(qp);
+}
+
+static int complete(struct ibv_qp_ex *extended)
+{
+	struct vb_soft_qp *qp = qp_of(extended);
+
+	return vb_likely(vb_spin_try_lock(&qp->requester.lock)) ? post_batch(qp)
+								: complete_after_waiting(qp);
 }
 
 static void abandon(struct ibv_qp_ex *extended)

@@ -401,17 +401,22 @@ void vb_progress_catch_up(void)
 	help_and_unlock();
 }
 
-void vb_progress_run_and_unlock(struct vb_soft_qp *qp)
+VB_APART static void stall(struct vb_soft_qp *qp)
+{
+	lock_progress();
+	mark_stalled(qp);
+	unlock_progress();
+}
+
+/* Every post ends here, so the whole fast path is inlined into this one function. */
+VB_FLAT void vb_progress_run_and_unlock(struct vb_soft_qp *qp)
 {
 	bool newly_stalled =
 		run(qp, may_sleep(qp)) && !atomic_load_explicit(&qp->stalled, memory_order_relaxed);
 
 	vb_spin_unlock(&qp->requester.lock);
-	if (vb_unlikely(newly_stalled)) {
-		lock_progress();
-		mark_stalled(qp);
-		unlock_progress();
-	}
+	if (vb_unlikely(newly_stalled))
+		stall(qp);
 	if (vb_unlikely(vb_wire_is_open()))
 		vb_link_after_run(qp->requester.qp);
 }
