@@ -122,13 +122,9 @@ static bool sends_to_itself_unreliably(const struct vb_qp_record *qp)
 	return !vb_is_reliable(qp->type) && vb_settings_force_wire(vb_settings());
 }
 
-bool vb_link_run(struct vb_requester *requester, bool wake_me)
+VB_APART static bool run_on_wire(struct vb_requester *requester, bool wake_me)
 {
 	const struct vb_qp_record *qp = requester->qp;
-
-	if (vb_likely(!qp->on_wire && (qp->type != IBV_QPT_UD || !vb_wire_is_open())))
-		return vb_local_run(requester, wake_me);
-
 	struct vb_guard *guard = vb_guard_get();
 
 	if (!guard || !vb_wire_is_open() || vb_qp_state(qp) < IBV_QPS_RTS)
@@ -143,7 +139,16 @@ bool vb_link_run(struct vb_requester *requester, bool wake_me)
 			   : run_datagrams(requester, guard);
 }
 
-void vb_link_after_run(const struct vb_qp_record *qp)
+bool vb_link_run(struct vb_requester *requester, bool wake_me)
+{
+	const struct vb_qp_record *qp = requester->qp;
+
+	if (vb_likely(!qp->on_wire && (qp->type != IBV_QPT_UD || !vb_wire_is_open())))
+		return vb_local_run(requester, wake_me);
+	return run_on_wire(requester, wake_me);
+}
+
+VB_APART void vb_link_after_run(const struct vb_qp_record *qp)
 {
 	if (sends_to_itself_unreliably(qp))
 		vb_wire_drain();

@@ -154,8 +154,8 @@ static bool execute(const struct vb_requester *requester, struct vb_guard *guard
 	return transfer(shortcut, guard, wqe, &vb_operations[IBV_WR_RDMA_READ]);
 }
 
-VB_FLAT bool vb_shortcut_take(struct vb_requester *requester, struct vb_guard *guard,
-			      const struct vb_send_wqe *wqe)
+bool vb_shortcut_take(struct vb_requester *requester, struct vb_guard *guard,
+		      const struct vb_send_wqe *wqe)
 {
 	struct vb_shortcut *shortcut = &requester->shortcut;
 

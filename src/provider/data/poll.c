@@ -13,8 +13,8 @@ enum {
 
 static VB_THREAD_LOCAL unsigned empty_polls;
 
-static inline void take_sent(struct vb_cq_view *cq, const struct vb_send_cqe *entry,
-			     struct ibv_wc *wc, struct vb_wc_details *details)
+VB_INLINE void take_sent(struct vb_cq_view *cq, const struct vb_send_cqe *entry, struct ibv_wc *wc,
+			 struct vb_wc_details *details)
 {
 	*wc = (struct ibv_wc){
 		.wr_id = entry->wr_id,
@@ -31,8 +31,8 @@ static inline void take_sent(struct vb_cq_view *cq, const struct vb_send_cqe *en
 	cq->sent_head++;
 }
 
-static inline void report_received(struct vb_cq_view *cq, const struct vb_cqe *entry,
-				   struct ibv_wc *wc, struct vb_wc_details *details)
+VB_INLINE void report_received(struct vb_cq_view *cq, const struct vb_cqe *entry, struct ibv_wc *wc,
+			       struct vb_wc_details *details)
 {
 	*wc = (struct ibv_wc){
 		.wr_id = entry->wr_id,
@@ -60,8 +60,8 @@ static inline void report_received(struct vb_cq_view *cq, const struct vb_cqe *e
 	vb_cqe_retire(cq->arena, entry);
 }
 
-static inline void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry,
-				 struct ibv_wc *wc, struct vb_wc_details *details)
+VB_INLINE void take_received(struct vb_cq_view *cq, const struct vb_cqe *entry, struct ibv_wc *wc,
+			     struct vb_wc_details *details)
 {
 	report_received(cq, entry, wc, details);
 	atomic_store_explicit(&cq->record->head, ++cq->received_head, memory_order_release);
@@ -70,8 +70,8 @@ static inline void take_received(struct vb_cq_view *cq, const struct vb_cqe *ent
 		vb_cq_view_tail(cq);
 }
 
-static inline bool take_sent_if_due(struct vb_cq_view *cq, struct ibv_wc *wc,
-				    struct vb_wc_details *details)
+VB_INLINE bool take_sent_if_due(struct vb_cq_view *cq, struct ibv_wc *wc,
+				struct vb_wc_details *details)
 {
 	if (cq->sent_head == cq->sent_tail)
 		return false;
@@ -108,7 +108,7 @@ VB_COLD VB_APART static bool take_oldest_of_three(struct vb_cq_view *cq, struct 
 }
 
 /* With the lock. */
-static bool take_oldest(struct vb_cq_view *cq, struct ibv_wc *wc, struct vb_wc_details *details)
+VB_INLINE bool take_oldest(struct vb_cq_view *cq, struct ibv_wc *wc, struct vb_wc_details *details)
 {
 	if (take_sent_if_due(cq, wc, details))
 		return true;
@@ -124,7 +124,7 @@ static bool take_oldest(struct vb_cq_view *cq, struct ibv_wc *wc, struct vb_wc_d
 }
 
 /* Remote senders count only their own ring, so the two together are checked here. */
-static void check_overrun(struct vb_cq_view *cq)
+VB_INLINE void check_overrun(struct vb_cq_view *cq)
 {
 	uint32_t sent = cq->sent_tail - cq->sent_head + cq->bypassed_count;
 
@@ -154,8 +154,8 @@ static int found_nothing(const struct vb_cq_view *cq)
 	return -EOVERFLOW;
 }
 
-static inline int take(struct vb_cq_view *cq, int count, struct ibv_wc *wc,
-		       struct vb_wc_details *details)
+VB_INLINE int take(struct vb_cq_view *cq, int count, struct ibv_wc *wc,
+		   struct vb_wc_details *details)
 {
 	int taken = 0;
 
@@ -171,24 +171,35 @@ static inline int take(struct vb_cq_view *cq, int count, struct ibv_wc *wc,
 	return taken;
 }
 
-int vb_cq_take(struct vb_soft_cq *soft, int count, struct ibv_wc *wc, struct vb_wc_details *details)
+/* Only once the CQ has been found empty, as it takes a system call. */
+VB_APART static int take_from_wire(struct vb_cq_view *cq, int count, struct ibv_wc *wc,
+				   struct vb_wc_details *details)
 {
-	struct vb_cq_view *cq = &soft->rings;
+	return vb_wire_poll() ? take(cq, count, wc, details) : 0;
+}
 
+VB_INLINE int poll_view(struct vb_cq_view *cq, int count, struct ibv_wc *wc,
+			struct vb_wc_details *details)
+{
 	yield_if_idle();
 
 	int taken = take(cq, count, wc, details);
 
-	/* Only now, as it takes a system call. */
-	if (!taken && vb_unlikely(vb_wire_is_open()) && vb_wire_poll())
-		taken = take(cq, count, wc, details);
+	if (!taken && vb_unlikely(vb_wire_is_open()))
+		taken = take_from_wire(cq, count, wc, details);
 	if (!taken)
 		return found_nothing(cq);
 	empty_polls = 0;
 	return taken;
 }
 
+int vb_cq_take(struct vb_soft_cq *soft, int count, struct ibv_wc *wc, struct vb_wc_details *details)
+{
+	return poll_view(&soft->rings, count, wc, details);
+}
+
+/* It has its own copy of the loop, without the tests for details. */
 int vb_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
-	return vb_cq_take(vb_soft_cq(cq), count, wc, NULL);
+	return poll_view(&vb_soft_cq(cq)->rings, count, wc, NULL);
 }
