@@ -15,6 +15,7 @@
 #include "cli/report.h"
 #include "cli/setting_options.h"
 #include "cli/supervisor.h"
+#include "cli/sysfs_mount.h"
 #include "fabric/traffic.h"
 
 static void export_list(const struct vb_variable *variable)
@@ -71,6 +72,7 @@ static void run(char **operands)
 	require_stats_file(settings.stats);
 	vb_require_check_settings(true);
 	vb_environment_visit(export_list);
+	vb_sysfs_mount_if_wanted(&settings);
 	if (vb_check_wanted())
 		vb_supervise();
 
@@ -87,7 +89,8 @@ const struct vb_command vb_run_command = {
 	.name = "run",
 	.operands = "[--] PROGRAM [ARGUMENT...]",
 	.summary = "Run a program, and all that it starts, on Verbena's devices",
-	.option_tables = (const struct vb_option *const[]){ vb_setting_options, vb_check_options,
-							    vb_fault_options, NULL },
+	.option_tables =
+		(const struct vb_option *const[]){ vb_setting_options, vb_check_options,
+						   vb_fault_options, vb_sysfs_options, NULL },
 	.run = run,
 };

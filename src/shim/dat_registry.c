@@ -11,12 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/compiler.h"
-#include "shim/next.h"
-
 #define NAME "verbena"
-
-VB_DEFINE_NEXT(fopen)
 
 /* Returns whether one of the entries has our name. */
 static bool copy_entries(FILE *merged, FILE *users)
@@ -72,7 +67,7 @@ static FILE *open_merged(const char *override)
 	if (!merged)
 		return NULL;
 
-	FILE *users = next_fopen()(*override ? override + 1 : "/etc/dat.conf", "re");
+	FILE *users = fopen(*override ? override + 1 : "/etc/dat.conf", "re");
 
 	if (!users || !copy_entries(merged, users))
 		add_our_entry(merged);
@@ -85,13 +80,17 @@ static FILE *open_merged(const char *override)
 	return stream;
 }
 
-/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
-VB_EXPORT FILE *fopen(const char *path, const char *mode)
+bool vb_is_dat_registry(const char *path)
 {
 	const size_t length = strlen(VB_DAT_REGISTRY);
 
-	if (path && !strncmp(path, VB_DAT_REGISTRY, length) &&
-	    (!path[length] || path[length] == ':') && path == getenv("DAT_OVERRIDE"))
-		return open_merged(path + length);
-	return next_fopen()(path, mode);
+	/* As in vb_path_may_be_ours(), the compiler must not assume that there is a path. */
+	__asm__("" : "+r"(path));
+	return path && !strncmp(path, VB_DAT_REGISTRY, length) &&
+	       (!path[length] || path[length] == ':') && path == getenv("DAT_OVERRIDE");
+}
+
+FILE *vb_open_dat_registry(const char *path)
+{
+	return open_merged(path + strlen(VB_DAT_REGISTRY));
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "shim/next.h"
+#include "shim/opening.h"
 
 VB_DEFINE_NEXT(dup)
 VB_DEFINE_NEXT(freopen)
@@ -40,10 +41,10 @@ VB_EXPORT int dup(int fd)
 
 VB_EXPORT FILE *freopen(const char *filename, const char *modes, FILE *stream)
 {
-	return note_stream(next_freopen()(filename, modes, stream));
+	return note_stream(vb_reopen(next_freopen(), filename, modes, stream));
 }
 
 VB_EXPORT FILE *freopen64(const char *filename, const char *modes, FILE *stream)
 {
-	return note_stream(next_freopen64()(filename, modes, stream));
+	return note_stream(vb_reopen(next_freopen64(), filename, modes, stream));
 }

@@ -1,18 +1,47 @@
-/* The device nodes and sysfs directories that clients expect a kernel to have made for a device. */
+/* Following a program's path into the tree of our devices, and perhaps out of it again. */
 #pragma once
 
-#include <stdbool.h>
+#include <limits.h>
+#include <string.h>
 
-#include "fabric/settings.h"
+#include "shim/stand_ins.h"
 
-struct vb_node {
-	/* A real file of the same type, to ask in its place. */
-	const char *stand_in;
-	bool is_directory;
-	bool holds_directories;
-	unsigned child_count;
-	const char *children[VB_MAX_DEVICES];
+/* Where a path leads. */
+struct vb_place {
+	vb_inode inode;	  /* if to a file of ours */
+	int error;	  /* if to nothing, in a directory of ours */
+	const char *path; /* otherwise, what to give the kernel */
+	char buffer[PATH_MAX];
 };
 
-/* Call only once the kernel has answered ENOENT: real files win, and `path` is then readable. */
-bool vb_tree_find(const char *path, struct vb_node *node);
+/* Whether a path has a name that one of ours may have in a directory of the host's. */
+static inline bool vb_path_has_our_name(const char *path)
+{
+	return strstr(path, "infiniband") || (strchr(path, ':') && strstr(path, VB_PCI_DOMAIN ":"));
+}
+
+/* All that most paths cost. If it says no, the path is the kernel's alone. */
+static inline bool vb_path_may_be_ours(int at, const char *path)
+{
+	enum {
+		UNMAPPED_BYTES = 4096
+	};
+
+	/* libc declares its paths not to be NULL, but programs probe for system calls with one. */
+	__asm__("" : "+r"(path));
+	if ((uintptr_t)path < UNMAPPED_BYTES)
+		return false;
+	if (path[0] != '/')
+		return vb_may_be_stand_in(at) || vb_path_has_our_name(path);
+	return (path[1] == 's' || path[1] == 'd' || path[1] == '/' || path[1] == '.') &&
+	       vb_path_has_our_name(path);
+}
+
+/*
+ * `flags` may have AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH. False if the kernel is to answer. Keeps
+ * errno.
+ */
+bool vb_path_resolve(struct vb_place *place, int at, const char *path, int flags);
+
+/* If a real directory is one of the host's that has entries of ours, its inode; or 0. */
+vb_inode vb_host_directory_at(int at, const char *path);

@@ -69,10 +69,12 @@ VB_EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
 	return device_of(device)->guid;
 }
 
-/* The kernel has no index for it, and UCX would ask RDMA netlink about any that we gave. */
-VB_EXPORT int ibv_get_device_index(struct ibv_device *device VB_UNUSED)
+/* UCX asks RDMA netlink about this index, and netlink knows only the first provider's devices. */
+VB_EXPORT int ibv_get_device_index(struct ibv_device *device)
 {
-	return -1;
+	const struct vb_device *ours = device_of(device);
+
+	return ours->provider == vb_provider_at(0) ? vb_device_number(ours) : -1;
 }
 
 static void fill_tables(struct verbs_context *verbs, const struct vb_ops *ops)
