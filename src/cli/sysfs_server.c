@@ -86,9 +86,10 @@ static int read_attribute(vb_inode inode, const struct fuse_read_in *read, struc
 {
 	char *text = text_of(read->fh);
 	int err = read->offset && *text ? 0 : verbena_sysfs_read(inode, text);
+	size_t length = verbena_sysfs_length(inode, text);
 
-	if (!err && read->offset < strlen(text)) {
-		reply->size = VB_MIN(strlen(text) - read->offset, read->size);
+	if (!err && read->offset < length) {
+		reply->size = VB_MIN(length - read->offset, read->size);
 		memcpy(reply->bytes, text + read->offset, reply->size);
 	}
 	return err;

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -26,7 +25,7 @@ static bool mark(int fd, vb_inode inode)
 /* Writing changes the time, so the mark comes last. */
 static bool fill(int fd, vb_inode inode, const char *text)
 {
-	ssize_t length = (ssize_t)strlen(text);
+	ssize_t length = (ssize_t)verbena_sysfs_length(inode, text);
 
 	return pwrite(fd, text, (size_t)length, 0) == length && !ftruncate(fd, length) &&
 	       mark(fd, inode);
@@ -173,10 +172,13 @@ void vb_stand_in_refresh(int fd)
 		return;
 
 	VB_NO_CANCELLATION;
-	char text[VB_SYSFS_TEXT_MAX];
+	char text[VB_SYSFS_TEXT_MAX] = "";
 	int before = errno;
 
-	if (verbena_sysfs_type(inode) == VB_FILE_ATTRIBUTE)
-		fill(fd, inode, verbena_sysfs_read(inode, text) ? "" : text);
+	if (verbena_sysfs_type(inode) == VB_FILE_ATTRIBUTE) {
+		if (verbena_sysfs_read(inode, text))
+			*text = '\0';
+		fill(fd, inode, text);
+	}
 	errno = before;
 }

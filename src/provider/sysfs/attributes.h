@@ -19,7 +19,10 @@ struct vb_attributes {
 extern const struct vb_attributes vb_pci_attributes, vb_device_attributes, vb_port_state_attributes,
 	vb_gid_attributes, vb_gid_type_attributes, vb_gid_interface_attributes, vb_pkey_attributes,
 	vb_counter_attributes, vb_hw_counter_attributes, vb_verbs_attributes,
-	vb_verbs_class_attributes;
+	vb_verbs_class_attributes, vb_pci_resource_attributes;
+
+/* Its one file is not text, and has PCI_STD_HEADER_SIZEOF bytes. */
+extern const struct vb_attributes vb_pci_config_attributes;
 
 /* Linux's numbers for the character devices. */
 enum {

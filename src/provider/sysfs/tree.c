@@ -1,6 +1,7 @@
 /* The shape of the tree: which directories and links there are, and what each is called. */
 #include "provider/sysfs/tree.h"
 
+#include <linux/pci_regs.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/sysmacros.h>
@@ -30,6 +31,8 @@ enum row_id {
 	BRIDGE,
 	PCI,
 	PCI_FILE,
+	PCI_CONFIG,
+	PCI_RESOURCE,
 	PCI_SUBSYSTEM,
 	PCI_NET,
 	PCI_INTERFACE,
@@ -192,6 +195,8 @@ static const struct row {
 	[BRIDGE] = DIRECTORY(DEVICES, "pci" VB_PCI_DOMAIN ":00"),
 	[PCI] = SERIES(BRIDGE, DIRECTORY, EACH_CARD, name_pci, 0),
 	[PCI_FILE] = FILES(PCI, vb_pci_attributes),
+	[PCI_CONFIG] = FILES(PCI, vb_pci_config_attributes),
+	[PCI_RESOURCE] = FILES(PCI, vb_pci_resource_attributes),
 	[PCI_SUBSYSTEM] = LINK(PCI, "subsystem", BUS_PCI),
 	[PCI_NET] = DIRECTORY(PCI, "net"),
 	[PCI_INTERFACE] = SERIES(PCI_NET, LINK, EACH_ITEM, name_interface, 0),
@@ -412,4 +417,9 @@ int verbena_sysfs_read(vb_inode inode, char text[VB_SYSFS_TEXT_MAX])
 		return row->attributes->show(subject_of(inode), text);
 	read_link(inode, text);
 	return 0;
+}
+
+size_t verbena_sysfs_length(vb_inode inode, const char *text)
+{
+	return (inode & ROW_MASK) == PCI_CONFIG ? PCI_STD_HEADER_SIZEOF : strlen(text);
 }

@@ -51,3 +51,6 @@ VB_EXPORT void verbena_sysfs_stat(vb_inode inode, struct stat *status);
 
 /* An attribute's text as it is now, or a link's target. Returns 0 or an errno value. */
 VB_EXPORT int verbena_sysfs_read(vb_inode inode, char text[VB_SYSFS_TEXT_MAX]);
+
+/* How many bytes that gave. One file is not text. */
+VB_EXPORT size_t verbena_sysfs_length(vb_inode inode, const char *text);
