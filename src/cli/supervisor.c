@@ -1,49 +1,42 @@
-/* Stays as the program's parent under --check, to relay signals and set the exit status. */
+/* Stays as the program's parent, to relay signals, run the hooks and set the exit status. */
 #include "cli/supervisor.h"
 
 #include <dirent.h>
 #include <errno.h>
-#include <inttypes.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/error.h"
-#include "base/random.h"
-#include "check/report_file.h"
+#include "base/clock.h"
 #include "check/settings.h"
-#include "cli/environment.h"
+#include "cli/check_summary.h"
 #include "cli/report.h"
 
 enum {
-	EXIT_CHECK_FAILED = 99
+	EXIT_TIMED_OUT = 124,
+	MOST_HOOKS = 8,
 };
 
-/* Only an error creates the file, so a run that is killed rarely leaves one. */
-static char *name_error_file(void)
-{
-	const char *const places[] = { getenv("TMPDIR"), "/tmp", "/dev/shm",
-				       getenv("VERBENA_DIR") };
+static int (*end_hooks[MOST_HOOKS])(int wait_status);
+static size_t end_hook_count;
+static void (*deadline_hook)(pid_t program);
+static uint64_t time_limit;
 
-	for (size_t i = 0; i < VB_COUNT(places); i++) {
-		if (places[i] && *places[i] == '/' && !access(places[i], W_OK | X_OK))
-			return vb_text("%s/verbena-errors-%016" PRIx64, places[i], vb_random());
-	}
-	vb_die(VB_EXIT_SETUP, "--check needs a directory that it can write to: set TMPDIR");
+void vb_supervisor_at_end(int (*hook)(int wait_status))
+{
+	if (end_hook_count == MOST_HOOKS)
+		vb_die(VB_EXIT_SETUP, "too many options wait for the program's end");
+	end_hooks[end_hook_count++] = hook;
 }
 
-static size_t take_error_count(const char *path)
+void vb_supervisor_at_deadline(uint64_t limit, void (*hook)(pid_t program))
 {
-	struct stat status;
-
-	if (lstat(path, &status))
-		return 0;
-	unlink(path);
-	return (size_t)status.st_size;
+	time_limit = limit;
+	deadline_hook = hook;
 }
 
 /*
@@ -83,6 +76,8 @@ static bool program_got_it_too(const siginfo_t *info, pid_t program)
 {
 	int number = info->si_signo;
 
+	if (number == SIGCHLD && info->si_code > 0)
+		return true;
 	if (info->si_code != SI_KERNEL)
 		return info->si_pid == program;
 	if (number == SIGHUP || number == SIGCONT)
@@ -95,16 +90,49 @@ static bool asks_to_stop(int number)
 	return number == SIGTSTP || number == SIGTTIN || number == SIGTTOU;
 }
 
+static int time_out(pid_t program)
+{
+	deadline_hook(program);
+	/* The hook may have reaped it, and then its id may be another's. */
+	if (!waitpid(program, NULL, WNOHANG)) {
+		kill(program, SIGKILL);
+		waitpid(program, NULL, 0);
+	}
+	return W_EXITCODE(EXIT_TIMED_OUT, 0);
+}
+
+/* Reaps the adopted processes that have ended. The program is left to our caller. */
+static void reap_orphans(pid_t program)
+{
+	for (;;) {
+		siginfo_t info = { 0 };
+
+		if (waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) || !info.si_pid ||
+		    info.si_pid == program)
+			return;
+		waitpid(info.si_pid, NULL, 0);
+	}
+}
+
 /* Returns the program's wait status. We stop when it does, if we were asked to as well. */
 static int relay_signals(pid_t program, const sigset_t *all)
 {
 	bool asked_to_stop = false, has_stopped = false;
+	uint64_t start = vb_now();
 	siginfo_t info;
 	int status;
 
 	for (;;) {
-		if (sigwaitinfo(all, &info) < 0)
+		uint64_t spent = vb_now() - start;
+
+		if (deadline_hook && spent >= time_limit)
+			return time_out(program);
+
+		const struct timespec left = vb_timespec(time_limit - spent);
+
+		if (sigtimedwait(all, &info, deadline_hook ? &left : NULL) < 0)
 			continue;
+		reap_orphans(program);
 		if (!program_got_it_too(&info, program))
 			kill(program, info.si_signo);
 		asked_to_stop |= asks_to_stop(info.si_signo);
@@ -120,36 +148,36 @@ static int relay_signals(pid_t program, const sigset_t *all)
 	}
 }
 
-static _Noreturn void end_as(int status, size_t errors)
+static _Noreturn void supervise(pid_t program, const sigset_t *all)
 {
-	if (errors)
-		vb_log("--check found %zu error%s", errors, errors == 1 ? "" : "s");
+	close_descriptors();
+
+	int status = relay_signals(program, all);
+	int failure = 0;
+
+	for (size_t i = 0; i < end_hook_count; i++) {
+		int verdict = end_hooks[i](status);
+
+		failure = failure ? failure : verdict;
+	}
 	if (WIFSIGNALED(status)) {
 		/* Dump no core of our own, which could replace the program's. */
 		prctl(PR_SET_DUMPABLE, 0);
 		die_by_signal(WTERMSIG(status));
 		_exit(128 + WTERMSIG(status));
 	}
-	_exit(!WEXITSTATUS(status) && errors ? EXIT_CHECK_FAILED : WEXITSTATUS(status));
-}
-
-static _Noreturn void supervise(pid_t program, const sigset_t *all, const char *error_file)
-{
-	const char *outer_file = vb_check_variable(VB_ERRORS_VARIABLE);
-
-	close_descriptors();
-
-	int status = relay_signals(program, all);
-	size_t errors = take_error_count(error_file);
-
-	if (errors && outer_file)
-		vb_error_file_add(outer_file, errors);
-	end_as(status, errors);
+	_exit(WEXITSTATUS(status) ? WEXITSTATUS(status) : failure);
 }
 
 void vb_supervise(void)
 {
-	char *error_file = name_error_file();
+	if (vb_check_wanted())
+		vb_summarize_checks_at_end();
+	if (!end_hook_count && !deadline_hook)
+		return;
+	if (deadline_hook)
+		prctl(PR_SET_CHILD_SUBREAPER, 1);
+
 	pid_t supervisor = getpid();
 	sigset_t all, blocked;
 
@@ -163,7 +191,7 @@ void vb_supervise(void)
 	if (program < 0)
 		vb_die(VB_EXIT_SETUP, "cannot start the program: %s", strerror(errno));
 	if (program)
-		supervise(program, &all, error_file);
+		supervise(program, &all);
 
 	/* SIGKILL cannot be relayed, so the kernel kills the program if we die. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -171,6 +199,4 @@ void vb_supervise(void)
 		raise(SIGKILL);
 	signal(SIGCHLD, on_child);
 	sigprocmask(SIG_SETMASK, &blocked, NULL);
-	vb_environment_set(VB_ERRORS_VARIABLE, error_file);
-	free(error_file);
 }
