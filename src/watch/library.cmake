@@ -1,0 +1,1 @@
+# The libc calls that only --check intercepts.
