@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import median
 
 from bench.benchmark import Benchmark, Probe, at_most
-from bench.programs import under_verbena
-from tools.launch import ProgramError, started_pair
+from bench.programs import named_figure, under_verbena
+from tools.launch import BUILD, ProgramError, started_pair
 
 SETTLING_SECONDS = 0.2
 IDLE_SECONDS = 1
@@ -23,6 +23,10 @@ def start_up_milliseconds() -> float:
         return (time.perf_counter() - start) * 1e3
 
     return median(once() for _ in range(20))
+
+
+def percent_added_to_opening_files() -> float:
+    return named_figure(under_verbena(BUILD / "bench/open_files"), "percent")
 
 
 def cpu_nanoseconds(pid: int) -> int:
@@ -49,6 +53,12 @@ def idle_cpu_microseconds_per_second() -> float:
 
 BENCHMARKS = [
     Benchmark("start-up", "ms", at_most(5), Probe("run -- ibv_devices", start_up_milliseconds)),
+    Benchmark(
+        "other-files",
+        "%",
+        at_most(2),
+        Probe("added to 100,000 opens", percent_added_to_opening_files),
+    ),
     Benchmark(
         "idle-cpu", "us/s", at_most(0), Probe("16 idle QPs", idle_cpu_microseconds_per_second)
     ),

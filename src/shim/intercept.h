@@ -52,7 +52,7 @@ static inline void *vb_next_version(const char *name, const char *version)
 
 /*
  * Defines divert_NAME(), one of whose parameters is `path`. For a file of ours it returns `answer`,
- * an expression in `inode`. The large frame is apart, so that other paths need no more stack.
+ * an expression in `inode`. Its steps are apart, so that other paths pay for no large frame.
  */
 #define VB_DIVERT(type, name, parameters, arguments, at, flags, failure, answer)             \
 	VB_COLD static type resolve_##name parameters                                        \
@@ -72,10 +72,15 @@ static inline void *vb_next_version(const char *name, const char *version)
                                                                                              \
 		return answer;                                                               \
 	}                                                                                    \
-	VB_INLINE type divert_##name parameters                                              \
+	VB_APART static type screen_##name parameters                                        \
 	{                                                                                    \
 		return vb_unlikely(vb_path_may_be_ours(at, path)) ? resolve_##name arguments \
 								  : real_##name arguments;   \
+	}                                                                                    \
+	VB_INLINE type divert_##name parameters                                              \
+	{                                                                                    \
+		return vb_path_is_plainly_other(path) ? real_##name arguments                \
+						      : screen_##name arguments;             \
 	}
 
 /* The same, exported as NAME. */

@@ -266,7 +266,8 @@ RECEIVE(__recvfrom_chk,
 	(fd, to, size, room, flags, from, length), from, from ? length : NULL, SYS_recvfrom, fd, to,
 	VB_MIN(size, room), flags, from, length)
 RECEIVE(recvmsg, (int fd, struct msghdr *message, int flags), (fd, message, flags),
-	message->msg_name, message ? &message->msg_namelen : NULL, SYS_recvmsg, fd, message, flags)
+	message ? message->msg_name : NULL, message ? &message->msg_namelen : NULL, SYS_recvmsg, fd,
+	message, flags)
 
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
  * NOLINTEND(readability-inconsistent-declaration-parameter-name,bugprone-macro-parentheses) */

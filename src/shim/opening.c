@@ -5,8 +5,6 @@
 
 #include "shim/opening.h"
 
-#include <stdarg.h>
-
 #include "shim/dat_registry.h"
 #include "shim/intercept.h"
 
@@ -19,33 +17,29 @@ static int path_flags(int flags)
 	return flags & O_NOFOLLOW ? AT_SYMLINK_NOFOLLOW : 0;
 }
 
-/* The arguments in brackets come before `flags`. */
+/*
+ * The arguments in brackets come before `flags`. On our machines an optional mode is passed like
+ * any other argument, so ours are not variadic. They can then jump to libc's, which saves a return.
+ */
 #define UNBRACKET(...) __VA_ARGS__
-#define OPEN(name, parameters, arguments, at)                                         \
-	static __typeof__(name) *next_##name;                                         \
-	__attribute__((constructor)) static void find_##name(void)                    \
-	{                                                                             \
-		next_##name = vb_next_or(#name, NULL);                                \
-	}                                                                             \
-	static int real_##name(UNBRACKET parameters, int flags, mode_t mode)          \
-	{                                                                             \
-		return next_##name ? next_##name(UNBRACKET arguments, flags, mode)    \
-				   : (int)syscall(SYS_openat, at, path, flags, mode); \
-	}                                                                             \
-	VB_DIVERT(int, name, (UNBRACKET parameters, int flags, mode_t mode),          \
-		  (UNBRACKET arguments, flags, mode), at, path_flags(flags), -1,      \
-		  vb_stand_in_open(inode, flags))                                     \
-	VB_EXPORT int name(UNBRACKET parameters, int flags, ...)                      \
-	{                                                                             \
-		va_list rest;                                                         \
-                                                                                      \
-		va_start(rest, flags);                                                \
-                                                                                      \
-		bool creates = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE; \
-		mode_t mode = creates ? va_arg(rest, mode_t) : 0;                     \
-                                                                                      \
-		va_end(rest);                                                         \
-		return divert_##name(UNBRACKET arguments, flags, mode);               \
+#define OPEN(name, parameters, arguments, at)                                                   \
+	static __typeof__(name) *next_##name;                                                   \
+	__attribute__((constructor)) static void find_##name(void)                              \
+	{                                                                                       \
+		next_##name = vb_next_or(#name, NULL);                                          \
+	}                                                                                       \
+	static int real_##name(UNBRACKET parameters, int flags, mode_t mode)                    \
+	{                                                                                       \
+		return next_##name ? next_##name(UNBRACKET arguments, flags, mode)              \
+				   : (int)syscall(SYS_openat, at, path, flags, mode);           \
+	}                                                                                       \
+	VB_DIVERT(int, name, (UNBRACKET parameters, int flags, mode_t mode),                    \
+		  (UNBRACKET arguments, flags, mode), at, path_flags(flags), -1,                \
+		  vb_stand_in_open(inode, flags))                                               \
+	VB_EXPORT int shim_##name(UNBRACKET parameters, int flags, mode_t mode) __asm__(#name); \
+	int shim_##name(UNBRACKET parameters, int flags, mode_t mode)                           \
+	{                                                                                       \
+		return divert_##name(UNBRACKET arguments, flags, mode);                         \
 	}
 
 OPEN(open, (const char *path), (path), AT_FDCWD)

@@ -1,6 +1,7 @@
 /*
- * The calls that go back to the start of a file. sysfs then shows the present value, and so a
- * program such as perftest keeps a counter open and reads it again and again.
+ * The calls that read a file from its start. sysfs then shows the present value, and so a program
+ * such as perftest keeps a counter open and reads it again and again. We cannot see the reads of a
+ * stdio stream, so its value is that of the moment when it was opened or rewound.
  */
 
 /* Fortified headers would define some of these functions themselves. */
@@ -65,6 +66,29 @@ READ(pread64, __pread64_chk)
 SEEK_STREAM(fseek)
 SEEK_STREAM(fseeko)
 SEEK_STREAM(fseeko64)
+
+VB_COLD static void refresh_before_reading(int fd)
+{
+	int before = errno;
+
+	if (vb_stand_in_at(fd) && !real_lseek(fd, 0, SEEK_CUR))
+		vb_stand_in_refresh(fd);
+	*vb_due_slot(fd) = 0;
+	errno = before;
+}
+
+#define READ_ON(name, parameters, arguments, ...)                                               \
+	VB_REAL_CALL(ssize_t, name, parameters, arguments, __VA_ARGS__)                         \
+	VB_EXPORT ssize_t name parameters                                                       \
+	{                                                                                       \
+		if (vb_unlikely(vb_has_made_stand_ins) && *vb_due_slot(fd) == (unsigned)fd + 1) \
+			refresh_before_reading(fd);                                             \
+		return real_##name arguments;                                                   \
+	}
+
+READ_ON(read, (int fd, void *to, size_t size), (fd, to, size), SYS_read, fd, to, size)
+READ_ON(__read_chk, (int fd, void *to, size_t size, size_t room), (fd, to, size, room), SYS_read,
+	fd, to, VB_MIN(size, room))
 
 VB_DEFINE_NEXT(rewind)
 

@@ -16,6 +16,7 @@
 
 atomic_bool vb_has_made_stand_ins;
 _Atomic enum vb_whereabouts vb_whereabouts;
+_Atomic unsigned vb_due_descriptors[VB_DUE_SLOTS];
 
 static bool mark(int fd, vb_inode inode)
 {
@@ -27,6 +28,7 @@ static bool fill(int fd, vb_inode inode, const char *text)
 {
 	ssize_t length = (ssize_t)verbena_sysfs_length(inode, text);
 
+	*vb_due_slot(fd) = (unsigned)fd + 1;
 	return pwrite(fd, text, (size_t)length, 0) == length && !ftruncate(fd, length) &&
 	       mark(fd, inode);
 }

@@ -33,5 +33,20 @@ vb_inode vb_stand_in_at(int at);
 /* The same from what the kernel has said of it. */
 vb_inode vb_stand_in_of(const struct stat *status);
 
-/* If the descriptor stands in for an attribute, gives it the present text. Keeps errno. */
+/*
+ * If the descriptor stands in for an attribute, gives it the present text, and notes that its next
+ * read() is due to do the same. Keeps errno.
+ */
 void vb_stand_in_refresh(int fd);
+
+enum {
+	VB_DUE_SLOTS = 1024
+};
+
+/* One more than each such descriptor. It is a hint, since the number may have been used again. */
+extern _Atomic unsigned vb_due_descriptors[VB_DUE_SLOTS];
+
+static inline _Atomic unsigned *vb_due_slot(int fd)
+{
+	return &vb_due_descriptors[(unsigned)fd % VB_DUE_SLOTS];
+}

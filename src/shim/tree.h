@@ -17,11 +17,13 @@ struct vb_place {
 /* Whether a path has a name that one of ours may have in a directory of the host's. */
 static inline bool vb_path_has_our_name(const char *path)
 {
-	return strstr(path, "infiniband") || (strchr(path, ':') && strstr(path, VB_PCI_DOMAIN ":"));
+	/* Each such name has one of these characters, and one search for them is the cheapest. */
+	return strpbrk(path, "b:") &&
+	       (strstr(path, "infiniband") || strstr(path, VB_PCI_DOMAIN ":"));
 }
 
-/* All that most paths cost. If it says no, the path is the kernel's alone. */
-static inline bool vb_path_may_be_ours(int at, const char *path)
+/* Settles most absolute paths from two bytes, with no call. */
+static inline bool vb_path_is_plainly_other(const char *path)
 {
 	enum {
 		UNMAPPED_BYTES = 4096
@@ -29,12 +31,16 @@ static inline bool vb_path_may_be_ours(int at, const char *path)
 
 	/* libc declares its paths not to be NULL, but programs probe for system calls with one. */
 	__asm__("" : "+r"(path));
-	if ((uintptr_t)path < UNMAPPED_BYTES)
-		return false;
-	if (path[0] != '/')
-		return vb_may_be_stand_in(at) || vb_path_has_our_name(path);
-	return (path[1] == 's' || path[1] == 'd' || path[1] == '/' || path[1] == '.') &&
-	       vb_path_has_our_name(path);
+	return (uintptr_t)path < UNMAPPED_BYTES ||
+	       (path[0] == '/' && path[1] != 's' && path[1] != 'd' && path[1] != '/' &&
+		path[1] != '.');
+}
+
+/* Makes no system call. If it says no, the path is the kernel's alone. */
+static inline bool vb_path_may_be_ours(int at, const char *path)
+{
+	return !vb_path_is_plainly_other(path) &&
+	       ((*path != '/' && vb_may_be_stand_in(at)) || vb_path_has_our_name(path));
 }
 
 /*

@@ -165,7 +165,7 @@ static FTS *open_walk(char *const *roots, int options, entry_order *order)
 	walk->fts_cur = make_entry(NULL, "");
 	while (walk->fts_cur && *roots && add_child(walk, walk->fts_cur, *roots))
 		roots++;
-	if (*roots) {
+	if (!walk->fts_cur || *roots) {
 		close_walk(walk);
 		return NULL;
 	}
