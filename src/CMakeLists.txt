@@ -15,7 +15,7 @@ endfunction()
 
 # Everything in libibverbs, compiled once. The command and white-box tests take parts from the archive.
 folder_sources(verbs_sources base devtools fabric memory object transport link provider check fault
-               verbs)
+               hostile trace verbs)
 add_library(vb_objects OBJECT ${verbs_sources})
 add_library(vb_archive STATIC $<TARGET_OBJECTS:vb_objects>)
 target_include_directories(vb_archive PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

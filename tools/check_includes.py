@@ -16,7 +16,7 @@ LEVELS = [
     ["cm"],
     ["shim"],
     ["verbs"],
-    ["check", "fault"],
+    ["check", "fault", "hostile", "trace"],
     ["provider"],
     ["link"],
     ["link/local", "link/roce"],
@@ -28,7 +28,7 @@ LEVELS = [
     ["base"],
 ]
 DEPTH = {folder: depth for depth, folders in enumerate(LEVELS) for folder in folders}
-LAYERS = {"check", "fault", "devtools"}
+LAYERS = {"check", "fault", "hostile", "trace", "devtools"}
 SOFTWARE_DEVICE = {"provider", "link", "transport", "object", "memory"}
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 

@@ -115,7 +115,7 @@ static void find_descriptors(void)
 }
 
 /* Before the program starts, so that the shim guards them from its first closefrom(). */
-__attribute__((constructor)) static void inherit(void)
+VB_EARLY_CONSTRUCTOR static void inherit(void)
 {
 	int saved_errno = errno;
 	struct list found;

@@ -10,7 +10,7 @@
 #include <sys/types.h>
 
 enum {
-	VB_HANDOVER_FILES = 8
+	VB_HANDOVER_FILES = 16
 };
 
 struct vb_handover_file {

@@ -39,6 +39,9 @@ struct vb_insight {
 	/* It applies the rules about requests and packets itself, through base/faults.h. */
 	bool injects_request_faults;
 
+	/* It counts each request that is carried out, and records deliveries in base/trace.h. */
+	bool tells_of_requests;
+
 	/*
 	 * Returns false if there is surely no such key. Calls `visit` if the key covers the range
 	 * with pinned host memory, which cannot be deregistered until `visit` returns.

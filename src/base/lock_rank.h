@@ -16,6 +16,7 @@
 	X(SERVICE_CALLBACK)                                                                    \
 	X(CM)                                                                                  \
 	X(FAULT_PLAN)                                                                          \
+	X(PACE)                                                                                \
 	X(CONTEXTS)                                                                            \
 	X(WIRE_RECEIVER)                                                                       \
 	X(PROGRESS)                                                                            \
@@ -28,6 +29,7 @@
 	X(CQ)                                                                                  \
 	X(CHECK)                                                                               \
 	X(DEVTOOLS)                                                                            \
+	X(TRACE)                                                                               \
 	X(PEERS)                                                                               \
 	X(JOIN)                                                                                \
 	X(TIMERS)                                                                              \

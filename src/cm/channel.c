@@ -245,19 +245,30 @@ static struct vb_cm_event *take(struct channel *channel)
 	if (event->public.listen_id)
 		verbena_cm.created(event->public.id, VB_TRACKED_CM_ID);
 	prepare(event);
+	verbena_cm.trace(VB_TRACE_CM_EVENT, "%s, status %d, id %p",
+			 rdma_event_str(event->public.event), event->public.status,
+			 (void *)event->public.id);
 	return event;
+}
+
+static void end_sleep(void *unused VB_UNUSED)
+{
+	verbena_cm.end_sleep();
 }
 
 /* With the lock, which it releases meanwhile. An errno value. */
 static int await_bell(const struct channel *channel)
 {
 	int fd = own_fd(channel);
+	volatile int err = 0;
 	char byte;
 
+	if (verbena_cm.is_attached())
+		verbena_cm.begin_sleep(VB_SLEEP_CM_EVENT, 0);
 	vb_cm_unlock();
-
-	int err = recv(fd, &byte, 1, MSG_PEEK) < 0 ? errno : 0;
-
+	pthread_cleanup_push(end_sleep, NULL);
+	err = recv(fd, &byte, 1, MSG_PEEK) < 0 ? errno : 0;
+	pthread_cleanup_pop(true);
 	vb_cm_lock();
 	return err;
 }

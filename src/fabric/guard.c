@@ -60,6 +60,14 @@ static struct vb_guard *adopt(struct vb_guard *guard)
 	return guard;
 }
 
+void vb_guard_visit_own(void (*visit)(struct vb_guard *guard))
+{
+	lock_holders();
+	if (vb_own_guard)
+		visit(vb_own_guard);
+	unlock_holders();
+}
+
 static bool is_in_use(const struct vb_guard *guard, vb_pid owner)
 {
 	return vb_process_alive(owner) || vb_guard_is_copying(guard);

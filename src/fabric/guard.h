@@ -31,6 +31,9 @@ static inline struct vb_guard *vb_guard_get(void)
 	return vb_likely(vb_own_guard) ? vb_own_guard : vb_guard_claim();
 }
 
+/* Visits this thread's guard, if it has one, even while another thread leaves the fabric. */
+void vb_guard_visit_own(void (*visit)(struct vb_guard *guard));
+
 void vb_guard_hold_crowded(struct vb_guard *guard, uint32_t name);
 
 static inline void vb_guard_hold(struct vb_guard *guard, uint32_t name)

@@ -145,6 +145,13 @@ struct vb_guard {
 	} traffic[VB_TRAFFIC_KINDS];
 	_Atomic vb_pid spare_for; /* the owner, while none of its threads has this guard */
 	_Atomic uint32_t copier;  /* see fabric/dying.h */
+	/* See fabric/sleep.h. */
+	struct {
+		_Atomic vb_pid process; /* 0 while the thread is awake */
+		int32_t thread;
+		uint32_t kind;
+		uint64_t since, mailbox;
+	} sleep;
 };
 
 struct vb_arena_slot {

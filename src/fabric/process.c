@@ -14,7 +14,7 @@
 #include "base/mutex.h"
 #include "fabric/mailbox.h"
 #include "fabric/service.h"
-#include "fabric/traffic.h"
+#include "fabric/stats.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the futex is the low half of `life`");
 
@@ -196,7 +196,7 @@ void vb_process_leave(void)
 	_Atomic uint64_t *life = &vb_process_get(vb_self)->life;
 	uint64_t alive = atomic_load(life);
 
-	vb_traffic_save();
+	vb_stats_note_membership();
 	vb_service_stop();
 	/* The kernel has done this, unless the thread could not be woken. */
 	if (alive >> 32 == vb_self && (alive & FUTEX_TID_MASK))

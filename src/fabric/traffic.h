@@ -1,10 +1,8 @@
 /* How much work each process has had its devices carry out. */
 #pragma once
 
-#include <fcntl.h>
-
-#include "base/handover.h"
 #include "fabric/process.h"
+#include "fabric/stats.h"
 
 struct vb_traffic_total {
 	uint64_t requests, bytes;
@@ -26,6 +24,7 @@ static inline void vb_traffic_count(struct vb_guard *own, enum vb_traffic_kind k
 static inline void vb_traffic_count_drop(enum vb_drop reason)
 {
 	atomic_fetch_add_explicit(&vb_process_get(vb_self)->drops[reason], 1, memory_order_relaxed);
+	vb_stats_count_drop(reason);
 }
 
 extern const char *const vb_traffic_names[VB_TRAFFIC_KINDS];
@@ -33,12 +32,3 @@ extern const char *const vb_drop_names[VB_DROPS];
 
 /* The sum over a live process's threads, past and present. Any process of the fabric may ask. */
 struct vb_traffic_total vb_traffic_of(vb_pid id, enum vb_traffic_kind kind);
-
-/* Takes this process's counts out of the fabric, which it is about to leave. */
-void vb_traffic_save(void);
-
-/* Opens the file to which each process adds its totals as it exits. -1 and errno on failure. */
-static inline int vb_traffic_open_report(const char *path)
-{
-	return vb_handover_open(path, O_WRONLY | O_CREAT | O_APPEND, 0666);
-}

@@ -11,6 +11,7 @@
 #include "base/lifecycle.h"
 #include "base/mutex.h"
 #include "base/random.h"
+#include "base/trace.h"
 #include "fabric/notices.h"
 #include "fabric/service.h"
 #include "fault/agenda.h"
@@ -219,12 +220,16 @@ void vb_fault_announce(struct vb_fault *fault, const char *format, ...)
 {
 	char deed[160];
 	va_list arguments;
+	bool was_announced = atomic_exchange(&fault->announced, true);
 
-	if (atomic_exchange(&fault->announced, true))
+	if (was_announced && !vb_trace_spool)
 		return;
 	va_start(arguments, format);
 	vsnprintf(deed, sizeof(deed), format, arguments);
 	va_end(arguments);
+	vb_trace_text(VB_TRACE_FAULT, "%s (--fault %s)", deed, fault->rule.text);
+	if (was_announced)
+		return;
 	if (fault->rule.rate > 0)
 		vb_explain("injected fault: %s (--fault %s --seed %ju)", deed, fault->rule.text,
 			   (uintmax_t)fault->seed);

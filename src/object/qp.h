@@ -130,6 +130,11 @@ struct vb_qp_record {
 
 	/* The owner's line. */
 	VB_OWN_LINE struct vb_sq_record sq;
+	/* For `verbena status`: the latest request that had to wait, and why. */
+	struct {
+		_Atomic uint64_t since;
+		_Atomic uint32_t position, outcome;
+	} wait;
 
 	VB_OWN_LINE struct vb_verdict verdict;
 };

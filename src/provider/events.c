@@ -7,6 +7,7 @@
 
 #include "base/cancellation.h"
 #include "base/quarantine.h"
+#include "fabric/sleep.h"
 #include "provider/control/cq.h"
 #include "provider/control/srq.h"
 #include "provider/data/progress.h"
@@ -172,13 +173,32 @@ static int read_event(struct vb_event_queue *queue, event_reporter *report, void
 	return EINTR;
 }
 
+/* While we count as a taker of a queue that has not stopped, the process stays in its fabric. */
+static void begin_waiting(struct vb_event_queue *queue, enum vb_sleep_kind kind)
+{
+	VB_NO_CANCELLATION;
+
+	queue->references++;
+	queue->takers++;
+	if (!queue->is_stopped && queue->mailbox.address)
+		vb_sleep_begin(kind, queue->mailbox.address);
+	queue->takers--;
+}
+
+static void end_waiting(void *queue)
+{
+	vb_sleep_end();
+	drop_reference(queue);
+}
+
 /* A cancellation point, as read() is on rdma-core. */
-static int next_event(struct vb_event_queue *queue, event_reporter *report, void *result)
+static int next_event(struct vb_event_queue *queue, enum vb_sleep_kind kind,
+		      event_reporter *report, void *result)
 {
 	volatile int err = 0;
 
-	queue->references++;
-	pthread_cleanup_push(drop_reference, queue);
+	begin_waiting(queue, kind);
+	pthread_cleanup_push(end_waiting, queue);
 	err = read_event(queue, report, result);
 	pthread_cleanup_pop(true);
 	return err;
@@ -195,7 +215,8 @@ static void report_completion(const struct vb_event *message VB_UNUSED, struct v
 
 int vb_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq)
 {
-	return next_event(vb_soft_channel(channel)->events, report_completion, cq);
+	return next_event(vb_soft_channel(channel)->events, VB_SLEEP_CQ_EVENT, report_completion,
+			  cq);
 }
 
 static void report_async(const struct vb_event *message, struct vb_proxy *proxy,
@@ -222,7 +243,8 @@ static void report_async(const struct vb_event *message, struct vb_proxy *proxy,
 
 int vb_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	return next_event(vb_soft_context(context)->events, report_async, event);
+	return next_event(vb_soft_context(context)->events, VB_SLEEP_ASYNC_EVENT, report_async,
+			  event);
 }
 
 void vb_events_raise(const struct vb_soft_context *context, enum ibv_event_type type, uint32_t port)

@@ -75,6 +75,7 @@ static bool is_dead(struct ibv_context *context)
 const struct vb_insight vb_software_insight = {
 	.shows_every_object = true,
 	.injects_request_faults = true,
+	.tells_of_requests = true,
 	.visit_key = visit_key,
 	.cause_event = cause_event,
 	.is_dead = is_dead,

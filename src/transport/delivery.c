@@ -4,6 +4,7 @@
 #include "object/bypass.h"
 #include "transport/responder.h"
 #include "transport/sequence.h"
+#include "transport/telling.h"
 #include "transport/verdict.h"
 #include "transport/window.h"
 
@@ -246,10 +247,15 @@ enum vb_outcome vb_delivery_complete(struct vb_delivery *delivery, enum vb_outco
 	delivery->locked->completing_on = delivery->to->cq->object.number;
 	atomic_signal_fence(memory_order_seq_cst);
 
+	/* Now, because the completion may be polled before we run again. */
+	uint64_t time = vb_unlikely(vb_trace_spool) ? vb_clock_read(CLOCK_MONOTONIC) : 0;
 	bool completed = vb_likely(complete_in_ring(delivery, outcome)) ||
 			 complete_in_bypass(delivery, outcome);
 
 	atomic_signal_fence(memory_order_seq_cst);
 	delivery->locked->completing_on = 0;
+	if (vb_unlikely(time) && completed && !outcome)
+		vb_tell_arrival(delivery->to, time, delivery->entry.wr_id, delivery->entry.src_qp,
+				delivery->entry.byte_len);
 	return completed ? outcome : VB_BUSY;
 }

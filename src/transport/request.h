@@ -16,6 +16,7 @@ struct vb_request {
 	uint64_t original; /* out: what an atomic found */
 	uint32_t qkey;
 	uint32_t srqn;
+	uint32_t psn; /* of the packet, if it is from the wire */
 	/*
 	 * For part of a message: the bytes before it, and after it (for a SEND, only whether any).
 	 */

@@ -7,6 +7,7 @@
 #include "transport/responder.h"
 #include "transport/schedule.h"
 #include "transport/snapshot.h"
+#include "transport/telling.h"
 #include "transport/verdict.h"
 
 #define CONTROLLED_QKEY UINT32_C(0x80000000)
@@ -154,6 +155,8 @@ void vb_requester_complete(struct vb_requester *requester, struct vb_guard *guar
 	drop_snapshot(wqe);
 	if (vb_likely(!outcome))
 		count(guard, wqe);
+	if (vb_watches_requests())
+		vb_tell_finished(requester, wqe, outcome, status);
 	/* First, so that whoever polls the error finds the QP failed. */
 	if (vb_unlikely(status) && outcome != VB_FLUSHED)
 		fail(requester, wqe, outcome, status);

@@ -4,6 +4,7 @@
 #include "fabric/bells.h"
 #include "transport/receive.h"
 #include "transport/sequence.h"
+#include "transport/telling.h"
 #include "transport/verdict.h"
 
 bool vb_qp_fail(struct vb_qp_record *qp)
@@ -11,8 +12,10 @@ bool vb_qp_fail(struct vb_qp_record *qp)
 	uint32_t state = vb_qp_state(qp);
 
 	while (state != IBV_QPS_RESET && state != IBV_QPS_ERR) {
-		if (atomic_compare_exchange_weak(&qp->state, &state, IBV_QPS_ERR))
+		if (atomic_compare_exchange_weak(&qp->state, &state, IBV_QPS_ERR)) {
+			vb_tell_failure(qp);
 			return true;
+		}
 	}
 	return false;
 }
@@ -173,8 +176,12 @@ enum vb_outcome vb_respond(const struct vb_responder *responder, struct vb_reque
 					  ? vb_destination_redirect(&destination, request->srqn)
 					  : VB_DONE;
 
+	if (vb_watches_requests())
+		vb_tell_executing(request);
 	if (vb_likely(!outcome))
 		outcome = execute(&destination, request);
+	if (vb_watches_requests())
+		vb_tell_executing(NULL);
 	if (vb_likely(!outcome))
 		return VB_DONE;
 	/* Memory vanishes before its process is marked dead; a dead host sends no NAK. */

@@ -2,6 +2,7 @@
 #include "transport/retry.h"
 
 #include "base/clock.h"
+#include "transport/telling.h"
 
 enum {
 	RNR_RETRY_FOREVER = 7,
@@ -64,6 +65,7 @@ bool vb_retry_keeps_waiting(struct vb_requester *requester, enum vb_outcome outc
 		uint64_t patience = consequence == VB_SILENCE ? vb_retry_patience(attr)
 							      : rnr_patience(attr, min_rnr_timer);
 
+		vb_tell_waiting(requester, outcome);
 		requester->waiting_on = consequence;
 		requester->give_up_at = patience == VB_NEVER ? VB_NEVER : now + patience;
 	}

@@ -1,8 +1,10 @@
 /* What librdmacm needs beyond the public verbs. A process has one copy of the fabric, in here. */
 #pragma once
 
+#include "base/trace.h"
 #include "check/tracked.h"
 #include "fabric/service.h"
+#include "fabric/sleep.h"
 #include "fault/calls.h"
 #include "link/management.h"
 
@@ -40,6 +42,11 @@ struct vb_cm_services {
 	/* Has the timer fire whenever a device dies. */
 	void (*on_device_death)(struct vb_timer *timer);
 	bool (*is_dead)(struct ibv_context *context);
+
+	/* For --trace and `verbena status`. See base/trace.h and fabric/sleep.h. */
+	void (*trace)(enum vb_trace_kind kind, const char *format, ...) VB_PRINTF(2, 3);
+	void (*begin_sleep)(enum vb_sleep_kind kind, vb_address mailbox);
+	void (*end_sleep)(void);
 
 	/* For --check. See check/cm.h and check/refusal.h. */
 	bool (*is_checking)(void);

@@ -12,6 +12,7 @@
 #include "base/handover.h"
 #include "base/lifecycle.h"
 #include "base/spin.h"
+#include "base/spool.h"
 #include "check/settings.h"
 #include "fabric/service.h"
 #include "fault/tally.h"
@@ -72,6 +73,8 @@ static const struct output {
 } outputs[] = {
 	{ "VERBENA_LOG", O_WRONLY | O_CREAT | O_APPEND, DEFFILEMODE },
 	{ "VERBENA_STATS", O_WRONLY | O_CREAT | O_APPEND, DEFFILEMODE },
+	{ VB_STATS_SPOOL_VARIABLE, O_RDWR | O_NOFOLLOW, 0 },
+	{ VB_TRACE_SPOOL_VARIABLE, O_RDWR | O_NOFOLLOW, 0 },
 	{ "VERBENA_CAPTURE", O_WRONLY | O_CREAT | O_APPEND, 0600 },
 	{ VB_REPORT_VARIABLE, O_RDWR | O_CREAT, DEFFILEMODE },
 	{ VB_ERRORS_VARIABLE, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW, 0600 },

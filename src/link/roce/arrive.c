@@ -23,6 +23,7 @@ static bool take_datagram(struct vb_arrival *arrival, const struct vb_packet *pa
 		.source_qpn = packet->source_qpn,
 		.immediate = packet->immediate,
 		.qkey = packet->qkey,
+		.psn = packet->psn,
 		.network = vb_route_to_grh(&arrival->route,
 					   (uint32_t)(sizeof(struct udphdr) + size), &grh),
 		.solicited = packet->solicited,

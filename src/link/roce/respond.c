@@ -74,6 +74,7 @@ static struct vb_request request_of(const struct serving *serving, const struct 
 		.length = data->length,
 		.source_qpn = serving->qp->attr.dest_qp_num,
 		.immediate = packet->immediate,
+		.psn = packet->psn,
 		.rkey = packet->rkey,
 		.address = packet->address,
 		.operand = packet->operand,
