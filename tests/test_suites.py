@@ -19,6 +19,7 @@ FOLDERS_APART_FROM_MEMORY = ("cm", "protocol", "faults", "explain", "check")
 COPY_DENIED = Configuration("copy", denied=True)
 OWN_CONFIGURATIONS = {
     "model/test_walk": [Configuration(), COPY_DENIED, Configuration(sanitized=True), WIRE],
+    "scale/test_address_space": [Configuration(), COPY_DENIED],
     "scale/test_objects": [Configuration(), WIRE],
     "scale/test_processes": [Configuration(), COPY_DENIED],
     "scale/test_room": [Configuration()],

@@ -17,13 +17,14 @@
  * just as the kernel's device does: it honours O_NONBLOCK, SA_RESTART and cancellation.
  */
 struct channel {
+	struct vb_list
+		retired_node; /* first, so that a leak checker finds the start of the block */
 	struct rdma_event_channel public;
 	struct vb_file_id file; /* of `public.fd`, which the program may have closed */
 	struct vb_descriptor bell;
 	struct vb_list events;
 	uint64_t life; /* differs each time that the memory is used, and is 0 in between */
 
-	struct vb_list retired_node;
 	pthread_t destroyer;
 	bool was_blocking;
 };

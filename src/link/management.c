@@ -263,6 +263,12 @@ static void send_as_packet(const struct vb_cm_peer *peer, const struct vb_mad *m
 	memcpy(route.destination, peer->gid, sizeof(route.destination));
 	vb_outbox_add(outbox, &route, &packet);
 	vb_sender_close_outbox(0, VB_NEVER);
+	/*
+	 * A rejection is not repeated, and its sender often ends at once. If its own service thread
+	 * were receiving the packet for the host just then, it would be lost.
+	 */
+	if (peer->process && vb_mad_get(mad, VB_MAD_KIND) == VB_MAD_REJ)
+		vb_wire_drain_surely();
 }
 
 /* The process that chose a communication id, if it uses the connection manager; or 0. */

@@ -78,6 +78,17 @@ static void expect_arrival(struct endpoint *b, enum ibv_wr_opcode opcode, uint32
 		assert_int_equal(ntohl(wc.imm_data), IMMEDIATE);
 }
 
+/* Nothing orders an unreliable WRITE with its target, so this looks while the bytes may land. */
+__attribute__((no_sanitize("thread"))) static bool has_arrived(const volatile uint8_t *target,
+							       const uint8_t *expected)
+{
+	size_t same = 0;
+
+	while (same < LENGTH && target[same] == expected[same])
+		same++;
+	return same == LENGTH;
+}
+
 TEST_EACH(each_builder_works_with_each_setter, pushes)
 {
 	struct endpoint *a = EXTENDED_ENDPOINT(.type = row->type), *b = partner_of(a);
@@ -102,7 +113,7 @@ TEST_EACH(each_builder_works_with_each_setter, pushes)
 		assert_int_equal(wc.opcode, is_send(row->opcode) ? IBV_WC_SEND : IBV_WC_RDMA_WRITE);
 		if (consumes_receive(row->opcode))
 			expect_arrival(b, row->opcode, LENGTH);
-		WAIT_UNTIL(memcmp(b->buffer + payload_offset(b), expected, LENGTH) == 0);
+		WAIT_UNTIL(has_arrived(b->buffer + payload_offset(b), expected));
 	}
 }
 

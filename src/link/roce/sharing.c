@@ -34,8 +34,11 @@ static void answer(void *argument VB_UNUSED)
 
 	if (asker < 0)
 		return;
-	vb_unix_send(asker, NULL,
-		     &(struct vb_unix_message){ "", 1, { vb_descriptor_number(udp_socket) }, 1 });
+	/* This is set after the socket is, by the thread that joins. */
+	if (atomic_load(&vb_process_get(vb_self)->wire))
+		vb_unix_send(asker, NULL,
+			     &(struct vb_unix_message){
+				     "", 1, { vb_descriptor_number(udp_socket) }, 1 });
 	close(asker);
 }
 

@@ -171,6 +171,14 @@ void vb_wire_drain(void)
 	receive(BATCHES_PER_TURN, 0);
 }
 
+void vb_wire_drain_surely(void)
+{
+	uint64_t deadline = vb_now() + STAY_FOR;
+
+	for (unsigned rounds = 0; !receive(BATCHES_PER_TURN, 0) && vb_now() < deadline;)
+		vb_back_off(&rounds);
+}
+
 void vb_wire_stop_polling(void)
 {
 	uint64_t now = vb_now();

@@ -21,5 +21,8 @@ uint64_t vb_wire_pollers_trusted_for(uint64_t now);
 /* Receives what is waiting, from a thread that may not come back. */
 void vb_wire_drain(void);
 
+/* The same, but it waits a little for another thread that is receiving. */
+void vb_wire_drain_surely(void);
+
 /* The caller is going to sleep or to drop a QP: nothing may wait for its next poll. */
 void vb_wire_stop_polling(void);
