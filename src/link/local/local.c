@@ -75,6 +75,9 @@ static struct vb_rq_record *awaited_queue(const struct vb_requester *requester,
 	    vb_responder_find(&peer, own->attr.dest_qp_num, own->attr.ah_attr.grh.dgid.raw,
 			      own->type, &(struct vb_request){ 0 }))
 		return NULL;
+	/* On the wire a repeated packet may have found a receive, and its ACK have been lost. */
+	if (own->on_wire && atomic_load(&peer.qp->expected_psn) != wqe->psn)
+		return NULL;
 
 	struct vb_destination to = vb_destination_at(&peer);
 

@@ -154,13 +154,10 @@ static uint64_t parking_horizon(void)
 /* One on the wire needs an answer to all that it has sent. Only a peer in this fabric can ring. */
 static bool may_park_on_wire(const struct vb_requester *requester)
 {
-	const struct vb_roce_connection *connection =
-		vb_roce_connection(requester->arena, requester->qp);
-	const struct vb_roce_sending *sending = &connection->sending;
+	const struct vb_roce_sending *sending =
+		&vb_roce_connection(requester->arena, requester->qp)->sending;
 
-	/* A repeated packet may have found a receive after an earlier copy of it was refused. */
-	return (vb_stalled_count > CROWD || vb_any_parked()) && sending->psn == sending->acked &&
-	       atomic_load(&connection->answers.acked) == sending->acked;
+	return (vb_stalled_count > CROWD || vb_any_parked()) && sending->psn == sending->acked;
 }
 
 /* With the requester's lock. Returns the queue that the QP now waits for, or 0. */
