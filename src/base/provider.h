@@ -154,10 +154,12 @@ struct vb_object_ops {
 
 /*
  * In the order in which a call meets them. The checks come first, because they must refuse a
- * destroyed object before anything uses it, and they note who called them.
+ * destroyed object before anything uses it, and they note who called them. The trace comes
+ * next, so that it shows the faults that the program sees.
  */
 enum vb_layer_place {
 	VB_LAYER_CHECK,
+	VB_LAYER_TRACE,
 	VB_LAYER_FAULT,
 	VB_LAYER_DEVTOOLS,
 	VB_LAYERS

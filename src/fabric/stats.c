@@ -253,8 +253,6 @@ static void forget_parent(void)
 
 __attribute__((constructor)) static void install_hooks(void)
 {
-	if (getenv("VERBENA_STATS"))
-		vb_requests_are_watched = true;
 	spool = vb_spool_join(VB_STATS_SPOOL_VARIABLE, 0);
 	if (spool)
 		snprintf(spool_path, sizeof(spool_path), "%s", getenv(VB_STATS_SPOOL_VARIABLE));

@@ -55,7 +55,7 @@ VB_APART void vb_tell_arrival(const struct vb_destination *to, uint64_t time, ui
 	event.wr_id = wr_id;
 	event.length = length;
 	event.peer = source_qpn;
-	if (executing && executing->from_wire) {
+	if (executing && (vb_is_connected(to->qp->type) ? to->qp->on_wire : executing->from_wire)) {
 		event.flags = VB_TRACE_BY_WIRE;
 		event.psn = executing->psn;
 	}
