@@ -2,10 +2,14 @@
 #include "cli/snapshot.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "cli/report.h"
+#include "cli/setting_options.h"
 #include "transport/responder.h"
+
+#define FIRST_INTERVAL (200 * VB_MILLISECOND)
 
 /* Makes room for one more row. The room doubles whenever the count is a power of two. */
 static void *grown(void *rows, size_t count, size_t size)
@@ -63,9 +67,32 @@ static struct vb_queue_use queue_use(uint32_t head, uint32_t tail, uint32_t dept
 				      depth };
 }
 
-static void take_qp(struct vb_snapshot *snapshot, const struct vb_arena *arena, const void *record)
+struct vb_wait_row *vb_snapshot_add_wait(struct vb_snapshot *snapshot)
 {
-	const struct vb_qp_record *qp = record;
+	snapshot->waits = grown(snapshot->waits, snapshot->wait_count, sizeof(*snapshot->waits));
+	return memset(&snapshot->waits[snapshot->wait_count++], 0, sizeof(*snapshot->waits));
+}
+
+/* Unless QPs have come or gone, this one has the same place in the snapshot before. */
+static void note_oldest(struct vb_qp_row *row, const struct vb_snapshot *snapshot,
+			const struct vb_sq_record *sq)
+{
+	const struct vb_snapshot *before = snapshot->before;
+	const struct vb_qp_row *old =
+		snapshot->qp_count < before->qp_count ? &before->qps[snapshot->qp_count] : NULL;
+
+	row->oldest = sq->completed;
+	if ((int32_t)(vb_sq_posted(sq) - row->oldest) <= 0)
+		return;
+	row->oldest_seen_at = old && old->oldest_seen_at && old->pid == row->pid &&
+					      old->number == row->number && old->oldest == row->oldest
+				      ? old->oldest_seen_at
+				      : snapshot->time;
+}
+
+static void take_qp(struct vb_snapshot *snapshot, struct vb_arena *arena, void *record)
+{
+	struct vb_qp_record *qp = record;
 
 	if (vb_qp_is_orphaned(qp))
 		return;
@@ -91,11 +118,15 @@ static void take_qp(struct vb_snapshot *snapshot, const struct vb_arena *arena, 
 		row.receive =
 			queue_use((uint32_t)atomic_load(&rq->consumed), rq->posted, rq->depth);
 	}
+	if (qp->recv_cq)
+		row.channel = ((const struct vb_cq_record *)vb_arena_at(arena, qp->recv_cq))->channel;
+	note_oldest(&row, snapshot, &qp->sq);
+	vb_snapshot_take_request(snapshot, &row, arena, qp);
 	snapshot->qps = grown(snapshot->qps, snapshot->qp_count, sizeof(row));
 	snapshot->qps[snapshot->qp_count++] = row;
 }
 
-static void take_mr(struct vb_snapshot *snapshot, const struct vb_arena *arena, const void *record)
+static void take_mr(struct vb_snapshot *snapshot, struct vb_arena *arena, void *record)
 {
 	const struct vb_key_record *mr = record;
 	struct vb_mr_row row = { .key = atomic_load(&mr->key) };
@@ -121,8 +152,22 @@ static void take_mr(struct vb_snapshot *snapshot, const struct vb_arena *arena, 
 	snapshot->mrs[snapshot->mr_count++] = row;
 }
 
+static void take_cq(struct vb_snapshot *snapshot, struct vb_arena *arena VB_UNUSED, void *record)
+{
+	const struct vb_cq_record *cq = record;
+
+	if (cq->object.kind != VB_KIND_CQ || !cq->channel)
+		return;
+	snapshot->cqs = grown(snapshot->cqs, snapshot->cq_count, sizeof(*snapshot->cqs));
+	snapshot->cqs[snapshot->cq_count++] = (struct vb_cq_row){
+		.channel = cq->channel,
+		.arming = (uint8_t)atomic_load(&cq->arming),
+		.unpolled = queue_use(atomic_load(&cq->head), cq->tail, cq->capacity).used,
+	};
+}
+
 static void take_table(struct vb_snapshot *snapshot, enum vb_table table,
-		       void (*take)(struct vb_snapshot *, const struct vb_arena *, const void *))
+		       void (*take)(struct vb_snapshot *, struct vb_arena *, void *))
 {
 	struct vb_guard *guard = vb_guard_get();
 
@@ -130,7 +175,7 @@ static void take_table(struct vb_snapshot *snapshot, enum vb_table table,
 		vb_die(VB_EXIT_SETUP, "the fabric has no room for another thread");
 	for (uint32_t number = 0; (number = vb_number_next(table, number));) {
 		struct vb_arena *arena;
-		const void *record = vb_number_find(guard, table, number, &arena);
+		void *record = vb_number_find(guard, table, number, &arena);
 
 		if (record)
 			take(snapshot, arena, record);
@@ -142,11 +187,32 @@ void vb_snapshot_renew(struct vb_snapshot *snapshot)
 {
 	struct vb_snapshot before = *snapshot;
 
-	*snapshot = (struct vb_snapshot){ .time = vb_now() };
+	*snapshot = (struct vb_snapshot){ .time = vb_now(), .before = &before };
 	take_processes(snapshot, &before);
 	take_table(snapshot, VB_TABLE_QP, take_qp);
 	take_table(snapshot, VB_TABLE_KEY, take_mr);
+	take_table(snapshot, VB_TABLE_HANDLE, take_cq);
+	vb_snapshot_take_sleepers(snapshot);
+	snapshot->before = NULL;
 	vb_snapshot_free(&before);
+}
+
+void vb_snapshot_join_fabric(void)
+{
+	struct vb_settings settings;
+	struct vb_error error;
+
+	/* We join the fabric, but must not add a line to the traffic statistics. */
+	unsetenv("VERBENA_STATS");
+	vb_require_settings(&settings);
+	if (!vb_process_join(&error))
+		vb_die(VB_EXIT_SETUP, "%s", error.text);
+}
+
+void vb_snapshot_pause(const struct vb_snapshot *first)
+{
+	if (first->process_count)
+		usleep(FIRST_INTERVAL / VB_MICROSECOND);
 }
 
 void vb_snapshot_free(struct vb_snapshot *snapshot)
@@ -154,4 +220,6 @@ void vb_snapshot_free(struct vb_snapshot *snapshot)
 	free(snapshot->processes);
 	free(snapshot->qps);
 	free(snapshot->mrs);
+	free(snapshot->cqs);
+	free(snapshot->waits);
 }

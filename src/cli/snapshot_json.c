@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "cli/snapshot.h"
 #include "transport/words.h"
@@ -56,6 +57,29 @@ static void print_mr(const void *item)
 	       row->reached, row->shared_bytes);
 }
 
+static void print_number(const char *name, int64_t number)
+{
+	if (number)
+		printf("\"%s\": %" PRId64 ", ", name, number);
+	else
+		printf("\"%s\": null, ", name);
+}
+
+static void print_wait(const void *item)
+{
+	const struct vb_wait_row *row = item;
+
+	print_number("pid", row->pid);
+	print_number("thread", row->thread);
+	print_number("qp_num", row->qpn);
+	print_number("peer_pid", row->peer_pid);
+	print_number("peer_qp_num", row->peer);
+	printf("\"seconds\": %.3f, \"waiter\": ", (double)row->duration / VB_SECOND);
+	vb_json_write_string(stdout, row->waiter.text);
+	printf(", \"cause\": ");
+	vb_json_write_string(stdout, row->cause.text);
+}
+
 static void print_list(const char *name, const void *rows, size_t count, size_t size,
 		       void (*print)(const void *row))
 {
@@ -76,5 +100,7 @@ void vb_snapshot_print_json(const struct vb_snapshot *snapshot)
 		   sizeof(*snapshot->processes), print_process);
 	print_list("qps", snapshot->qps, snapshot->qp_count, sizeof(*snapshot->qps), print_qp);
 	print_list("mrs", snapshot->mrs, snapshot->mr_count, sizeof(*snapshot->mrs), print_mr);
+	print_list("waits", snapshot->waits, snapshot->wait_count, sizeof(*snapshot->waits),
+		   print_wait);
 	puts("}");
 }

@@ -88,4 +88,12 @@ void vb_snapshot_print_tables(const struct vb_snapshot *snapshot)
 		       "BYTES", "REACHED", "ACCESS");
 	for (size_t i = 0; i < snapshot->mr_count; i++)
 		print_mr(&snapshot->mrs[i]);
+	if (snapshot->wait_count)
+		puts("\nWAITING");
+	for (size_t i = 0; i < snapshot->wait_count; i++) {
+		struct vb_phrase line = { 0 };
+
+		vb_say_wait(&line, &snapshot->waits[i]);
+		puts(line.text);
+	}
 }

@@ -1,15 +1,12 @@
 /* verbena status: what a fabric holds, and how busy it is. */
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "cli/report.h"
 #include "cli/setting_options.h"
 #include "cli/snapshot.h"
 
-#define FIRST_INTERVAL (200 * VB_MILLISECOND)
 #define WATCH_INTERVAL VB_SECOND
 #define CLEAR_SCREEN "\033[H\033[2J"
 
@@ -64,18 +61,10 @@ static bool print(const struct vb_snapshot *snapshot)
 static void show_status(char **operands VB_UNUSED)
 {
 	struct vb_snapshot snapshot = { 0 };
-	struct vb_settings settings;
-	struct vb_error error;
 
-	/* This command joins the fabric, but must not add a line to the traffic statistics. */
-	unsetenv("VERBENA_STATS");
-	vb_require_settings(&settings);
-	if (!vb_process_join(&error))
-		vb_die(VB_EXIT_SETUP, "%s", error.text);
+	vb_snapshot_join_fabric();
 	vb_snapshot_renew(&snapshot);
-	/* A rate needs two snapshots. */
-	if (snapshot.process_count)
-		usleep(FIRST_INTERVAL / VB_MICROSECOND);
+	vb_snapshot_pause(&snapshot);
 	do
 		vb_snapshot_renew(&snapshot);
 	while (print(&snapshot) && watching && pause_for(WATCH_INTERVAL));

@@ -27,7 +27,8 @@ def report(sandbox, *flags):
 
 def test_an_unused_fabric_is_empty_and_stays_absent(sandbox):
     assert status(sandbox) == "No process is using fabric 'default'.\n"
-    assert report(sandbox) == {"fabric": "default", "processes": [], "qps": [], "mrs": []}
+    lists = {name: [] for name in ("processes", "qps", "mrs", "waits")}
+    assert report(sandbox) == {"fabric": "default", **lists}
     assert not list(sandbox.fabrics.iterdir())
 
 
