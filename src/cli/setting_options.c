@@ -60,7 +60,7 @@ const struct vb_option vb_setting_options[] = {
 void vb_require_settings(struct vb_settings *settings)
 {
 	const char *profile = getenv("VERBENA_PROFILE");
-	struct vb_limits limits;
+	struct vb_profile loaded;
 	struct vb_error error;
 
 	vb_environment_make_absolute("VERBENA_DIR");
@@ -69,7 +69,7 @@ void vb_require_settings(struct vb_settings *settings)
 	vb_environment_make_absolute("VERBENA_LOG");
 	if (profile && !vb_profile_is_built_in(profile))
 		vb_environment_make_absolute("VERBENA_PROFILE");
-	if (!vb_settings_load(settings, &error) || !vb_profile_load(settings, &limits, &error))
+	if (!vb_settings_load(settings, &error) || !vb_profile_load(settings, &loaded, &error))
 		vb_die(VB_EXIT_USAGE, "%s", error.text);
 }
 

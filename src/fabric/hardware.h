@@ -31,11 +31,12 @@ static inline struct vb_device_record *vb_device_of(const struct vb_port_record 
  */
 uint32_t vb_hardware_enter(struct vb_device_key *device, struct vb_port_key *port);
 
-/* Where a GID is in the port's table, or -1. */
+/* Where a GID is in the port's table, or -1. Of a RoCEv1 and a RoCEv2 entry, it is the latter. */
 static inline int vb_gid_index(const struct vb_port_record *port, const uint8_t gid[16])
 {
 	for (int i = 0; i < VB_GID_TABLE_SIZE; i++) {
-		if (!memcmp(port->key.gids[i].raw, gid, sizeof(port->key.gids[i].raw)))
+		if (port->key.gid_types[i] != IBV_GID_TYPE_ROCE_V1 &&
+		    !memcmp(port->key.gids[i].raw, gid, sizeof(port->key.gids[i].raw)))
 			return i;
 	}
 	return -1;

@@ -3,12 +3,14 @@
 
 #include <errno.h>
 #include <ifaddrs.h>
+#include <netpacket/packet.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/address.h"
+#include "base/compiler.h"
 
 enum {
 	SMALLEST_MTU = 256,
@@ -22,20 +24,50 @@ static bool has_family(const struct ifaddrs *entry, sa_family_t family)
 	return entry->ifa_addr && entry->ifa_addr->sa_family == family;
 }
 
+enum rank {
+	UNUSABLE,
+	LOOPBACK,
+	UP,
+	RUNNING
+};
+
+static enum rank rank_of(const struct ifaddrs *entry)
+{
+	if (!has_family(entry, AF_INET) || !(entry->ifa_flags & IFF_UP))
+		return UNUSABLE;
+	if (entry->ifa_flags & IFF_LOOPBACK)
+		return LOOPBACK;
+	return entry->ifa_flags & IFF_RUNNING ? RUNNING : UP;
+}
+
+static void make_link_local(const struct ifaddrs *all, struct vb_interface *interface)
+{
+	uint8_t mac[6] = { 0 };
+
+	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+		const struct sockaddr_ll *link = (const void *)entry->ifa_addr;
+
+		if (has_family(entry, AF_PACKET) && link->sll_ifindex == (int)interface->index)
+			memcpy(mac, link->sll_addr, VB_MIN((size_t)link->sll_halen, sizeof(mac)));
+	}
+
+	const uint8_t eui64[8] = { mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5] };
+
+	interface->link_local[0] = 0xfe;
+	interface->link_local[1] = 0x80;
+	memcpy(interface->link_local + 8, eui64, sizeof(eui64));
+}
+
 static void choose_any(const struct ifaddrs *all, struct vb_interface *interface)
 {
-	int best = 0;
+	enum rank best = UNUSABLE;
 
 	vb_gid_from_ipv4(interface->addresses[0], htonl(INADDR_LOOPBACK));
 	interface->count = 1;
 	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-		int rank = entry->ifa_flags & IFF_LOOPBACK  ? 1
-			   : entry->ifa_flags & IFF_RUNNING ? 3
-							    : 2;
-
-		if (!has_family(entry, AF_INET) || !(entry->ifa_flags & IFF_UP) || rank <= best)
+		if (rank_of(entry) <= best)
 			continue;
-		best = rank;
+		best = rank_of(entry);
 		vb_gid_from_sockaddr(interface->addresses[0], entry->ifa_addr);
 		interface->index = if_nametoindex(entry->ifa_name);
 	}
@@ -105,9 +137,47 @@ bool vb_interface_find(const struct vb_settings *settings, struct vb_interface *
 		found = describe_named(all, settings->netdev, interface, error);
 	else
 		choose_any(all, interface);
+	make_link_local(all, interface);
 	if (all)
 		freeifaddrs(all);
 	return found;
+}
+
+/* Returns how many interfaces there are now. */
+static unsigned add_interface(const struct ifaddrs *all, const struct ifaddrs *entry,
+			      struct vb_interface *interfaces, unsigned count)
+{
+	struct vb_interface *added = &interfaces[count];
+
+	*added = (struct vb_interface){ .index = if_nametoindex(entry->ifa_name),
+					.mtu = LARGEST_MTU };
+	for (unsigned i = 0; i < count; i++) {
+		if (interfaces[i].index == added->index)
+			return count;
+	}
+	if (!if_indextoname(added->index, added->name))
+		return count;
+	add_addresses(all, AF_INET, added);
+	add_addresses(all, AF_INET6, added);
+	make_link_local(all, added);
+	return count + (added->count > 0);
+}
+
+unsigned vb_interfaces_list(struct vb_interface *interfaces, unsigned room)
+{
+	struct ifaddrs *all;
+	unsigned count = 0;
+
+	if (getifaddrs(&all))
+		return 0;
+	for (enum rank rank = RUNNING; rank > (count ? LOOPBACK : UNUSABLE); rank--) {
+		for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+			if (rank_of(entry) == rank && count < room)
+				count = add_interface(all, entry, interfaces, count);
+		}
+	}
+	freeifaddrs(all);
+	return count;
 }
 
 static struct vb_interface own_interface;

@@ -16,11 +16,18 @@ struct vb_interface {
 	unsigned mtu; /* the largest RoCE payload that fits: 256 to 4096 */
 	unsigned count;
 	uint8_t addresses[VB_INTERFACE_ADDRESSES][16]; /* as GIDs, IPv4 first */
+	uint8_t link_local[16]; /* made from its MAC address, as Linux makes a port's first GID */
 };
 
 /* With --netdev, that interface and its addresses. Otherwise one IPv4 address, for show. */
 bool vb_interface_find(const struct vb_settings *settings, struct vb_interface *interface,
 		       struct vb_error *error);
+
+/*
+ * The interfaces that are up and have an IPv4 address, with all their addresses. The one that
+ * vb_interface_find() would choose is first, and loopback counts only if there is no other.
+ */
+unsigned vb_interfaces_list(struct vb_interface *interfaces, unsigned room);
 
 /* Finds this process's, the first time that it is called. */
 bool vb_interface_init(struct vb_error *error);

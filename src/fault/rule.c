@@ -67,10 +67,14 @@ static unsigned keys_of(enum vb_fault_kind kind)
 
 static bool read_device(int *device, const char *text, struct vb_error *error)
 {
-	static const char prefix[] = "verbena";
-	size_t skipped = strncasecmp(text, prefix, strlen(prefix)) ? 0 : strlen(prefix);
+	static const char *const prefixes[] = { "verbena", "mlx5_", "rxe" };
+	size_t skipped = 0;
 	uint64_t index;
 
+	for (size_t i = 0; i < VB_COUNT(prefixes); i++) {
+		if (!strncasecmp(text, prefixes[i], strlen(prefixes[i])))
+			skipped = strlen(prefixes[i]);
+	}
 	if (!vb_read_number(&index, text + skipped, 0, VB_MAX_DEVICES - 1, error))
 		return vb_fail(error, EINVAL, "'%.40s' is not a device: use verbena0 to verbena%d",
 			       text, VB_MAX_DEVICES - 1);

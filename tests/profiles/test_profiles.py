@@ -136,6 +136,14 @@ def test_how_a_file_is_typed_makes_no_difference(sandbox, content):
         ("srq = maybe", "on or off"),
         ("link_layer = iwarp", "ethernet or infiniband"),
         ("version = 2", "reads version 1"),
+        ("name = ../x", "letters, digits or"),
+        ("name = " + "x" * 24, "1 to 23"),
+        ("vendor_id = 0x1000000", "from 0 to 16777215"),
+        ("vendor_part_id = 0x", "a whole number"),
+        ("gid_layout = mlx4", "default, soft-roce or connectx"),
+        ("base =", "name or a file"),
+        ("base = nothing", "there is no profile"),
+        ("base = card.profile", "a loop"),
     ],
 )
 def test_a_mistake_names_its_line_and_the_remedy(sandbox, line, advice):
@@ -148,7 +156,7 @@ def test_a_mistake_names_its_line_and_the_remedy(sandbox, line, advice):
 def test_a_missing_profile_lists_the_built_in_ones(sandbox):
     result = sandbox.run(sandbox.verbena_run("true", flags=["--profile", "minimum"]))
     assert result.status == 2
-    assert "default, minimal, infiniband or a file" in result.stderr
+    assert "default, minimal, infiniband, connectx, soft-roce or a file" in result.stderr
 
 
 def test_infiniband_has_lids_and_no_wire(sandbox):

@@ -4,6 +4,7 @@
 #include "base/explain.h"
 #include "provider/control/pd.h"
 #include "provider/device/device.h"
+#include "provider/device/gid_table.h"
 #include "provider/device/limits.h"
 #include "transport/grh.h"
 
@@ -35,6 +36,8 @@ bool vb_address_is_valid(const struct vb_arena *arena, const struct ibv_ah_attr 
 
 	const union ibv_gid *source = vb_port_gid(arena, route->sgid_index);
 
+	if (vb_gid_is_zero(source))
+		vb_explain_empty_gid(route->sgid_index);
 	if (vb_gid_is_zero(source) || vb_gid_is_zero(&route->dgid))
 		return false;
 	return route->dgid.raw[0] == 0xff ||
@@ -122,8 +125,9 @@ static int find_source(const struct vb_arena *arena, const union ibv_gid *addres
 		const union ibv_gid *gid = vb_port_gid(arena, (unsigned)i);
 		bool same_family = vb_limits.is_infiniband ||
 				   vb_gid_is_ipv4(gid->raw) == vb_gid_is_ipv4(addressed->raw);
+		uint8_t type = vb_port_of(arena)->key.gid_types[vb_port_gid_entry(arena, (unsigned)i)];
 
-		if (!vb_gid_is_zero(gid) &&
+		if (!vb_gid_is_zero(gid) && type != IBV_GID_TYPE_ROCE_V1 &&
 		    (vb_gid_is_multicast(addressed->raw)
 			     ? same_family
 			     : !memcmp(gid->raw, addressed->raw, sizeof(addressed->raw))))

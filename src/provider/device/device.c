@@ -9,6 +9,7 @@
 #include "fabric/interface.h"
 #include "provider/context.h"
 #include "provider/control/rss.h"
+#include "provider/device/gid_table.h"
 #include "provider/device/limits.h"
 #include "provider/device/profile.h"
 #include "provider/software.h"
@@ -18,8 +19,6 @@
 #include "transport/tag_match.h"
 
 enum {
-	/* From the locally administered range, so that no program takes us for a real card. */
-	VENDOR_ID = 0x025642,
 	PORT_DISABLED = 3,
 	PORT_LINK_UP = 5,
 	PORT_WIDTH_4X = 2,
@@ -32,24 +31,31 @@ static struct vb_error profile_error;
 
 static void describe_devices(void)
 {
+	struct vb_profile profile;
 	uint32_t address;
 
-	vb_profile_load(vb_settings(), &vb_limits, &profile_error);
+	vb_profile_load(vb_settings(), &profile, &profile_error);
+	vb_limits = profile.limits;
+	vb_model = profile.model;
+
+	/* A card's node has the kernel's name for it. */
+	const char *node = strcmp(vb_model.name, vb_default_model.name) ? "uverbs" : vb_model.name;
+
 	memcpy(&address, vb_interface()->addresses[0] + VB_IPV4_IN_GID, sizeof(address));
 	for (unsigned i = 0; i < VB_MAX_DEVICES; i++) {
 		struct ibv_device *device = &devices[i].verbs;
 
 		device->node_type = IBV_NODE_CA;
 		device->transport_type = IBV_TRANSPORT_IB;
-		snprintf(device->name, sizeof(device->name), "verbena%u", i);
-		snprintf(device->dev_name, sizeof(device->dev_name), "verbena%u", i);
+		snprintf(device->name, sizeof(device->name), "%s%u", vb_model.name, i);
+		snprintf(device->dev_name, sizeof(device->dev_name), "%s%u", node, i);
 		snprintf(device->dev_path, sizeof(device->dev_path),
-			 VB_SYSFS_VERBS_DIRECTORY "/verbena%u", i);
+			 VB_SYSFS_VERBS_DIRECTORY "/%s%u", node, i);
 		snprintf(device->ibdev_path, sizeof(device->ibdev_path),
-			 VB_SYSFS_DEVICE_DIRECTORY "/verbena%u", i);
+			 VB_SYSFS_DEVICE_DIRECTORY "/%s%u", vb_model.name, i);
 		devices[i].provider = &vb_software_provider;
 		devices[i].guid =
-			htobe64((uint64_t)VENDOR_ID << 40 | (uint64_t)be32toh(address) << 8 | i);
+			htobe64((uint64_t)vb_model.vendor_id << 40 | (uint64_t)be32toh(address) << 8 | i);
 	}
 }
 
@@ -112,16 +118,12 @@ static void describe_port(uint32_t device_index, struct vb_port_key *port)
 	*port = (struct vb_port_key){ .number = VB_PORT,
 				      .max_mtu = vb_limits.mtu,
 				      .active_mtu = vb_active_mtu() };
-	_Static_assert(sizeof(vb_interface()->addresses) == sizeof(port->gids),
-		       "a GID for each address");
 	if (vb_limits.is_infiniband) {
 		port->lid = (uint16_t)(device_index + 1);
 		port->gids[0] = vb_gid_of_lid(port->lid);
 		port->gid_types[0] = IBV_GID_TYPE_IB;
 	} else {
-		port->interface = vb_interface()->index;
-		memcpy(port->gids, vb_interface()->addresses, sizeof(port->gids));
-		memset(port->gid_types, IBV_GID_TYPE_ROCE_V2, vb_interface()->count);
+		vb_gid_table_fill(device_index, port);
 	}
 }
 
@@ -200,7 +202,8 @@ void vb_query_device(struct ibv_context *context, struct ibv_device_attr_ex *att
 		.sys_image_guid = guid,
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = ~UINT64_C(0xfff),
-		.vendor_id = VENDOR_ID,
+		.vendor_id = vb_model.vendor_id,
+		.vendor_part_id = vb_model.part_id,
 		.max_qp = (int)objects[VB_KIND_QP],
 		.max_qp_wr = (int)vb_limits.queue_depth,
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |

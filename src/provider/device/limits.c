@@ -5,6 +5,10 @@
 #include "transport/operation.h"
 
 struct vb_limits vb_limits;
+struct vb_model vb_model;
+
+/* The id is from the locally administered range, so that no program takes us for a real card. */
+const struct vb_model vb_default_model = { .name = "verbena", .vendor_id = 0x025642 };
 
 const struct vb_limits vb_default_limits = {
 	.objects = {

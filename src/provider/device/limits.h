@@ -21,7 +21,8 @@ enum vb_feature {
 	VB_FEATURE_NULL_MR,
 	VB_FEATURE_REREG,
 	VB_FEATURE_RESIZE_CQ,
-	VB_FEATURE_MEMLOCK, /* RLIMIT_MEMLOCK binds; the one that is off by default */
+	VB_FEATURE_MEMLOCK, /* RLIMIT_MEMLOCK binds; this and the next are off by default */
+	VB_FEATURE_STRICT,  /* it refuses what Linux refuses */
 };
 
 struct vb_limits {
@@ -41,10 +42,27 @@ struct vb_limits {
 	bool is_infiniband;
 };
 
+/* See provider/device/gid_table.h. */
+enum vb_gid_layout {
+	VB_GIDS_PLAIN,
+	VB_GIDS_SOFT_ROCE,
+	VB_GIDS_CONNECTX,
+	VB_GID_LAYOUTS
+};
+
+/* What programs know a kind of card by. */
+struct vb_model {
+	char name[24]; /* a device's index follows it */
+	uint32_t vendor_id, part_id;
+	enum vb_gid_layout gid_layout;
+};
+
 extern const struct vb_limits vb_default_limits;
+extern const struct vb_model vb_default_model;
 
 /* This process's, from its profile. Set when it first lists the devices. */
 extern struct vb_limits vb_limits;
+extern struct vb_model vb_model;
 
 static inline bool vb_has(enum vb_feature feature)
 {

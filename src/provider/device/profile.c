@@ -5,12 +5,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 #include "base/lines.h"
+#include "provider/device/gid_table.h"
 
 enum {
-	FORMAT_VERSION = 1
+	FORMAT_VERSION = 1,
+	MAX_BASES = 8,
+	LARGEST_ID = 0xffffff
 };
 
 static const struct built_in {
@@ -18,6 +21,15 @@ static const struct built_in {
 } built_ins[] = {
 	{ "default", "" },
 	{ "infiniband", "link_layer = infiniband" },
+	/* A ConnectX-5, as far as the default's limits reach. */
+	{ "connectx",
+	  "name = mlx5_\n vendor_id = 0x02c9\n vendor_part_id = 4119\n gid_layout = connectx\n"
+	  "strict = on\n first_qp_num = 256\n max_dm_size = 128K" },
+	{ "soft-roce",
+	  "name = rxe\n vendor_id = 0xffffff\n gid_layout = soft-roce\n strict = on\n"
+	  "first_qp_num = 17\n max_cqe = 32767\n xrc = off\n device_memory = off\n"
+	  "on_demand_paging = off\n tag_matching = off\n raw_packet = off\n timestamps = off\n"
+	  "import = off\n domains = off\n null_mr = off\n rereg_mr = off" },
 	{ "minimal",
 	  "max_qp = 64\n max_cq = 64\n max_mr = 256\n max_pd = 16\n max_ah = 64\n"
 	  "max_qp_wr = 1024\n max_cqe = 4095\n max_sge = 2\n max_inline_data = 64\n"
@@ -29,12 +41,12 @@ static const struct built_in {
 };
 
 struct key;
-typedef bool setter(struct vb_limits *limits, const struct key *key, const char *value,
+typedef bool setter(struct vb_profile *profile, const struct key *key, const char *value,
 		    struct vb_error *error);
 
 struct key {
 	const char *name;
-	setter *set;
+	setter *set;  /* NULL for `base`, which reads another profile */
 	size_t place; /* a member's offset, or a feature */
 	uint32_t least;
 };
@@ -69,7 +81,7 @@ static bool refuse_number(const struct key *key, const char *value, uint64_t mos
 }
 
 /* A profile can only lower a limit: the default is what the device can do. */
-static bool set_limit(struct vb_limits *limits, const struct key *key, const char *value,
+static bool set_limit(struct vb_profile *profile, const struct key *key, const char *value,
 		      struct vb_error *error)
 {
 	uint32_t most = *(const uint32_t *)((const char *)&vb_default_limits + key->place);
@@ -77,37 +89,37 @@ static bool set_limit(struct vb_limits *limits, const struct key *key, const cha
 
 	if (!read_number(value, key->least, most, &number))
 		return refuse_number(key, value, most, error);
-	*(uint32_t *)((char *)limits + key->place) = (uint32_t)number;
+	*(uint32_t *)((char *)&profile->limits + key->place) = (uint32_t)number;
 	return true;
 }
 
-static bool set_region_size(struct vb_limits *limits, const struct key *key, const char *value,
+static bool set_region_size(struct vb_profile *profile, const struct key *key, const char *value,
 			    struct vb_error *error)
 {
-	return read_number(value, key->least, UINT64_MAX, &limits->region_bytes) ||
+	return read_number(value, key->least, UINT64_MAX, &profile->limits.region_bytes) ||
 	       refuse_number(key, value, UINT64_MAX, error);
 }
 
 /* It leaves room for as many QPs as a context can have. */
-static bool set_first_qpn(struct vb_limits *limits, const struct key *key, const char *value,
+static bool set_first_qpn(struct vb_profile *profile, const struct key *key, const char *value,
 			  struct vb_error *error)
 {
 	uint64_t number, most = VB_COUNTED_QPNS / 2;
 
 	if (!read_number(value, key->least, most, &number))
 		return refuse_number(key, value, most, error);
-	limits->first_qpn = (uint32_t)number;
+	profile->limits.first_qpn = (uint32_t)number;
 	return true;
 }
 
-static bool set_mtu(struct vb_limits *limits, const struct key *key VB_UNUSED, const char *value,
+static bool set_mtu(struct vb_profile *profile, const struct key *key VB_UNUSED, const char *value,
 		    struct vb_error *error)
 {
 	uint64_t bytes;
 
 	for (enum ibv_mtu mtu = IBV_MTU_256; mtu <= IBV_MTU_4096; mtu++) {
 		if (read_number(value, vb_mtu_bytes(mtu), vb_mtu_bytes(mtu), &bytes)) {
-			limits->mtu = mtu;
+			profile->limits.mtu = mtu;
 			return true;
 		}
 	}
@@ -115,24 +127,24 @@ static bool set_mtu(struct vb_limits *limits, const struct key *key VB_UNUSED, c
 		       "'%.80s' is not valid for mtu: use 256, 512, 1024, 2048 or 4096", value);
 }
 
-static bool set_link_layer(struct vb_limits *limits, const struct key *key VB_UNUSED,
+static bool set_link_layer(struct vb_profile *profile, const struct key *key VB_UNUSED,
 			   const char *value, struct vb_error *error)
 {
-	limits->is_infiniband = !strcasecmp(value, "infiniband");
-	return limits->is_infiniband || !strcasecmp(value, "ethernet") ||
+	profile->limits.is_infiniband = !strcasecmp(value, "infiniband");
+	return profile->limits.is_infiniband || !strcasecmp(value, "ethernet") ||
 	       vb_fail(error, EINVAL,
 		       "'%.80s' is not valid for link_layer: use ethernet or infiniband", value);
 }
 
-static bool set_feature(struct vb_limits *limits, const struct key *key, const char *value,
+static bool set_feature(struct vb_profile *profile, const struct key *key, const char *value,
 			struct vb_error *error)
 {
 	static const char *const words[] = { "off", "on", "no", "yes", "false", "true", "0", "1" };
 
 	for (uint32_t i = 0; i < VB_COUNT(words); i++) {
 		if (!strcasecmp(value, words[i])) {
-			limits->features =
-				(limits->features & ~(1U << key->place)) | i % 2 << key->place;
+			profile->limits.features =
+				(profile->limits.features & ~(1U << key->place)) | i % 2 << key->place;
 			return true;
 		}
 	}
@@ -140,7 +152,49 @@ static bool set_feature(struct vb_limits *limits, const struct key *key, const c
 		       key->name);
 }
 
-static bool check_version(struct vb_limits *limits VB_UNUSED, const struct key *key VB_UNUSED,
+static bool set_name(struct vb_profile *profile, const struct key *key VB_UNUSED, const char *value,
+		     struct vb_error *error)
+{
+	static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+				      "0123456789_";
+	size_t length = strlen(value), most = sizeof(profile->model.name) - 1;
+
+	if (!length || length > most || strspn(value, allowed) != length)
+		return vb_fail(error, EINVAL,
+			       "'%.80s' is not valid for name: use 1 to %zu letters, digits or '_'",
+			       value, most);
+	memcpy(profile->model.name, value, length + 1);
+	return true;
+}
+
+/* In decimal or in hexadecimal, since ibv_devinfo prints one id each way. */
+static bool set_id(struct vb_profile *profile, const struct key *key, const char *value,
+		   struct vb_error *error)
+{
+	char *end;
+	uint64_t id = strtoull(value, &end, strncasecmp(value, "0x", 2) ? 10 : 16);
+
+	if (*value < '0' || *value > '9' || *end || id > LARGEST_ID)
+		return refuse_number(key, value, LARGEST_ID, error);
+	*(uint32_t *)((char *)&profile->model + key->place) = (uint32_t)id;
+	return true;
+}
+
+static bool set_gid_layout(struct vb_profile *profile, const struct key *key VB_UNUSED,
+			   const char *value, struct vb_error *error)
+{
+	for (enum vb_gid_layout layout = 0; layout < VB_GID_LAYOUTS; layout++) {
+		if (!strcasecmp(value, vb_gid_layout_name(layout))) {
+			profile->model.gid_layout = layout;
+			return true;
+		}
+	}
+	return vb_fail(error, EINVAL,
+		       "'%.80s' is not valid for gid_layout: use default, soft-roce or connectx",
+		       value);
+}
+
+static bool check_version(struct vb_profile *profile VB_UNUSED, const struct key *key VB_UNUSED,
 			  const char *value, struct vb_error *error)
 {
 	uint64_t version;
@@ -162,6 +216,11 @@ static bool check_version(struct vb_limits *limits VB_UNUSED, const struct key *
 
 static const struct key keys[] = {
 	{ "version", check_version, 0, 0 },
+	{ "base", NULL, 0, 0 },
+	{ "name", set_name, 0, 0 },
+	{ "vendor_id", set_id, offsetof(struct vb_model, vendor_id), 0 },
+	{ "vendor_part_id", set_id, offsetof(struct vb_model, part_id), 0 },
+	{ "gid_layout", set_gid_layout, 0, 0 },
 	{ "link_layer", set_link_layer, 0, 0 },
 	{ "mtu", set_mtu, 0, 0 },
 	{ "first_qp_num", set_first_qpn, 0, VB_FIRST_SLOT },
@@ -199,6 +258,7 @@ static const struct key keys[] = {
 	FEATURE("null_mr", VB_FEATURE_NULL_MR),
 	FEATURE("rereg_mr", VB_FEATURE_REREG),
 	FEATURE("resize_cq", VB_FEATURE_RESIZE_CQ),
+	FEATURE("strict", VB_FEATURE_STRICT),
 	FEATURE("memlock", VB_FEATURE_MEMLOCK),
 };
 
@@ -216,25 +276,10 @@ static bool refuse_key(const char *name, struct vb_error *error)
 	char names[sizeof(error->text)];
 	size_t length = 0;
 
-	for (size_t i = 0; i < VB_COUNT(keys); i++)
+	for (size_t i = 0; i < VB_COUNT(keys) && length < sizeof(names); i++)
 		length += (size_t)snprintf(names + length, sizeof(names) - length, "%s%s",
 					   i ? ", " : "", keys[i].name);
 	return vb_fail(error, EINVAL, "'%.80s' is not a key: use %s", name, names);
-}
-
-static bool apply_line(char *line, void *limits, struct vb_error *error)
-{
-	char *equals = strchr(line, '=');
-
-	if (!equals)
-		return vb_fail(error, EINVAL, "'%.80s' is not of the form key = value", line);
-	*equals = '\0';
-	line = vb_trim(line);
-	for (const struct key *key = keys; key < keys + VB_COUNT(keys); key++) {
-		if (!strcasecmp(line, key->name))
-			return key->set(limits, key, vb_trim(equals + 1), error);
-	}
-	return refuse_key(line, error);
 }
 
 static const struct built_in *find_built_in(const char *name)
@@ -251,31 +296,107 @@ bool vb_profile_is_built_in(const char *name)
 	return find_built_in(name);
 }
 
-static bool read_profile(const char *name, struct vb_limits *limits, struct vb_error *error)
+/* One profile that is being read, for the one that starts from it if there is one. */
+struct reading {
+	struct vb_profile *profile;
+	const char *path; /* NULL for a built-in one */
+	const struct reading *derived;
+	struct stat file;
+	bool has_keys;
+};
+
+static bool read_profile(const char *name, struct reading *reading, struct vb_error *error);
+
+static bool read_base(const struct reading *derived, const char *name, struct vb_error *error)
+{
+	struct reading base = { .profile = derived->profile, .derived = derived };
+	const char *slash = derived->path ? strrchr(derived->path, '/') : NULL;
+	char *path;
+
+	if (!*name)
+		return vb_fail(error, EINVAL, "base needs a profile's name or a file");
+	if (derived->has_keys)
+		return vb_fail(error, EINVAL, "base must come once, before every key but version");
+	if (!slash || *name == '/' || find_built_in(name))
+		return read_profile(name, &base, error);
+	if (asprintf(&path, "%.*s/%s", (int)(slash - derived->path), derived->path, name) < 0)
+		return vb_fail(error, ENOMEM, "there is no memory to read the base");
+
+	bool is_read = read_profile(path, &base, error);
+
+	free(path);
+	return is_read;
+}
+
+static bool apply_line(char *line, void *argument, struct vb_error *error)
+{
+	struct reading *reading = argument;
+	const struct key *key = keys;
+	char *equals = strchr(line, '=');
+
+	if (!equals)
+		return vb_fail(error, EINVAL, "'%.80s' is not of the form key = value", line);
+	*equals = '\0';
+	line = vb_trim(line);
+	while (strcasecmp(line, key->name) != 0) {
+		if (++key == keys + VB_COUNT(keys))
+			return refuse_key(line, error);
+	}
+
+	const char *value = vb_trim(equals + 1);
+	bool is_set = key->set ? key->set(reading->profile, key, value, error)
+			       : read_base(reading, value, error);
+
+	reading->has_keys |= key->set != check_version;
+	return is_set;
+}
+
+static bool check_ancestry(const struct reading *reading, struct vb_error *error)
+{
+	unsigned depth = 0;
+
+	for (const struct reading *other = reading->derived; other; other = other->derived) {
+		if (other->file.st_dev == reading->file.st_dev &&
+		    other->file.st_ino == reading->file.st_ino)
+			return vb_fail(error, ELOOP, "the bases form a loop");
+		if (++depth > MAX_BASES)
+			return vb_fail(error, ELOOP, "there are more than %d bases", MAX_BASES);
+	}
+	return true;
+}
+
+static bool read_profile(const char *name, struct reading *reading, struct vb_error *error)
 {
 	const struct built_in *built_in = find_built_in(name);
 
 	if (built_in)
-		return vb_lines_read_text(built_in->name, built_in->text, apply_line, limits,
+		return vb_lines_read_text(built_in->name, built_in->text, apply_line, reading,
 					  error);
-	if (access(name, F_OK) && errno == ENOENT)
+	if (stat(name, &reading->file) && errno == ENOENT)
 		return vb_fail(error, ENOENT,
-			       "there is no profile %s: use default, minimal, infiniband or a file",
+			       "there is no profile %s: use default, minimal, infiniband, "
+			       "connectx, soft-roce or a file",
 			       name);
-	return vb_lines_read_file(name, apply_line, limits, error);
+	reading->path = name;
+	return check_ancestry(reading, error) &&
+	       vb_lines_read_file(name, apply_line, reading, error);
 }
 
-bool vb_profile_load(const struct vb_settings *settings, struct vb_limits *limits,
+bool vb_profile_load(const struct vb_settings *settings, struct vb_profile *profile,
 		     struct vb_error *error)
 {
+	struct vb_limits *limits = &profile->limits;
+
 	*limits = vb_default_limits;
-	if (!read_profile(settings->profile, limits, error))
+	profile->model = vb_default_model;
+	if (!read_profile(settings->profile, &(struct reading){ .profile = profile }, error))
 		return false;
 	if (!(limits->features & 1U << VB_FEATURE_SRQ))
 		limits->features &= ~(1U << VB_FEATURE_XRC | 1U << VB_FEATURE_TAGS);
 	if (!limits->is_infiniband)
 		return true;
 	limits->features &= ~(1U << VB_FEATURE_RAW_PACKET);
+	profile->model.gid_layout = VB_GIDS_PLAIN;
 	return (!settings->netdev[0] && !vb_settings_force_wire(settings)) ||
 	       vb_fail(error, EINVAL,
 		       "an InfiniBand profile is for one host, and has no packets: leave out "

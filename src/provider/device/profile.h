@@ -5,6 +5,11 @@
 #include "fabric/settings.h"
 #include "provider/device/limits.h"
 
+struct vb_profile {
+	struct vb_limits limits;
+	struct vb_model model;
+};
+
 /* Whether a profile's setting is the name of a built-in one, and so no file. */
 bool vb_profile_is_built_in(const char *name);
 
@@ -12,5 +17,5 @@ bool vb_profile_is_built_in(const char *name);
 const char *vb_profile_feature_name(enum vb_feature feature);
 
 /* The defaults, changed by the profile that the settings name. */
-bool vb_profile_load(const struct vb_settings *settings, struct vb_limits *limits,
+bool vb_profile_load(const struct vb_settings *settings, struct vb_profile *profile,
 		     struct vb_error *error);
