@@ -168,7 +168,9 @@ static void examine(const struct vb_key_bytes *bytes, void *argument)
 	struct inspection *inspection = argument;
 	uint32_t length = inspection->range->length;
 
-	if (bytes->was_unmapped || (bytes->is_ours && !is_mapped(bytes, length))) {
+	if (bytes->was_unmapped ||
+	    (bytes->is_ours && (vb_registration_has_lost(inspection->range->lkey, bytes, length) ||
+				!is_mapped(bytes, length)))) {
 		find_unmapped(inspection, bytes);
 		return;
 	}

@@ -9,6 +9,11 @@ struct vb_digest {
 	uint8_t last_byte;
 };
 
+static inline bool vb_digests_equal(const struct vb_digest *one, const struct vb_digest *other)
+{
+	return one->body == other->body && one->last_byte == other->last_byte;
+}
+
 void vb_buffers_start(void);
 
 /* Whether the whole range is mapped. It needs no lock, and keeps errno. */

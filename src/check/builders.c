@@ -1,4 +1,5 @@
 /* The ibv_wr_*() calls. Buffers count as posted at ibv_wr_complete(). */
+#include "check/fences.h"
 #include "check/posting.h"
 #include "check/queues.h"
 #include "check/refusal.h"
@@ -46,6 +47,13 @@ static void abandon(struct ibv_qp_ex *qp)
 	close_batch(queues);
 }
 
+/* A request is whole only when the next begins, or the batch ends. */
+static void finish_latest(struct vb_queues *queues, const char *verb)
+{
+	if (queues->batch.latest)
+		vb_fence_check(queues, verb, queues->batch.latest);
+}
+
 static int complete(struct ibv_qp_ex *qp)
 {
 	static const char verb[] = "ibv_wr_complete";
@@ -57,6 +65,7 @@ static int complete(struct ibv_qp_ex *qp)
 		abandon(qp);
 		return EINVAL;
 	}
+	finish_latest(queues, verb);
 	vb_queues_commit(queues, &queues->sends, verb);
 
 	int err = queues->below.builders.wr_complete(qp);
@@ -66,13 +75,14 @@ static int complete(struct ibv_qp_ex *qp)
 	return vb_check_result(verb, err);
 }
 
-static struct vb_queues *begin(struct ibv_qp_ex *qp, void *caller, bool is_written, uint32_t rkey,
+static struct vb_queues *begin(struct ibv_qp_ex *qp, void *caller, enum vb_posted_action action, uint32_t rkey,
 			       uint64_t address)
 {
 	struct vb_queues *queues = queues_of(qp);
 
 	if (!queues || !queues->batch_thread)
 		return NULL;
+	finish_latest(queues, "ibv_wr_complete");
 
 	struct vb_posted *posted = vb_ring_stage(&queues->sends, qp->wr_id, caller);
 
@@ -80,41 +90,46 @@ static struct vb_queues *begin(struct ibv_qp_ex *qp, void *caller, bool is_writt
 	queues->batch.latest = posted;
 	if (posted) {
 		posted->is_signaled = queues->signals_all || (qp->wr_flags & IBV_SEND_SIGNALED);
-		posted->is_written = is_written;
-		posted->remote = (struct ibv_sge){ .addr = address, .lkey = rkey };
+		posted->is_fenced = qp->wr_flags & IBV_SEND_FENCE;
+		posted->action = (uint8_t)action;
+		posted->is_written = action == VB_POSTED_READ || action == VB_POSTED_ATOMIC;
+		if (action == VB_POSTED_INVALIDATION)
+			posted->invalidated_rkey = rkey;
+		else
+			posted->remote = (struct ibv_sge){ .addr = address, .lkey = rkey };
 	}
 	return queues;
 }
 
-#define BUILDER(name, is_written, rkey, address, parameters, arguments)                    \
+#define BUILDER(name, action, rkey, address, parameters, arguments)                    \
 	static void name parameters                                                        \
 	{                                                                                  \
 		struct vb_queues *queues =                                                 \
-			begin(qp, __builtin_return_address(0), is_written, rkey, address); \
+			begin(qp, __builtin_return_address(0), VB_POSTED_##action, rkey, address); \
                                                                                            \
 		if (queues)                                                                \
 			queues->below.builders.name arguments;                             \
 	}
 
 /* clang-format off */
-BUILDER(wr_atomic_cmp_swp, true, key, at,
+BUILDER(wr_atomic_cmp_swp, ATOMIC, key, at,
 	(struct ibv_qp_ex *qp, uint32_t key, uint64_t at, uint64_t compare, uint64_t swap),
 	(qp, key, at, compare, swap))
-BUILDER(wr_atomic_fetch_add, true, key, at,
+BUILDER(wr_atomic_fetch_add, ATOMIC, key, at,
 	(struct ibv_qp_ex *qp, uint32_t key, uint64_t at, uint64_t add), (qp, key, at, add))
-BUILDER(wr_atomic_write, false, key, at,
+BUILDER(wr_atomic_write, WRITE, key, at,
 	(struct ibv_qp_ex *qp, uint32_t key, uint64_t at, const void *bytes), (qp, key, at, bytes))
-BUILDER(wr_rdma_read, true, key, at,
+BUILDER(wr_rdma_read, READ, key, at,
 	(struct ibv_qp_ex *qp, uint32_t key, uint64_t at), (qp, key, at))
-BUILDER(wr_rdma_write, false, key, at,
+BUILDER(wr_rdma_write, WRITE, key, at,
 	(struct ibv_qp_ex *qp, uint32_t key, uint64_t at), (qp, key, at))
-BUILDER(wr_rdma_write_imm, false, key, at,
+BUILDER(wr_rdma_write_imm, WRITE, key, at,
 	(struct ibv_qp_ex *qp, uint32_t key, uint64_t at, __be32 data), (qp, key, at, data))
-BUILDER(wr_send, false, 0, 0, (struct ibv_qp_ex *qp), (qp))
-BUILDER(wr_send_imm, false, 0, 0, (struct ibv_qp_ex *qp, __be32 data), (qp, data))
-BUILDER(wr_send_inv, false, 0, 0, (struct ibv_qp_ex *qp, uint32_t key), (qp, key))
-BUILDER(wr_local_inv, false, 0, 0, (struct ibv_qp_ex *qp, uint32_t key), (qp, key))
-BUILDER(wr_send_tso, false, 0, 0,
+BUILDER(wr_send, OTHER, 0, 0, (struct ibv_qp_ex *qp), (qp))
+BUILDER(wr_send_imm, OTHER, 0, 0, (struct ibv_qp_ex *qp, __be32 data), (qp, data))
+BUILDER(wr_send_inv, INVALIDATION, key, 0, (struct ibv_qp_ex *qp, uint32_t key), (qp, key))
+BUILDER(wr_local_inv, OTHER, 0, 0, (struct ibv_qp_ex *qp, uint32_t key), (qp, key))
+BUILDER(wr_send_tso, OTHER, 0, 0,
 	(struct ibv_qp_ex *qp, void *header, uint16_t size, uint16_t mss), (qp, header, size, mss))
 /* clang-format on */
 
@@ -122,7 +137,7 @@ static void bind_window(struct ibv_qp_ex *qp, struct ibv_mw *mw, uint32_t rkey,
 			const struct ibv_mw_bind_info *info)
 {
 	static const char verb[] = "ibv_wr_bind_mw";
-	struct vb_queues *queues = begin(qp, __builtin_return_address(0), false, 0, 0);
+	struct vb_queues *queues = begin(qp, __builtin_return_address(0), VB_POSTED_OTHER, 0, 0);
 
 	if (queues && vb_may_use(verb, queues->context, mw) &&
 	    vb_may_use(verb, queues->context, info->mr))
@@ -172,8 +187,11 @@ static void set_inline_list(struct ibv_qp_ex *qp, size_t count, const struct ibv
 
 	if (!queues)
 		return;
-	for (size_t i = 0; queues->batch.latest && i < count; i++)
+	for (size_t i = 0; queues->batch.latest && i < count; i++) {
 		queues->batch.latest->remote.length += (uint32_t)buffers[i].length;
+		vb_fence_check_inline(queues, "ibv_wr_set_inline_data", queues->batch.latest,
+				      (uintptr_t)buffers[i].addr, buffers[i].length);
+	}
 	queues->below.builders.wr_set_inline_data_list(qp, count, buffers);
 }
 

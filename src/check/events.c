@@ -3,7 +3,9 @@
 
 #include <unistd.h>
 
+#include "check/queues.h"
 #include "check/refusal.h"
+#include "check/sleeping.h"
 
 /* How many events of one kind an object has given out, and how many were acknowledged. */
 struct event_count {
@@ -89,6 +91,9 @@ void vb_check_events_before_destroying(const char *verb, struct vb_tracked *trac
 	struct event_count counts[2];
 	int count = tracked->creator == getpid() ? event_counts_of(tracked, counts) : 0;
 
+	/* That destruction fails before it waits for anything. */
+	if (count && vb_queues_use(tracked))
+		return;
 	for (int i = 0; i < count; i++)
 		await_acknowledgement(verb, tracked, &counts[i]);
 }
@@ -120,7 +125,11 @@ static int get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq)
 	if (!tracked)
 		return EINVAL;
 
-	int err = tracked->below->get_cq_event(channel, cq);
+	int err = vb_sleeping_before_event(channel);
+
+	if (!err)
+		err = tracked->below->get_cq_event(channel, cq);
+
 	struct vb_tracked *subject = err ? NULL : vb_tracked_find_alive(*cq);
 
 	if (subject)

@@ -2,12 +2,14 @@
 #include "check/layer.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include "base/explain.h"
 #include "base/lifecycle.h"
 #include "base/quarantine.h"
 #include "check/buffers.h"
 #include "check/events.h"
+#include "check/hazards.h"
 #include "check/leaks.h"
 #include "check/objects.h"
 #include "check/polling.h"
@@ -21,7 +23,9 @@ static void start_if_wanted(void)
 {
 	if (!vb_check_wanted())
 		return;
+	vb_check_pid = getpid();
 	vb_findings_start();
+	vb_check_listen();
 	vb_buffers_start();
 	vb_unmaps_start();
 	vb_quarantine_start();
@@ -53,7 +57,7 @@ int vb_check_attach(struct ibv_context *context, struct vb_ops *ops)
 
 bool vb_check_is_usable(const char *verb, struct ibv_context *context, const void *object)
 {
-	return !vb_checking || vb_use(verb, context, object);
+	return !vb_checking || vb_use_inherited(verb, context, object);
 }
 
 /* A child must not find a table half changed, nor the lock held by a thread that it lacks. */
@@ -67,6 +71,13 @@ static void unlock_after_fork(void)
 	vb_spin_unlock(&vb_check_lock);
 }
 
+static void start_in_child(void)
+{
+	if (vb_checking)
+		vb_check_pid = getpid();
+	unlock_after_fork();
+}
+
 static void report_at_exit(void)
 {
 	if (vb_checking)
@@ -78,6 +89,6 @@ __attribute__((constructor)) static void install_hooks(void)
 	vb_lifecycle_register(VB_ROOM_CHECK_TABLES,
 			      &(struct vb_lifecycle_hooks){ .prepare = lock_for_fork,
 							    .parent = unlock_after_fork,
-							    .child = unlock_after_fork });
+							    .child = start_in_child });
 	vb_exit_register(VB_ROOM_CHECK, report_at_exit);
 }

@@ -3,18 +3,27 @@
 
 #include "base/explain.h"
 #include "check/events.h"
+#include "check/in_use.h"
 #include "check/leaks.h"
 #include "check/polling.h"
 #include "check/posting.h"
 #include "check/queues.h"
 #include "check/refusal.h"
 #include "check/registrations.h"
+#include "check/sleeping.h"
 
 /* Every verb here starts with this, so that an earlier call's reason is not taken for its own. */
 static struct vb_tracked *enter(const char *verb, struct ibv_context *context, const void *object)
 {
 	vb_reason_take();
 	return vb_use(verb, context, object);
+}
+
+static struct vb_tracked *enter_to_destroy(const char *verb, struct ibv_context *context,
+					   const void *object)
+{
+	vb_reason_take();
+	return vb_use_inherited(verb, context, object);
 }
 
 /* Tracks what the provider returned, or explains why it returned NULL. */
@@ -74,11 +83,12 @@ struct destruction {
 static bool begin_destruction(struct destruction *destruction, const char *verb,
 			      struct ibv_context *context, const void *object)
 {
-	struct vb_tracked *tracked = enter(verb, context, object);
+	struct vb_tracked *tracked = enter_to_destroy(verb, context, object);
 
 	if (!tracked)
 		return false;
 	vb_check_events_before_destroying(verb, tracked);
+	vb_sleeping_forget(tracked);
 	*destruction = (struct destruction){ tracked, tracked->queues, tracked->below };
 	if (tracked->kind == VB_TRACKED_UNSEEN)
 		destruction->tracked = NULL;
@@ -179,7 +189,6 @@ CALL(advise_mr, "ibv_advise_mr", pd,
      (struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags, struct ibv_sge *ranges,
       uint32_t count), (pd, advice, flags, ranges, count))
 CALL(resize_cq, "ibv_resize_cq", cq, (struct ibv_cq *cq, int entries), (cq, entries))
-CALL(req_notify_cq, "ibv_req_notify_cq", cq, (struct ibv_cq *cq, int solicited), (cq, solicited))
 CALL(modify_srq, "ibv_modify_srq", srq,
      (struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask), (srq, attr, mask))
 CALL(query_srq, "ibv_query_srq", srq, (struct ibv_srq *srq, struct ibv_srq_attr *attr), (srq, attr))
@@ -196,7 +205,6 @@ CALL(init_ah_from_grh, "ibv_init_ah_from_wc", context,
 DESTROYER(dealloc_pd, "ibv_dealloc_pd", ibv_pd)
 DESTROYER(dealloc_td, "ibv_dealloc_td", ibv_td)
 DESTROYER(close_xrcd, "ibv_close_xrcd", ibv_xrcd)
-DESTROYER(dereg_mr, "ibv_dereg_mr", ibv_mr)
 DESTROYER(dealloc_mw, "ibv_dealloc_mw", ibv_mw)
 DESTROYER(free_dm, "ibv_free_dm", ibv_dm)
 DESTROYER(destroy_cq, "ibv_destroy_cq", ibv_cq)
@@ -219,13 +227,14 @@ static void end_children(const struct vb_tracked *context, bool only_qps)
 		    (only_qps && each->kind != VB_TRACKED_QP))
 			continue;
 		each->destroyed = context->destroyed;
+		vb_sleeping_forget(each);
 		end_destruction(&(struct destruction){ each, each->queues, NULL }, NULL, 0);
 	}
 }
 
 static void close_context(struct ibv_context *context)
 {
-	struct vb_tracked *tracked = enter("ibv_close_device", context, context);
+	struct vb_tracked *tracked = enter_to_destroy("ibv_close_device", context, context);
 
 	if (!tracked)
 		return;
@@ -240,8 +249,7 @@ static void close_context(struct ibv_context *context)
 static void note_registration(struct vb_tracked *mr, void *address, size_t length, uint64_t iova,
 			      unsigned access)
 {
-	if (!vb_insight_of(mr->context->object)->visit_key && !(access & IBV_ACCESS_ON_DEMAND) &&
-	    vb_kernel_has_pages((uintptr_t)address, length))
+	if (!(access & IBV_ACCESS_ON_DEMAND) && vb_kernel_has_pages((uintptr_t)address, length))
 		vb_registration_note(mr, address, length,
 				     access & IBV_ACCESS_ZERO_BASED ? 0 : iova);
 }
@@ -254,6 +262,7 @@ static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, ui
 
 	if (!parent)
 		return NULL;
+	vb_registration_expect();
 
 	struct vb_tracked *mr =
 		track_result(verb, parent->below->reg_mr(pd, address, length, iova, access),
@@ -262,6 +271,27 @@ static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, ui
 	if (mr)
 		note_registration(mr, address, length, iova, access);
 	return created(mr, true);
+}
+
+static int dereg_mr(struct ibv_mr *mr)
+{
+	static const char verb[] = "ibv_dereg_mr";
+	struct destruction destruction;
+
+	if (!begin_destruction(&destruction, verb, mr->context, mr))
+		return EINVAL;
+
+	/* First, as another thread's new region may get the same key. */
+	bool is_ours = destruction.tracked && destruction.tracked->creator == vb_check_pid;
+
+	if (is_ours)
+		vb_in_use_mark(destruction.tracked, true);
+
+	int err = destruction.below->dereg_mr(mr);
+
+	if (err && is_ours)
+		vb_in_use_mark(destruction.tracked, false);
+	return end_destruction(&destruction, verb, err);
 }
 
 static int rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, size_t length,
@@ -304,6 +334,21 @@ static struct ibv_cq_ex *create_cq(struct ibv_context *context,
 	return created(cq, cq && vb_check_wrap_cq(cq, attr));
 }
 
+static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
+{
+	static const char verb[] = "ibv_req_notify_cq";
+	struct vb_tracked *tracked = enter(verb, cq->context, cq);
+
+	if (!tracked)
+		return EINVAL;
+
+	int err = tracked->below->req_notify_cq(cq, solicited_only);
+
+	if (!err)
+		vb_sleeping_note_arming(tracked);
+	return vb_check_result(verb, err);
+}
+
 static struct ibv_srq *create_srq(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
 {
 	static const char verb[] = "ibv_create_srq";
@@ -317,6 +362,7 @@ static struct ibv_srq *create_srq(struct ibv_context *context, struct ibv_srq_in
 					      VB_TRACKED_SRQ, parent);
 	/* Other kinds complete under QP numbers that we do not know, so none is followed. */
 	const struct ibv_qp_init_attr_ex init = {
+		.send_cq = attr->srq_type == IBV_SRQT_BASIC ? NULL : attr->cq,
 		.cap = { .max_recv_wr = attr->srq_type == IBV_SRQT_BASIC ? attr->attr.max_wr : 0,
 			 .max_recv_sge = attr->attr.max_sge }
 	};
@@ -396,6 +442,8 @@ static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	if (!err && tracked->queues && (mask & IBV_QP_STATE) &&
 	    (attr->qp_state == IBV_QPS_RESET || attr->qp_state == IBV_QPS_ERR))
 		vb_queues_reset(tracked->queues, attr->qp_state == IBV_QPS_ERR);
+	if (!err && tracked->queues && (mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RTS)
+		vb_queues_resume(tracked->queues);
 	return vb_check_result(verb, err);
 }
 

@@ -22,6 +22,18 @@ VB_COLD static void report_failure(const char *verb, const struct vb_tracked *cq
 	vb_finding_report(&finding);
 }
 
+/* Two threads may count as one, as all that matters is that the count moves. */
+static void note_poll(struct vb_checked_cq *cq)
+{
+	if (!cq)
+		return;
+
+	uint32_t polls = atomic_load_explicit(&cq->polls, memory_order_relaxed);
+
+	atomic_store_explicit(&cq->polls, polls + 1, memory_order_relaxed);
+	atomic_store_explicit(&cq->poller, pthread_self(), memory_order_relaxed);
+}
+
 static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
 	static const char verb[] = "ibv_poll_cq";
@@ -32,6 +44,7 @@ static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 
 	int taken = tracked->below->poll_cq(cq, count, wc);
 
+	note_poll(tracked->cq);
 	if (taken < 0)
 		report_failure(verb, tracked, -taken);
 	for (int i = 0; i < taken; i++)
@@ -43,6 +56,7 @@ static int after_step(const char *verb, const struct vb_tracked *tracked, int er
 {
 	struct ibv_cq_ex *cq = tracked->object;
 
+	note_poll(tracked->cq);
 	if (!err)
 		vb_queues_complete(verb, cq->context,
 				   &(struct ibv_wc){ .wr_id = cq->wr_id,

@@ -1,32 +1,19 @@
 /* Notes the requests that the program posts as lists, and checks them. */
 #include "check/posting.h"
 
+#include "check/fences.h"
 #include "check/queues.h"
 #include "check/refusal.h"
 
 /* The posting verbs are inline in the public header, so this is in the program. */
 #define CALLER __builtin_return_address(0)
 
-static bool writes_locally(enum ibv_wr_opcode opcode)
+static void describe_target(struct vb_posted *posted, const struct ibv_send_wr *wr)
 {
-	return opcode == IBV_WR_RDMA_READ || opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
-	       opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
-}
-
-static void stage_send(struct vb_queues *queues, const struct ibv_send_wr *wr, void *caller)
-{
-	struct vb_posted *posted = vb_ring_stage(&queues->sends, wr->wr_id, caller);
-
-	if (!posted)
-		return;
-	posted->is_signaled = queues->signals_all || (wr->send_flags & IBV_SEND_SIGNALED);
-	posted->is_written = writes_locally(wr->opcode);
 	switch (wr->opcode) {
-	case IBV_WR_LOCAL_INV:
-	case IBV_WR_BIND_MW:
-		return;
 	case IBV_WR_ATOMIC_CMP_AND_SWP:
 	case IBV_WR_ATOMIC_FETCH_AND_ADD:
+		posted->action = VB_POSTED_ATOMIC;
 		posted->remote =
 			(struct ibv_sge){ wr->wr.atomic.remote_addr, 0, wr->wr.atomic.rkey };
 		break;
@@ -34,15 +21,40 @@ static void stage_send(struct vb_queues *queues, const struct ibv_send_wr *wr, v
 	case IBV_WR_RDMA_WRITE:
 	case IBV_WR_RDMA_WRITE_WITH_IMM:
 	case IBV_WR_ATOMIC_WRITE:
+		posted->action = wr->opcode == IBV_WR_RDMA_READ ? VB_POSTED_READ : VB_POSTED_WRITE;
 		posted->remote = (struct ibv_sge){ wr->wr.rdma.remote_addr, 0, wr->wr.rdma.rkey };
+		break;
+	case IBV_WR_SEND_WITH_INV:
+		posted->action = VB_POSTED_INVALIDATION;
+		posted->invalidated_rkey = wr->invalidate_rkey;
 		break;
 	default:
 		break;
 	}
+	posted->is_written = posted->action == VB_POSTED_READ || posted->action == VB_POSTED_ATOMIC;
+}
+
+static void stage_send(struct vb_queues *queues, const char *verb, const struct ibv_send_wr *wr,
+		       void *caller)
+{
+	struct vb_posted *posted = vb_ring_stage(&queues->sends, wr->wr_id, caller);
+
+	if (!posted)
+		return;
+	posted->is_signaled = queues->signals_all || (wr->send_flags & IBV_SEND_SIGNALED);
+	posted->is_fenced = wr->send_flags & IBV_SEND_FENCE;
+	if (wr->opcode == IBV_WR_LOCAL_INV || wr->opcode == IBV_WR_BIND_MW)
+		return;
+	describe_target(posted, wr);
 	vb_ring_set_sges(&queues->sends, posted, wr->sg_list, (size_t)wr->num_sge);
 	/* These bytes are copied by the call. */
-	if ((wr->send_flags & IBV_SEND_INLINE) || wr->opcode == IBV_WR_ATOMIC_WRITE)
+	if ((wr->send_flags & IBV_SEND_INLINE) || wr->opcode == IBV_WR_ATOMIC_WRITE) {
+		for (uint32_t i = 0; !posted->is_written && i < posted->sge_count; i++)
+			vb_fence_check_inline(queues, verb, posted, posted->sges[i].addr,
+					      posted->sges[i].length);
 		posted->sge_count = 0;
+	}
+	vb_fence_check(queues, verb, posted);
 }
 
 static bool names_live_objects(const char *verb, const struct ibv_qp *qp,
@@ -76,7 +88,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
 		return vb_check_result(verb, tracked->below->post_send(qp, wr, bad_wr));
 	vb_spin_lock(&queues->sends.posting);
 	for (const struct ibv_send_wr *each = wr; each; each = each->next)
-		stage_send(queues, each, CALLER);
+		stage_send(queues, verb, each, CALLER);
 	vb_queues_commit(queues, &queues->sends, verb);
 
 	int err = tracked->below->post_send(qp, wr, bad_wr);
@@ -105,7 +117,7 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 	if (!queues || vb_queues_in_own_batch(queues))
 		return vb_check_result(verb, tracked->below->bind_mw(qp, mw, bind));
 	vb_spin_lock(&queues->sends.posting);
-	stage_send(queues, &wr, CALLER);
+	stage_send(queues, verb, &wr, CALLER);
 	vb_queues_commit(queues, &queues->sends, verb);
 
 	int err = tracked->below->bind_mw(qp, mw, bind);

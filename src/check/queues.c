@@ -5,6 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "check/fetches.h"
+#include "check/in_use.h"
+
+struct vb_list vb_all_queues = VB_LIST_INIT(vb_all_queues);
+
 /* Both are under vb_check_lock. */
 static struct vb_hash_table by_number;
 static struct vb_queues *waiting;
@@ -20,11 +25,6 @@ static struct vb_queues *find_queues(const struct ibv_context *context, uint32_t
 			return queues;
 	}
 	return NULL;
-}
-
-static struct vb_posted *entry(const struct vb_ring *ring, uint32_t position)
-{
-	return (struct vb_posted *)(void *)(ring->entries + (position & ring->mask) * ring->stride);
 }
 
 /* The device frees a slot before we hear of it, so there is room for more than it takes. */
@@ -57,6 +57,8 @@ static void ring_set_cq(struct vb_ring *ring, struct vb_tracked *cq)
 
 static void ring_clear(struct vb_ring *ring)
 {
+	if (ring->head != ring->tail)
+		vb_fetches_note_unknown();
 	count_signaled(ring, -ring->signaled);
 	ring->head = ring->tail;
 }
@@ -87,6 +89,7 @@ bool vb_queues_create(struct vb_tracked *owner, const struct ibv_qp_init_attr_ex
 		free_queues(queues);
 		return false;
 	}
+	queues->object = owner->object;
 	queues->number = owner->number;
 	queues->context = owner->context->object;
 	queues->signals_all = init->sq_sig_all;
@@ -100,6 +103,7 @@ bool vb_queues_create(struct vb_tracked *owner, const struct ibv_qp_init_attr_ex
 	const struct vb_tracked *srq = vb_tracked_find_alive(init->srq);
 
 	vb_spin_lock(&vb_check_lock);
+	vb_list_append(&vb_all_queues, &queues->node);
 	if (srq && srq->queues)
 		join_srq(queues, srq->queues);
 	if (queues->number)
@@ -116,21 +120,53 @@ static void forget_requests(struct vb_queues *queues, bool has_failed)
 	if (queues->srq)
 		ring_clear(&queues->srq->receives);
 	queues->has_failed = has_failed;
+	queues->has_lost_mr = queues->has_recovered = false;
 }
 
 void vb_queues_reset(struct vb_queues *queues, bool has_failed)
 {
+	VB_FINDING(finding);
+
 	vb_spin_lock(&vb_check_lock);
+	if (queues->has_lost_mr)
+		vb_in_use_abandoned(&finding, queues);
 	forget_requests(queues, has_failed);
 	vb_spin_unlock(&vb_check_lock);
+	vb_finding_report(&finding);
+}
+
+void vb_queues_resume(struct vb_queues *queues)
+{
+	vb_spin_lock(&vb_check_lock);
+	queues->has_recovered |= queues->has_failed;
+	queues->has_failed = false;
+	vb_spin_unlock(&vb_check_lock);
+}
+
+bool vb_queues_use(const struct vb_tracked *tracked)
+{
+	vb_spin_lock(&vb_check_lock);
+
+	bool is_used = tracked->queues && tracked->queues->users;
+
+	if (tracked->kind == VB_TRACKED_CQ) {
+		vb_list_for_each(node, &vb_all_queues) {
+			const struct vb_queues *each = vb_container_of(node, struct vb_queues, node);
+
+			is_used |= each->sends.cq == tracked || each->receives.cq == tracked;
+		}
+	}
+	vb_spin_unlock(&vb_check_lock);
+	return is_used;
 }
 
 void vb_queues_destroy(struct vb_queues *queues)
 {
 	if (!queues)
 		return;
+	vb_queues_reset(queues, true);
 	vb_spin_lock(&vb_check_lock);
-	forget_requests(queues, true);
+	vb_list_remove(&queues->node);
 	if (queues->srq && !--queues->srq->users)
 		queues->srq->receives.cq = NULL;
 	vb_hash_remove(&by_number, &queues->by_number);
@@ -149,7 +185,7 @@ struct vb_posted *vb_ring_stage(struct vb_ring *ring, uint64_t wr_id, void *call
 	if (ring->tail + ring->staged - ring->head > ring->mask)
 		return NULL;
 
-	struct vb_posted *posted = entry(ring, ring->tail + ring->staged++);
+	struct vb_posted *posted = vb_ring_entry(ring, ring->tail + ring->staged++);
 
 	*posted = (struct vb_posted){ .wr_id = wr_id, .caller = caller };
 	return posted;
@@ -166,7 +202,7 @@ void vb_ring_set_sges(const struct vb_ring *ring, struct vb_posted *posted,
 	}
 }
 
-static bool inspect(struct vb_finding *finding, const char *verb, bool is_posting,
+bool vb_posted_inspect(struct vb_finding *finding, const char *verb, bool is_posting,
 		    const struct vb_queues *queues, const struct vb_posted *posted,
 		    struct vb_digest *digest)
 {
@@ -204,12 +240,14 @@ void vb_queues_commit(struct vb_queues *queues, struct vb_ring *ring, const char
 	vb_spin_lock(&vb_check_lock);
 	if (queues->has_failed || queues->has_unseen_cq)
 		ring->staged = 0;
+	if (vb_unlikely(queues->has_lost_mr))
+		vb_in_use_posting(&finding, queues, ring);
 	for (uint32_t i = 0; i < ring->staged; i++) {
-		struct vb_posted *posted = entry(ring, ring->tail++);
+		struct vb_posted *posted = vb_ring_entry(ring, ring->tail++);
 		struct vb_digest *digest = posted->is_written ? NULL : &posted->digest;
 
 		posted->is_watched =
-			inspect(&finding, verb, true, queues, posted, digest) && digest;
+			vb_posted_inspect(&finding, verb, true, queues, posted, digest) && digest;
 		if (posted->is_watched)
 			watch(queues);
 		if (posted->is_written)
@@ -259,7 +297,7 @@ void vb_queues_confirm(struct vb_queues *queues, struct vb_ring *ring, const cha
 	if (accepted > ring->staged)
 		ring_clear(ring);
 	for (; ring->staged > accepted && ring->tail != ring->head; ring->staged--)
-		count_signaled(ring, -(uint32_t)entry(ring, --ring->tail)->is_signaled);
+		count_signaled(ring, -(uint32_t)vb_ring_entry(ring, --ring->tail)->is_signaled);
 	ring->staged = 0;
 	if (ring == &queues->sends) {
 		if ((int32_t)(queues->answered - ring->tail) > 0)
@@ -270,6 +308,8 @@ void vb_queues_confirm(struct vb_queues *queues, struct vb_ring *ring, const cha
 		check_cq_size(&finding, verb, ring->cq);
 	vb_spin_unlock(&vb_check_lock);
 	vb_finding_report(&finding);
+	if (ring == &queues->sends)
+		vb_fetches_watch(queues, accepted);
 }
 
 static bool may_be_overwritten(const struct vb_queues *queues, const struct vb_posted *posted)
@@ -283,7 +323,7 @@ static bool may_be_overwritten(const struct vb_queues *queues, const struct vb_p
 	return queues->srq && may_be_overwritten(queues->srq, posted);
 }
 
-static void relate_post(struct vb_finding *finding, const struct vb_posted *posted)
+void vb_relate_post(struct vb_finding *finding, const struct vb_posted *posted)
 {
 	vb_finding_relate(finding, "posted", &(struct vb_stack){ { posted->caller } });
 }
@@ -312,7 +352,7 @@ VB_COLD static void find_change(struct vb_finding *finding, const struct vb_queu
 		    posted->wr_id, queues->number, posted->remote.length,
 		    (uint64_t)posted->sges[0].addr,
 		    proviso ? proviso : "a card may send the new bytes"))
-		relate_post(finding, posted);
+		vb_relate_post(finding, posted);
 }
 
 static void check_unchanged(struct vb_finding *finding, const char *verb,
@@ -324,10 +364,9 @@ static void check_unchanged(struct vb_finding *finding, const char *verb,
 	if (!posted->is_watched)
 		return;
 
-	bool is_readable = inspect(&about_memory, verb, false, queues, posted, &digest);
+	bool is_readable = vb_posted_inspect(&about_memory, verb, false, queues, posted, &digest);
 
-	posted->is_watched = is_readable && digest.body == posted->digest.body &&
-			     digest.last_byte == posted->digest.last_byte;
+	posted->is_watched = is_readable && vb_digests_equal(&digest, &posted->digest);
 	if (is_readable && !posted->is_watched)
 		find_change(finding, queues, posted, &digest);
 }
@@ -341,7 +380,7 @@ static void note_arrival(struct vb_finding *finding, const char *verb)
 		if (waiting->answered - ring->head > ring->tail - ring->head)
 			waiting->answered = ring->head;
 		for (; waiting->answered != ring->tail; waiting->answered++) {
-			struct vb_posted *posted = entry(ring, waiting->answered);
+			struct vb_posted *posted = vb_ring_entry(ring, waiting->answered);
 
 			check_unchanged(finding, verb, waiting, posted);
 			posted->is_answered = true;
@@ -356,7 +395,7 @@ static uint32_t find_completed(const struct vb_ring *ring, uint64_t wr_id)
 	uint32_t position = ring->head;
 
 	while (position != ring->tail &&
-	       !(entry(ring, position)->is_signaled && entry(ring, position)->wr_id == wr_id))
+	       !(vb_ring_entry(ring, position)->is_signaled && vb_ring_entry(ring, position)->wr_id == wr_id))
 		position++;
 	return position;
 }
@@ -366,9 +405,9 @@ static void check_receive_buffers(struct vb_finding *finding, const char *verb,
 {
 	bool had_finding = finding->check;
 
-	inspect(finding, verb, false, queues, posted, NULL);
+	vb_posted_inspect(finding, verb, false, queues, posted, NULL);
 	if (finding->check && !had_finding)
-		relate_post(finding, posted);
+		vb_relate_post(finding, posted);
 }
 
 /* A completion stands for the unsignaled sends before it too. */
@@ -379,9 +418,14 @@ static void complete_send(struct vb_finding *finding, const char *verb, struct v
 	uint32_t last = find_completed(ring, wr_id);
 
 	for (; last != ring->tail && ring->head != last + 1; ring->head++) {
-		struct vb_posted *posted = entry(ring, ring->head);
+		struct vb_posted *posted = vb_ring_entry(ring, ring->head);
 
-		check_unchanged(finding, verb, queues, posted);
+		if (vb_unlikely(posted->lost_mr))
+			vb_in_use_completed(finding, queues, posted);
+		if (posted->is_written)
+			vb_fetch_check(finding, queues, posted);
+		else
+			check_unchanged(finding, verb, queues, posted);
 		count_signaled(ring, -(uint32_t)posted->is_signaled);
 	}
 }
@@ -395,10 +439,17 @@ static void complete_receive(struct vb_finding *finding, const char *verb, struc
 
 	if (position == ring->tail)
 		return;
-	if (wc->opcode == IBV_WC_RECV)
-		check_receive_buffers(finding, verb, queues, entry(ring, position));
+
+	struct vb_posted *posted = vb_ring_entry(ring, position);
+
+	if (wc->opcode == IBV_WC_RECV) {
+		if (vb_unlikely(posted->lost_mr))
+			vb_in_use_completed(finding, queues, posted);
+		check_receive_buffers(finding, verb, queues, posted);
+		vb_fetches_note_written(posted);
+	}
 	if (position != ring->head)
-		memcpy(entry(ring, position), entry(ring, ring->head), ring->stride);
+		memcpy(posted, vb_ring_entry(ring, ring->head), ring->stride);
 	ring->head++;
 	count_signaled(ring, -1U);
 }
@@ -411,7 +462,7 @@ VB_COLD static void find_refused_key(struct vb_finding *finding, const struct vb
 				     const struct vb_ring *ring, uint64_t wr_id)
 {
 	for (uint32_t position = ring->head; position != ring->tail; position++) {
-		const struct vb_posted *posted = entry(ring, position);
+		const struct vb_posted *posted = vb_ring_entry(ring, position);
 
 		for (uint32_t i = 0; posted->wr_id == wr_id && i < posted->sge_count; i++)
 			vb_find_deregistered(finding, "a request that failed", queues->context,
@@ -428,6 +479,13 @@ void vb_queues_complete(const char *verb, struct ibv_context *context, const str
 
 	struct vb_queues *queues = find_queues(context, wc->qp_num);
 
+	if (queues && queues->has_recovered && wc->status == IBV_WC_WR_FLUSH_ERR)
+		queues = NULL;
+	if (queues && wc->status == IBV_WC_LOC_PROT_ERR) {
+		vb_in_use_failed(&finding, queues, wc->wr_id);
+		if (queues->srq)
+			vb_in_use_failed(&finding, queues->srq, wc->wr_id);
+	}
 	if (queues && wc->status == IBV_WC_LOC_PROT_ERR && !vb_insight_of(context)->visit_key) {
 		find_refused_key(&finding, queues, &queues->sends, wc->wr_id);
 		find_refused_key(&finding, queues, &(queues->srq ? queues->srq : queues)->receives,

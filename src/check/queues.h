@@ -3,14 +3,30 @@
 
 #include <pthread.h>
 
+#include "base/list.h"
 #include "check/buffers.h"
+
+/* What a request does to the peer's memory. */
+enum vb_posted_action {
+	VB_POSTED_OTHER,
+	VB_POSTED_WRITE,
+	VB_POSTED_READ,
+	VB_POSTED_ATOMIC,
+	VB_POSTED_INVALIDATION,
+};
 
 struct vb_posted {
 	uint64_t wr_id;
 	void *caller; /* one frame, as a whole stack would cost more than the request */
 	struct vb_digest digest;
 	struct ibv_sge remote; /* the rkey, if any, and the length of the message */
-	bool is_signaled;
+	const struct vb_tracked *lost_mr; /* one of its MRs that has been deregistered */
+	uint32_t invalidated_rkey;
+	uint32_t written_count; /* see fetches.c */
+	uint8_t action;		/* enum vb_posted_action */
+	bool is_signaled, is_fenced;
+	bool has_landed; /* `digest` holds for the result of a READ or an atomic */
+	bool was_answered_in_time; /* `is_answered`, when `lost_mr` went */
 	bool is_written;  /* the device writes to the buffers, and does not read them */
 	bool is_watched;  /* `digest` holds */
 	bool is_answered; /* something has arrived since, which may prove that it was sent */
@@ -22,6 +38,12 @@ struct vb_checked_cq {
 	struct ibv_cq_ex below; /* for its iterator */
 	uint32_t promised;	/* completions that outstanding requests will add */
 	bool was_overcommitted, ignores_overrun;
+	/* For sleeping.c. */
+	struct vb_tracked *tracked;
+	struct vb_list suspect;
+	_Atomic uint32_t polls;
+	uint32_t polls_at_arming;
+	_Atomic pthread_t poller; /* the latest */
 };
 
 struct vb_ring {
@@ -46,12 +68,18 @@ struct vb_checked_batch {
 
 struct vb_queues {
 	struct vb_hash_entry by_number;
+	struct vb_list node; /* in vb_all_queues */
+	void *object;
 	uint32_t number; /* 0 for an SRQ */
 	uint32_t users;	 /* an SRQ's QPs */
 	struct ibv_context *context;
 	struct vb_ring sends, receives;
 	struct vb_queues *srq;
 	bool signals_all;
+	bool has_lost_mr;   /* some request has had a `lost_mr` */
+	bool has_recovered; /* from SQE, so flushed requests may be from before */
+	uint32_t last_fetch;  /* the position of the latest READ or atomic */
+	uint32_t fetch_posts; /* how many posts have had one, up to a few */
 	bool has_failed;      /* all will be flushed, so nothing is followed */
 	bool has_unseen_cq;   /* we may miss completions, so nothing is followed */
 	bool has_several_cqs; /* for an SRQ, whose ring has a `cq` if all its QPs use one */
@@ -68,6 +96,52 @@ struct vb_queues {
 	_Atomic pthread_t batch_thread; /* holds `sends.posting` for an open batch; else 0 */
 };
 
+/* Under vb_check_lock. */
+extern struct vb_list vb_all_queues;
+
+static inline struct vb_posted *vb_ring_entry(const struct vb_ring *ring, uint32_t position)
+{
+	return (struct vb_posted *)(void *)(ring->entries + (position & ring->mask) * ring->stride);
+}
+
+static inline bool vb_sge_overlaps(const struct ibv_sge *sge, uint64_t address, uint64_t length)
+{
+	return length && sge->length && address < sge->addr + sge->length &&
+	       sge->addr < address + length;
+}
+
+/* Whether any of a request's buffers lies in the range. */
+static inline bool vb_posted_covers(const struct vb_posted *posted, uint64_t address,
+				    uint64_t length)
+{
+	for (uint32_t i = 0; i < posted->sge_count; i++) {
+		if (vb_sge_overlaps(&posted->sges[i], address, length))
+			return true;
+	}
+	return false;
+}
+
+static inline bool vb_posted_overlap(const struct vb_posted *one, const struct vb_posted *other)
+{
+	for (uint32_t i = 0; i < one->sge_count; i++) {
+		if (vb_posted_covers(other, one->sges[i].addr, one->sges[i].length))
+			return true;
+	}
+	return false;
+}
+
+static inline const char *vb_fetch_name(const struct vb_posted *fetch)
+{
+	return fetch->action == VB_POSTED_READ ? "READ" : "atomic";
+}
+
+void vb_relate_post(struct vb_finding *finding, const struct vb_posted *posted);
+
+/* vb_buffer_inspect() for each of a request's buffers. */
+bool vb_posted_inspect(struct vb_finding *finding, const char *verb, bool is_posting,
+		       const struct vb_queues *queues, const struct vb_posted *posted,
+		       struct vb_digest *digest);
+
 /* If so, posting is a mistake that the device refuses, and `sends.posting` must not be awaited. */
 static inline bool vb_queues_in_own_batch(const struct vb_queues *queues)
 {
@@ -82,6 +156,12 @@ void vb_queues_destroy(struct vb_queues *queues);
 
 /* Forgets all requests, and follows new ones unless `has_failed`. */
 void vb_queues_reset(struct vb_queues *queues, bool has_failed);
+
+/* The QP has gone to RTS, which after SQE makes it work again. */
+void vb_queues_resume(struct vb_queues *queues);
+
+/* Whether queues use this CQ or SRQ, so that destroying it fails with EBUSY. */
+bool vb_queues_use(const struct vb_tracked *tracked);
 
 /* The next request of the post under way, with no buffers yet. NULL if it cannot be followed. */
 struct vb_posted *vb_ring_stage(struct vb_ring *ring, uint64_t wr_id, void *caller);

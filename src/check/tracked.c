@@ -2,13 +2,13 @@
 #include "check/tracked.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
 	CACHE_BITS = 12
 };
 
 struct vb_spinlock vb_check_lock = VB_SPINLOCK(VB_RANK_CHECK);
+pid_t vb_check_pid;
 
 static struct vb_hash_table by_address; /* under vb_check_lock */
 static struct vb_tracked *_Atomic newest;
@@ -78,7 +78,6 @@ struct vb_tracked *vb_track(void *object, enum vb_tracked_kind kind, struct vb_t
 	struct vb_tracked *known = vb_tracked_find(object);
 	struct vb_tracked *tracked = known ? known : calloc(1, sizeof(*tracked));
 	struct vb_stack stack;
-	pid_t self = getpid();
 
 	if (!tracked)
 		return NULL;
@@ -86,7 +85,8 @@ struct vb_tracked *vb_track(void *object, enum vb_tracked_kind kind, struct vb_t
 	vb_spin_lock(&vb_check_lock);
 	tracked->kind = kind;
 	tracked->number = kind == VB_TRACKED_MR ? ((struct ibv_mr *)object)->lkey : 0;
-	tracked->creator = self;
+	tracked->creator = vb_check_pid;
+	tracked->told_heir = 0;
 	tracked->below = context ? context->below : NULL;
 	tracked->context = context;
 	tracked->device = context ? ((struct ibv_context *)context->object)->device : NULL;
@@ -155,7 +155,32 @@ VB_COLD static void report_use(const char *verb, const void *object,
 	vb_finding_report(&finding);
 }
 
-struct vb_tracked *vb_use_seen(const char *verb, const void *object)
+/* One mistake makes every later call wrong, so it is reported once for each context. */
+VB_COLD static void report_inherited(const char *verb, struct vb_tracked *tracked)
+{
+	struct vb_tracked *context = tracked->context ? tracked->context : tracked;
+	const char *kind = vb_tracked_kind_name(tracked->kind);
+	VB_FINDING(finding);
+
+	if (tracked->kind == VB_TRACKED_UNSEEN ||
+	    atomic_exchange(&context->told_heir, vb_check_pid) == vb_check_pid)
+		return;
+	vb_find(&finding, VB_ERROR, "inherited-object", kind,
+		"%s was given the %s of process %d, from before a fork; on a card a child lacks the "
+		"queues, and the MRs name the parent's memory, so open the device after forking",
+		verb, kind, tracked->creator);
+	vb_finding_relate(&finding, "created", &tracked->created);
+	vb_finding_report(&finding);
+}
+
+static struct vb_tracked *expect_own(const char *verb, struct vb_tracked *tracked)
+{
+	if (tracked && vb_unlikely(tracked->creator != vb_check_pid))
+		report_inherited(verb, tracked);
+	return tracked;
+}
+
+static struct vb_tracked *expect_alive(const char *verb, const void *object)
 {
 	struct vb_tracked *tracked = vb_tracked_find(object);
 
@@ -165,7 +190,13 @@ struct vb_tracked *vb_use_seen(const char *verb, const void *object)
 	return vb_null(EINVAL);
 }
 
-struct vb_tracked *vb_use(const char *verb, struct ibv_context *context, const void *object)
+struct vb_tracked *vb_use_seen(const char *verb, const void *object)
+{
+	return expect_own(verb, expect_alive(verb, object));
+}
+
+struct vb_tracked *vb_use_inherited(const char *verb, struct ibv_context *context,
+				    const void *object)
 {
 	struct vb_tracked *tracked = vb_tracked_find_alive(object);
 
@@ -176,5 +207,10 @@ struct vb_tracked *vb_use(const char *verb, struct ibv_context *context, const v
 
 	if (owner && !vb_insight_of(context)->shows_every_object)
 		return owner->unseen;
-	return vb_use_seen(verb, object);
+	return expect_alive(verb, object);
+}
+
+struct vb_tracked *vb_use(const char *verb, struct ibv_context *context, const void *object)
+{
+	return expect_own(verb, vb_use_inherited(verb, context, object));
 }

@@ -47,6 +47,7 @@ struct vb_tracked {
 	enum vb_tracked_kind kind;
 	uint32_t number; /* a QP's or WQ's number, or an MR's lkey */
 	pid_t creator;
+	_Atomic pid_t told_heir; /* of a context: the child whose use of it has been reported */
 	const struct ibv_device *device; /* keys are unique only within one */
 	const struct vb_ops *below;
 	struct vb_tracked *context;
@@ -61,6 +62,9 @@ struct vb_tracked {
 
 /* Over all that changes on the data path. Never held across a call to the layer below. */
 extern struct vb_spinlock vb_check_lock;
+
+/* This process, without a system call. */
+extern pid_t vb_check_pid;
 
 const char *vb_tracked_kind_name(enum vb_tracked_kind kind);
 
@@ -89,6 +93,10 @@ void vb_tracked_end(struct vb_tracked *tracked);
  * those the result has the kind VB_TRACKED_UNSEEN, and nothing but `below` and `context`.
  */
 struct vb_tracked *vb_use(const char *verb, struct ibv_context *context, const void *object);
+
+/* The same, for what a forked child may do with its parent's objects: query, and let go. */
+struct vb_tracked *vb_use_inherited(const char *verb, struct ibv_context *context,
+				    const void *object);
 
 /* For the functions that we put into an object, which prove that we have seen it. */
 struct vb_tracked *vb_use_seen(const char *verb, const void *object);

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "check/settings.h"
 #include "cli/report.h"
 
 /*
@@ -17,11 +18,13 @@
 static const struct library {
 	const char *file;
 	const char *alias;
+	bool is_for_checking;
 } preloaded[] = {
-	{ "libverbena-shim.so", "libverbena-shim.so" },
-	{ "libibverbs.so.1", "libverbena-ibverbs.so" },
-	{ "librdmacm.so.1", "libverbena-rdmacm.so" },
-	{ NULL, NULL },
+	{ "libverbena-shim.so", "libverbena-shim.so", false },
+	{ "libverbena-watch.so", "libverbena-watch.so", true },
+	{ "libibverbs.so.1", "libverbena-ibverbs.so", false },
+	{ "librdmacm.so.1", "libverbena-rdmacm.so", false },
+	{ NULL, NULL, false },
 };
 
 char *vb_library_directory(void)
@@ -62,6 +65,9 @@ char *vb_preload_list(const char *directory)
 	char *list = preload_entry(directory, &preloaded[0]);
 
 	for (const struct library *library = &preloaded[1]; library->file; library++) {
+		if (library->is_for_checking && !vb_check_wanted())
+			continue;
+
 		char *entry = preload_entry(directory, library);
 		char *longer = vb_text("%s:%s", list, entry);
 

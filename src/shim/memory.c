@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "check/registrations.h"
 #include "check/unmaps.h"
 #include "memory/hooks.h"
 #include "shim/next.h"
@@ -97,10 +98,14 @@ VB_EXPORT void *verbena_shim_mmap(void *address, size_t length, int protection, 
 	verbena_note_unmap(address, length);
 	verbena_before_replacing(address, length);
 
+	uint64_t mark = verbena_registration_mark();
 	void *result = next_mmap(address, length, protection, flags, fd, offset);
 
-	if (result != MAP_FAILED)
-		verbena_after_replacing(address, length);
+	if (result == MAP_FAILED)
+		return result;
+	verbena_after_replacing(address, length);
+	if (mark)
+		verbena_note_lost_pages(mark, (uintptr_t)address, length, false);
 	return result;
 }
 
@@ -109,7 +114,13 @@ VB_EXPORT int verbena_shim_munmap(void *address, size_t length)
 	find_next_early();
 	verbena_note_unmap(address, length);
 	verbena_before_munmap(address, length);
-	return next_munmap(address, length);
+
+	uint64_t mark = verbena_registration_mark();
+	int result = next_munmap(address, length);
+
+	if (mark && !result)
+		verbena_note_lost_pages(mark, (uintptr_t)address, length, false);
+	return result;
 }
 
 VB_EXPORT int verbena_shim_mprotect(void *address, size_t length, int protection)
@@ -122,7 +133,16 @@ VB_EXPORT int verbena_shim_mprotect(void *address, size_t length, int protection
 VB_EXPORT int verbena_shim_madvise(void *address, size_t length, int advice)
 {
 	find_next_early();
-	return verbena_madvise(next_madvise, address, length, advice);
+
+	uint64_t mark = verbena_registration_mark();
+	int result = verbena_madvise(next_madvise, address, length, advice);
+	bool is_purge = advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED;
+
+	/* MADV_FREE leaves pinned pages where they are. */
+	if (mark && !result && (is_purge || advice == MADV_REMOVE) &&
+	    verbena_note_lost_pages(mark, (uintptr_t)address, length, is_purge))
+		verbena_note_unmap(address, length);
+	return result;
 }
 
 VB_EXPORT void *verbena_shim_mremap(void *address, size_t old_size, size_t new_size, int flags, ...)

@@ -24,6 +24,7 @@ LIBRARIES = {
     "libverbena-ibverbs.so",
     "libverbena-rdmacm.so",
     "libverbena-shim.so",
+    "libverbena-watch.so",
 }
 
 
