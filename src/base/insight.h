@@ -58,4 +58,13 @@ struct vb_insight {
 
 	/* Whether VB_DEVICE_FATAL has ended this context. */
 	bool (*is_dead)(struct ibv_context *context);
+
+	/* Whether the CQ is armed for any completion, and already holds one. It takes no lock. */
+	bool (*is_armed_over_completions)(struct ibv_cq *cq);
+
+	/*
+	 * Whether all that was posted to the send queue has been carried out. With `may_wait`, a
+	 * peer on the wire gets a few milliseconds to answer.
+	 */
+	bool (*has_carried_out_all)(struct ibv_qp *qp, bool may_wait);
 };

@@ -2,6 +2,7 @@
 #include "provider/insight.h"
 
 #include "provider/context.h"
+#include "provider/data/lookout.h"
 #include "provider/device/condition.h"
 #include "provider/device/device.h"
 #include "transport/access.h"
@@ -79,4 +80,6 @@ const struct vb_insight vb_software_insight = {
 	.visit_key = visit_key,
 	.cause_event = cause_event,
 	.is_dead = is_dead,
+	.is_armed_over_completions = vb_is_armed_over_completions,
+	.has_carried_out_all = vb_has_carried_out_all,
 };

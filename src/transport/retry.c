@@ -2,6 +2,7 @@
 #include "transport/retry.h"
 
 #include "base/clock.h"
+#include "transport/hazards.h"
 #include "transport/telling.h"
 
 enum {
@@ -58,14 +59,19 @@ bool vb_retry_keeps_waiting(struct vb_requester *requester, enum vb_outcome outc
 			      memory_order_relaxed);
 	if (consequence == VB_TRY_AGAIN)
 		return true;
-	if (!vb_is_reliable(requester->qp->type) ||
-	    (consequence != VB_RECEIVER_NOT_READY && consequence != VB_SILENCE))
+	if (!vb_is_reliable(requester->qp->type)) {
+		vb_hazard_if_dropped(requester, outcome);
+		return false;
+	}
+	if (consequence != VB_RECEIVER_NOT_READY && consequence != VB_SILENCE)
 		return false;
 	if (consequence != requester->waiting_on) {
 		uint64_t patience = consequence == VB_SILENCE ? vb_retry_patience(attr)
 							      : rnr_patience(attr, min_rnr_timer);
 
 		vb_tell_waiting(requester, outcome);
+		if (consequence == VB_RECEIVER_NOT_READY)
+			vb_hazard_if_long_wait(requester, min_rnr_timer);
 		requester->waiting_on = consequence;
 		requester->give_up_at = patience == VB_NEVER ? VB_NEVER : now + patience;
 	}

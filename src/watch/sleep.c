@@ -3,6 +3,7 @@
 
 #include <sys/epoll.h>
 #include <sys/select.h>
+#include <sys/time.h>
 
 #include "shim/next.h"
 

@@ -5,6 +5,7 @@
 #include "link/roce/protocol.h"
 #include "object/route.h"
 #include "transport/grh.h"
+#include "transport/hazards.h"
 #include "transport/multicast.h"
 #include "transport/responder.h"
 
@@ -33,11 +34,17 @@ static bool take_datagram(struct vb_arrival *arrival, const struct vb_packet *pa
 	if (packet->qpn == VB_MULTICAST_QPN && vb_gid_is_multicast(destination))
 		return vb_multicast(arrival->guard, destination, &request,
 				    &arrival->last_listener) != VB_BUSY;
-	if (vb_responder_find(&responder, packet->qpn, destination, IBV_QPT_UD, &request))
+
+	enum vb_outcome outcome =
+		vb_responder_find(&responder, packet->qpn, destination, IBV_QPT_UD, &request);
+
+	if (outcome) {
+		vb_hazard_dropped_arrival(IBV_QPT_UD, packet->qpn, outcome);
 		return vb_roce_drop(VB_DROP_MISADDRESSED);
-
-	enum vb_outcome outcome = vb_respond(&responder, &request);
-
+	}
+	outcome = vb_respond(&responder, &request);
+	if (outcome)
+		vb_hazard_dropped_arrival(IBV_QPT_UD, packet->qpn, outcome);
 	return outcome != VB_BUSY && (!outcome || vb_roce_drop(VB_DROP_REFUSED));
 }
 
@@ -68,9 +75,15 @@ static bool take_connected(struct vb_arrival *arrival, const struct vb_packet *p
 					  ? IBV_QPT_XRC_RECV
 					  : packet->service;
 
-	if (vb_responder_find(&found, packet->qpn, arrival->route.destination, sender,
-			      &(struct vb_request){ .from_wire = true }) ||
-	    !is_from_peer(arrival, found.qp) || crossed_a_cut(arrival, found.qp) ||
+	enum vb_outcome outcome =
+		vb_responder_find(&found, packet->qpn, arrival->route.destination, sender,
+				  &(struct vb_request){ .from_wire = true });
+
+	if (!outcome && !is_from_peer(arrival, found.qp))
+		outcome = VB_PEER_CONNECTED_ELSEWHERE;
+	if (outcome && sender == IBV_QPT_UC)
+		vb_hazard_dropped_arrival(sender, packet->qpn, outcome);
+	if (outcome || crossed_a_cut(arrival, found.qp) ||
 	    (is_response && vb_qp_state(found.qp) < IBV_QPS_RTS))
 		return vb_roce_drop(VB_DROP_MISADDRESSED);
 	return is_response ? vb_roce_take_response(arrival, &found, packet)

@@ -1,6 +1,7 @@
 /* The responder: packet order, duplicates and acknowledgements. transport/ does the rest. */
 #include "link/roce/protocol.h"
 #include "transport/explanation.h"
+#include "transport/hazards.h"
 #include "transport/responder.h"
 
 struct serving {
@@ -61,6 +62,7 @@ static void refuse(const struct serving *serving, uint32_t psn, enum vb_outcome 
 			 status == IBV_WC_REM_INV_REQ_ERR  ? VB_NAK_INVALID_REQUEST
 			 : status == IBV_WC_REM_ACCESS_ERR ? VB_NAK_ACCESS
 							   : VB_NAK_OPERATION);
+	vb_hazard_dropped_arrival(serving->qp->type, serving->qp->qpn, outcome);
 	vb_roce_drop(VB_DROP_REFUSED);
 }
 
