@@ -14,11 +14,13 @@
 #include "base/explain.h"
 #include "base/json.h"
 #include "base/random.h"
+#include "base/trace.h"
+#include "check/describer.h"
 #include "check/report_file.h"
 #include "check/settings.h"
 
 static const char *const severity_names[] = { "note", "warning", "error" };
-static char *report_path, *errors_path;
+static char *report_path, *findings_path, *suppressions_path;
 
 static char *copy_variable(const char *name)
 {
@@ -30,7 +32,8 @@ static char *copy_variable(const char *name)
 void vb_findings_start(void)
 {
 	report_path = copy_variable(VB_REPORT_VARIABLE);
-	errors_path = copy_variable(VB_ERRORS_VARIABLE);
+	findings_path = copy_variable(VB_ERRORS_VARIABLE);
+	suppressions_path = copy_variable(VB_SUPPRESS_VARIABLE);
 	vb_stack_prepare();
 }
 
@@ -69,8 +72,9 @@ static bool is_new(const struct vb_finding *finding, const struct vb_stack *stac
 	hash = mix(mix(hash, finding->severity), (uint64_t)getpid());
 	for (unsigned i = 0; i < VB_STACK_DEPTH; i++)
 		hash = mix(hash, (uintptr_t)stack->frames[i]);
-	if (finding->related[0].event)
-		hash = mix(hash, (uintptr_t)finding->related[0].stack.frames[0]);
+	/* All that a suppression can tell apart, or an accepted mistake would hide a new one. */
+	for (unsigned i = 0; finding->related[0].event && i < VB_STACK_DEPTH; i++)
+		hash = mix(hash, (uintptr_t)finding->related[0].stack.frames[i]);
 	for (unsigned probe = 0; probe < 16; probe++) {
 		uint64_t held = 0;
 
@@ -94,6 +98,7 @@ static void print_stack(const struct vb_stack *stack)
 	}
 }
 
+/* For a process that cannot run the command, which does this better. */
 static void print(const struct vb_finding *finding, const struct vb_stack *stack)
 {
 	vb_explain("%s: %s [%s, process %d]", severity_names[finding->severity], finding->message,
@@ -111,18 +116,26 @@ static void write_text(FILE *out, const char *before, const char *text)
 	vb_json_write_string(out, text);
 }
 
-static void write_stack(FILE *out, const struct vb_stack *stack)
+void vb_stack_write_json(FILE *out, const struct vb_stack *stack)
 {
 	struct vb_frame frame;
 
-	fputs(", \"stack\": [", out);
+	fputc('[', out);
 	for (unsigned i = 0; i < vb_stack_depth(stack); i++) {
 		vb_frame_describe(stack->frames[i], &frame);
-		write_text(out, i ? ", {\"function\": " : "{\"function\": ", frame.function);
-		write_text(out, ", \"module\": ", frame.module);
+		fputs(i ? ", {\"function\": " : "{\"function\": ", out);
+		vb_json_write_string(out, frame.function);
+		fputs(", \"module\": ", out);
+		vb_json_write_string(out, frame.module);
 		fprintf(out, ", \"offset\": \"0x%" PRIxPTR "\"}", frame.offset);
 	}
 	fputc(']', out);
+}
+
+static void write_stack(FILE *out, const struct vb_stack *stack)
+{
+	fputs(", \"stack\": ", out);
+	vb_stack_write_json(out, stack);
 }
 
 static void write_finding(FILE *out, const struct vb_finding *finding, const struct vb_stack *stack)
@@ -143,33 +156,61 @@ static void write_finding(FILE *out, const struct vb_finding *finding, const str
 	fputs("]}", out);
 }
 
-static void add_to_report(const struct vb_finding *finding, const struct vb_stack *stack)
+/* A new string, or NULL if there is no memory. */
+static char *as_json(const struct vb_finding *finding, const struct vb_stack *stack)
 {
 	char *object = NULL;
 	size_t size;
 	FILE *out = open_memstream(&object, &size);
 
-	if (out)
-		write_finding(out, finding, stack);
+	if (!out)
+		return NULL;
+	write_finding(out, finding, stack);
+	if (!fclose(out))
+		return object;
+	free(object);
+	return NULL;
+}
 
-	int err = !out || fclose(out) ? ENOMEM : vb_report_file_add(report_path, object);
+static void tell_command(const char *object)
+{
+	int err = vb_findings_file_add(findings_path, object);
+
+	if (err)
+		vb_log("cannot count this finding in %s: %s", findings_path, strerror(err));
+}
+
+static void add_to_report(const char *object)
+{
+	int err = object ? vb_report_file_add(report_path, object) : ENOMEM;
 
 	if (err)
 		vb_log("cannot add to the report %s: %s", report_path, vb_report_file_problem(err));
-	free(object);
 }
 
 static void publish(const struct vb_finding *finding, const struct vb_stack *stack)
 {
-	int err = finding->severity == VB_ERROR && errors_path ? vb_error_file_add(errors_path, 1)
-							       : 0;
+	char *plain = as_json(finding, stack);
 
-	if (err)
-		vb_log("cannot count this error in %s: %s", errors_path, strerror(err));
-	if (report_path)
-		add_to_report(finding, stack);
-	if (vb_explains())
+	vb_trace_text(VB_TRACE_FINDING, "%s: %s", finding->check, finding->message);
+	/* At once, because the process may be killed while the frames are named. */
+	if (findings_path && (finding->severity != VB_NOTE || suppressions_path))
+		tell_command(plain ? plain : "");
+
+	bool has_reader = report_path || vb_explains();
+	char *answer = plain && has_reader ? vb_describe_finding(plain, suppressions_path) : NULL;
+	char *lines = answer;
+	const char *object = answer ? strsep(&lines, "\n") : plain;
+	bool is_suppressed = answer && !*lines;
+
+	if (report_path && !is_suppressed)
+		add_to_report(object);
+	if (!answer && vb_explains())
 		print(finding, stack);
+	while (lines && *lines)
+		vb_explain("%s", strsep(&lines, "\n"));
+	free(answer);
+	free(plain);
 }
 
 void vb_finding_report_at(const struct vb_finding *finding, const struct vb_stack *stack)

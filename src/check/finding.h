@@ -1,6 +1,8 @@
 /* What a check found, and how it gets to the user. */
 #pragma once
 
+#include <stdio.h>
+
 #include "base/compiler.h"
 #include "check/stack.h"
 
@@ -27,6 +29,9 @@ struct vb_finding {
 };
 
 void vb_findings_start(void);
+
+/* As a list of frames, in the report's form. */
+void vb_stack_write_json(FILE *out, const struct vb_stack *stack);
 
 /* Fills `finding`, unless it already holds one as grave. Says whether it did. */
 VB_COLD bool vb_find(struct vb_finding *finding, enum vb_severity severity, const char *check,

@@ -1,4 +1,4 @@
-/* Adds to the report and to the count of errors, which several processes share. */
+/* Adds to the report and to the command's list of findings, which several processes share. */
 #include "check/report_file.h"
 
 #include <errno.h>
@@ -100,14 +100,17 @@ const char *vb_report_file_problem(int err)
 	return err == EBADMSG ? "it holds something other than a report" : strerror(err);
 }
 
-int vb_error_file_add(const char *path, size_t errors)
+int vb_findings_file_add(const char *path, const char *object)
 {
+	const struct iovec line[] = { { (char *)object, strlen(object) }, { "\n", 1 } };
 	int fd = vb_handover_open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW, 0600);
-	int err = fd < 0 ? errno : 0;
 
-	while (!err && errors--)
-		err = write(fd, "e", 1) < 0 ? errno : 0;
-	if (fd >= 0)
-		close(fd);
+	if (fd < 0)
+		return errno;
+
+	ssize_t written = writev(fd, line, VB_COUNT(line));
+	int err = written < 0 ? errno : (size_t)written <= line[0].iov_len ? ENOSPC : 0;
+
+	close(fd);
 	return err;
 }

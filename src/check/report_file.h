@@ -16,5 +16,5 @@ int vb_report_file_add(const char *path, const char *object);
 /* What an error of those two means. */
 const char *vb_report_file_problem(int err);
 
-/* Adds to the file that VB_ERRORS_VARIABLE names. */
-int vb_error_file_add(const char *path, size_t errors);
+/* Adds a JSON object to the file that VB_ERRORS_VARIABLE names. Safe in a signal handler. */
+int vb_findings_file_add(const char *path, const char *object);

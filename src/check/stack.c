@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "base/compiler.h"
-#include "check/symbols.h"
 
 enum {
 	MOST_OWN_FRAMES = 12
@@ -94,7 +93,4 @@ void vb_frame_describe(const void *return_address, struct vb_frame *frame)
 		snprintf(frame->module, sizeof(frame->module), "%s", info.dli_fname);
 	if (info.dli_sname)
 		snprintf(frame->function, sizeof(frame->function), "%s", info.dli_sname);
-	else
-		vb_symbol_name(*module->l_name ? module->l_name : program, frame->offset,
-			       frame->function, sizeof(frame->function));
 }

@@ -3,12 +3,15 @@
 #include <string.h>
 
 #include "base/compiler.h"
+#include "check/describer.h"
 #include "cli/command.h"
+#include "cli/describe.h"
+#include "cli/explore.h"
 #include "cli/report.h"
 
 static const struct vb_command *const commands[] = {
 	&vb_run_command,    &vb_env_command,   &vb_status_command,
-	&vb_doctor_command, &vb_fault_command, &vb_sweep_command,
+	&vb_doctor_command, &vb_fault_command, &vb_sweep_command, &vb_explore_command,
 };
 
 static void print_help(void)
@@ -47,6 +50,8 @@ int main(int argc, char **argv)
 		print_help();
 	} else if (!strcmp(argv[1], "--version")) {
 		puts("verbena " VERBENA_VERSION_TEXT);
+	} else if (!strcmp(argv[1], VB_DESCRIBE_COMMAND) && argc == 4) {
+		vb_answer_library(argv[2], argv[3]);
 	} else {
 		const struct vb_command *command = find_command(argv[1]);
 

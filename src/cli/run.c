@@ -1,17 +1,18 @@
 /*
- * verbena run: the command becomes the program, so signals, stdio and the status are its own. With
- * --check its child does, and the command passes them on.
+ * verbena run: the command becomes the program, so signals, stdio and the status are its own. If an
+ * option has work to do at the end, its child does, and the command passes them on.
  */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "check/settings.h"
 #include "cli/check_options.h"
+#include "cli/check_summary.h"
 #include "cli/command.h"
 #include "cli/environment.h"
 #include "cli/fault_options.h"
+#include "cli/junit.h"
 #include "cli/report.h"
 #include "cli/setting_options.h"
 #include "cli/supervisor.h"
@@ -73,8 +74,8 @@ static void run(char **operands)
 	vb_require_check_settings(true);
 	vb_environment_visit(export_list);
 	vb_sysfs_mount_if_wanted(&settings);
-	if (vb_check_wanted())
-		vb_supervise();
+	vb_summarize_checks_at_end();
+	vb_supervise();
 
 	execvp(program, operands);
 
@@ -90,7 +91,7 @@ const struct vb_command vb_run_command = {
 	.operands = "[--] PROGRAM [ARGUMENT...]",
 	.summary = "Run a program, and all that it starts, on Verbena's devices",
 	.option_tables =
-		(const struct vb_option *const[]){ vb_setting_options, vb_check_options,
+		(const struct vb_option *const[]){ vb_setting_options, vb_check_options, vb_baseline_options, vb_junit_options,
 						   vb_fault_options, vb_sysfs_options, NULL },
 	.run = run,
 };

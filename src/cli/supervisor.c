@@ -12,8 +12,6 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "check/settings.h"
-#include "cli/check_summary.h"
 #include "cli/report.h"
 
 enum {
@@ -171,8 +169,6 @@ static _Noreturn void supervise(pid_t program, const sigset_t *all)
 
 void vb_supervise(void)
 {
-	if (vb_check_wanted())
-		vb_summarize_checks_at_end();
 	if (!end_hook_count && !deadline_hook)
 		return;
 	if (deadline_hook)

@@ -1,142 +1,112 @@
 /* verbena sweep: fails each call that a program makes, one in each run. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-#include "base/clock.h"
+#include "check/settings.h"
+#include "cli/check_options.h"
+#include "cli/environment.h"
 #include "cli/fault_options.h"
+#include "cli/junit.h"
 #include "cli/report.h"
 #include "cli/setting_options.h"
+#include "cli/text.h"
 #include "cli/trial.h"
-#include "fault/values.h"
-
-#define SHORTEST_TIME_LIMIT (5 * VB_SECOND)
 
 enum {
 	TIMES_THE_FIRST_RUN = 10,
 	DATA_PATH_LIMIT = 3,
 };
 
-static uint64_t time_limit, call_limit;
-
-static void choose_time_limit(const struct vb_option *option, const char *value)
-{
-	struct vb_error error;
-
-	if (!vb_read_time(&time_limit, value, &error))
-		vb_die(VB_EXIT_USAGE, "%s: %s", option->name, error.text);
-	if (!time_limit)
-		vb_die(VB_EXIT_USAGE, "%s: use a time that is more than 0", option->name);
-}
+static uint64_t call_limit;
 
 static void choose_call_limit(const struct vb_option *option, const char *value)
 {
-	struct vb_error error;
-
-	if (!vb_read_number(&call_limit, value, 1, UINT32_MAX, &error))
-		vb_die(VB_EXIT_USAGE, "%s: %s", option->name, error.text);
+	call_limit = vb_require_count(option, value);
 }
 
 static const struct vb_option options[] = {
-	{ "--timeout", "TIME", "A longer run has hung (default: 10 times the first, at least 5s)",
-	  NULL, choose_time_limit },
 	{ "--limit", "N", "Fail only the first N calls of each verb (default: all; 3 for data)",
 	  NULL, choose_call_limit },
 	{ 0 },
 };
 
 struct sweep {
-	char **program;
-	struct vb_trial first; /* with no fault */
+	const struct vb_trial *first; /* with no fault */
 	uint64_t runs, done, found, missed;
-	bool on_terminal;
 };
 
 static uint64_t runs_for(const struct sweep *sweep, int call)
 {
 	uint64_t usual = vb_calls[call].class == VB_CALL_MOVES_DATA ? DATA_PATH_LIMIT : UINT64_MAX;
 
-	return VB_MIN(sweep->first.calls[call], call_limit ? call_limit : usual);
+	return VB_MIN(sweep->first->calls[call], call_limit ? call_limit : usual);
 }
 
-static void run_first(struct sweep *sweep)
+static void run_first(struct sweep *sweep, char **program)
 {
-	const struct vb_trial *first = &sweep->first;
+	const struct vb_trial *first =
+		vb_trials_start(program, TIMES_THE_FIRST_RUN,
+				"with no call failed; a sweep needs a run that succeeds");
 
-	sweep->first = vb_trial_run(sweep->program, NULL, time_limit ? time_limit : VB_NEVER);
-	if (first->hung || first->signal || first->status) {
-		vb_trial_show_output();
-		vb_die(first->status == VB_EXIT_NOT_FOUND || first->status == VB_EXIT_CANNOT_RUN
-			       ? first->status
-			       : VB_EXIT_SETUP,
-		       "'%s' %s with no call failed; a sweep needs a run that succeeds",
-		       sweep->program[0],
-		       first->hung     ? "runs out of time"
-		       : first->signal ? "crashes"
-				       : "fails");
-	}
+	sweep->first = first;
 	for (int call = 0; call < VB_CALLS; call++)
 		sweep->runs += runs_for(sweep, call);
 	if (!sweep->runs)
-		vb_die(VB_EXIT_SETUP, "'%s' makes no call that can fail", sweep->program[0]);
+		vb_die(VB_EXIT_SETUP, "'%s' makes no call that can fail", program[0]);
 	if (first->leaks)
 		vb_log("with no call failed it leaks %ju objects; only runs that leak more are "
 		       "listed",
 		       (uintmax_t)first->leaks);
-	if (!time_limit)
-		time_limit = VB_MAX(SHORTEST_TIME_LIMIT, TIMES_THE_FIRST_RUN * first->duration);
 }
 
 /* What went wrong, as a new string; or NULL. */
 static char *verdict(const struct sweep *sweep, const struct vb_trial *trial, int call)
 {
-	if (trial->hung)
-		return vb_text("hung");
-	if (trial->signal)
-		return vb_text("crashed (%s)", strsignal(trial->signal));
-	if (trial->errors > sweep->first.errors)
-		return vb_text("misused a verb");
+	char *problem = vb_trial_problem(trial);
+
 	/* What could not be released is bound to be left. */
-	if (trial->leaks > sweep->first.leaks && vb_calls[call].class != VB_CALL_RELEASES)
-		return vb_text("leaked %ju object%s", (uintmax_t)trial->leaks,
-			       trial->leaks == 1 ? "" : "s");
-	return NULL;
+	if (problem || trial->leaks <= sweep->first->leaks ||
+	    vb_calls[call].class == VB_CALL_RELEASES)
+		return problem;
+	return vb_text("leaked %ju object%s", (uintmax_t)trial->leaks, vb_plural(trial->leaks));
 }
 
 static void fail_one(struct sweep *sweep, int call, uint64_t nth)
 {
 	char *rule = vb_text("fail:verb=%s,nth=%ju", vb_calls[call].name, (uintmax_t)nth);
 
-	fprintf(stderr, "[%ju/%ju] %s%s", (uintmax_t)++sweep->done, (uintmax_t)sweep->runs, rule,
-		sweep->on_terminal ? "" : "\n");
+	vb_trial_announce("[%ju/%ju] %s", (uintmax_t)++sweep->done, (uintmax_t)sweep->runs, rule);
 
-	struct vb_trial trial = vb_trial_run(sweep->program, rule, time_limit);
+	struct vb_trial trial = vb_trial_run((struct vb_trial_plan){ .rule = rule });
 	char *problem = verdict(sweep, &trial, call);
+	struct vb_draft text;
 
-	if (sweep->on_terminal)
-		fputs("\r\033[K", stderr);
-	if (problem)
-		printf("%-30s %s--fault %s\n", problem,
-		       trial.hung || trial.signal ? "" : "--check ", rule);
+	vb_draft_open(&text);
+	if (problem) {
+		fprintf(text.out, "%-30s %s--fault %s\n", problem,
+			trial.hung || trial.signal ? "" : "--check ", rule);
+		vb_trial_print_evidence(text.out, &trial);
+	}
+	fputs(vb_draft_close(&text), stdout);
 	fflush(stdout);
+	vb_junit_add(rule, problem ? VB_CASE_FAILED : VB_CASE_PASSED, problem, text.text);
 	sweep->found += problem != NULL;
 	sweep->missed += trial.calls[call] < nth;
+	vb_trial_free(&trial);
+	free(text.text);
 	free(problem);
 	free(rule);
 }
 
 static void sweep_program(char **operands)
 {
-	struct sweep sweep = { .program = operands, .on_terminal = isatty(STDERR_FILENO) };
-	struct vb_settings settings;
+	struct sweep sweep = { 0 };
 
 	if (!operands[0])
 		vb_die(VB_EXIT_USAGE, "no program given; try 'verbena sweep -- ibv_devinfo'");
-	vb_require_settings(&settings);
-	vb_require_fault_settings();
-	vb_trials_prepare();
-	run_first(&sweep);
+	vb_environment_set(VB_CHECK_VARIABLE, "1");
+	vb_junit_start("verbena.sweep");
+	run_first(&sweep, operands);
 	for (int call = 0; call < VB_CALLS; call++) {
 		for (uint64_t nth = 1; nth <= runs_for(&sweep, call); nth++)
 			fail_one(&sweep, call, nth);
@@ -145,6 +115,7 @@ static void sweep_program(char **operands)
 	if (sweep.missed)
 		printf("; %ju never made the call that was to fail", (uintmax_t)sweep.missed);
 	puts(sweep.found ? ". Give a run's flags to 'verbena run' to replay it." : ".");
+	vb_trials_finish();
 	if (sweep.found)
 		exit(EXIT_FAILURE);
 }
@@ -154,7 +125,7 @@ const struct vb_command vb_sweep_command = {
 	.operands = "[--] PROGRAM [ARGUMENT...]",
 	.summary =
 		"Fail each call that a program makes, and list the runs that crash, hang or leak",
-	.option_tables = (const struct vb_option *const[]){ options, vb_setting_options,
+	.option_tables = (const struct vb_option *const[]){ vb_trial_options, options, vb_suppress_options, vb_junit_options, vb_setting_options,
 							    vb_fault_options, NULL },
 	.run = sweep_program,
 };

@@ -1,0 +1,6 @@
+/* verbena explore. */
+#pragma once
+
+#include "cli/command.h"
+
+extern const struct vb_command vb_explore_command;

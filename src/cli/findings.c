@@ -1,0 +1,78 @@
+/* Reads, places and prints findings. */
+#include "cli/findings.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "cli/frames.h"
+#include "cli/text.h"
+
+enum {
+	ORIGIN_DEPTH = 3
+};
+
+void vb_finding_name_frames(json_t *finding)
+{
+	const json_t *related = json_object_get(finding, "related");
+
+	vb_frames_name(json_object_get(finding, "stack"));
+	for (size_t i = 0; i < json_array_size(related); i++)
+		vb_frames_name(json_object_get(json_array_get(related, i), "stack"));
+}
+
+json_t *vb_findings_read(const char *path)
+{
+	json_t *findings = vb_read_json_lines(path);
+
+	for (size_t i = 0; i < json_array_size(findings); i++) {
+		if (!json_is_object(json_array_get(findings, i)))
+			json_array_set_new(findings, i,
+					   json_pack("{ss ss ss}", "check", "lost", "severity",
+						     "error", "message",
+						     "a process could not write down its finding"));
+		vb_finding_name_frames(json_array_get(findings, i));
+	}
+	return findings;
+}
+
+bool vb_finding_has(const json_t *finding, const char *key, const char *value)
+{
+	return !strcmp(vb_string_of(finding, key), value);
+}
+
+char *vb_finding_origin(const json_t *finding)
+{
+	const json_t *earlier = json_array_get(json_object_get(finding, "related"), 0);
+	const json_t *posted = json_object_get(earlier, "stack");
+	json_t *frames =
+		vb_frames_flatten(vb_finding_has(earlier, "event", "posted") && json_array_size(posted)
+					  ? posted
+					  : json_object_get(finding, "stack"));
+	struct vb_draft origin;
+
+	vb_draft_open(&origin);
+	for (size_t i = 0, taken = 0; i < json_array_size(frames) && taken < ORIGIN_DEPTH; i++) {
+		const json_t *frame = json_array_get(frames, i);
+
+		if (!vb_frame_is_plumbing(frame))
+			fprintf(origin.out, "%s%s", taken++ ? "<" : "", vb_string_of(frame, "name"));
+		if (vb_finding_has(frame, "function", "main"))
+			break;
+	}
+	json_decref(frames);
+	return vb_draft_close(&origin);
+}
+
+void vb_finding_print(FILE *out, const json_t *finding)
+{
+	const json_t *related = json_object_get(finding, "related");
+
+	vb_print_line(out, "%s: %s [%s, process %" PRIu64 "]", vb_string_of(finding, "severity"),
+		      vb_string_of(finding, "message"), vb_string_of(finding, "check"),
+		      vb_number_of(finding, "pid"));
+	vb_frames_print(out, json_object_get(finding, "stack"));
+	for (size_t i = 0; i < json_array_size(related); i++) {
+		vb_print_line(out, "  %s at:", vb_string_of(json_array_get(related, i), "event"));
+		vb_frames_print(out, json_object_get(json_array_get(related, i), "stack"));
+	}
+}
