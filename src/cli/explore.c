@@ -37,19 +37,17 @@ static void choose_time(const struct vb_option *option, const char *value)
 	most_time = vb_require_time(option, value);
 }
 
-static void set_variable(const struct vb_option *option, const char *value)
+static void turn_on(const struct vb_option *option, const char *value VB_UNUSED)
 {
-	vb_environment_set(option->variable, value ? value : "1");
+	vb_environment_set(option->variable, "1");
 }
 
 static const struct vb_option options[] = {
 	{ "--runs", "N", "Try at most N seeds (default, with no --time: 100)", NULL, choose_runs },
 	{ "--time", "TIME", "Try no new seed after this long (default, with no --runs: 60s)", NULL,
 	  choose_time },
-	{ "--behaviours", "LIST", "Use only these behaviours, as 'run --hostile=LIST' would",
-	  VB_HOSTILE_VARIABLE, set_variable },
 	{ "--check", NULL, "Count an error of --check that the plain run lacks as a failure",
-	  VB_CHECK_VARIABLE, set_variable },
+	  VB_CHECK_VARIABLE, turn_on },
 	{ 0 },
 };
 
@@ -61,9 +59,9 @@ static uint32_t take_behaviours(void)
 	struct vb_error error;
 
 	if (!vb_hostile_list_parse(&list, text && *text ? text : "all", &error))
-		vb_die(VB_EXIT_USAGE, "--behaviours: %s", error.text);
+		vb_die(VB_EXIT_USAGE, "--hostile: %s", error.text);
 	if (list.range_count || !list.behaviours)
-		vb_die(VB_EXIT_USAGE, "--behaviours: name at least one behaviour, and no subject");
+		vb_die(VB_EXIT_USAGE, "--hostile: name at least one behaviour, and no subject");
 	unsetenv(VB_HOSTILE_VARIABLE);
 	return list.behaviours;
 }

@@ -2,19 +2,16 @@
  * verbena run: the command becomes the program, so signals, stdio and the status are its own. If an
  * option has work to do at the end, its child does, and the command passes them on.
  */
+#include "cli/run.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/check_options.h"
-#include "cli/check_summary.h"
 #include "cli/command.h"
 #include "cli/environment.h"
-#include "cli/fault_options.h"
-#include "cli/junit.h"
 #include "cli/report.h"
-#include "cli/setting_options.h"
 #include "cli/supervisor.h"
 #include "cli/sysfs_mount.h"
 #include "fabric/traffic.h"
@@ -60,22 +57,21 @@ static void require_stats_file(const char *path)
 	close(fd);
 }
 
-static void run(char **operands)
+void vb_run_prepare(struct vb_settings *settings)
+{
+	vb_require_settings(settings);
+	vb_require_fault_settings();
+	vb_require_fabric(settings);
+	require_stats_file(settings->stats);
+	vb_require_check_settings(true);
+	vb_start_recording(settings->stats);
+	vb_summarize_checks_at_end();
+	vb_environment_visit(export_list);
+}
+
+void vb_run_exec(char **operands)
 {
 	const char *program = operands[0];
-	struct vb_settings settings;
-
-	if (!program)
-		vb_die(VB_EXIT_USAGE, "no program given; try 'verbena run -- ibv_devices'");
-	vb_require_settings(&settings);
-	vb_require_fault_settings();
-	vb_require_fabric(&settings);
-	require_stats_file(settings.stats);
-	vb_require_check_settings(true);
-	vb_environment_visit(export_list);
-	vb_sysfs_mount_if_wanted(&settings);
-	vb_summarize_checks_at_end();
-	vb_supervise();
 
 	execvp(program, operands);
 
@@ -86,12 +82,22 @@ static void run(char **operands)
 	       program, strerror(cause));
 }
 
+static void run(char **operands)
+{
+	struct vb_settings settings;
+
+	if (!operands[0])
+		vb_die(VB_EXIT_USAGE, "no program given; try 'verbena run -- ibv_devices'");
+	vb_run_prepare(&settings);
+	vb_sysfs_mount_if_wanted(&settings);
+	vb_supervise();
+	vb_run_exec(operands);
+}
+
 const struct vb_command vb_run_command = {
 	.name = "run",
 	.operands = "[--] PROGRAM [ARGUMENT...]",
 	.summary = "Run a program, and all that it starts, on Verbena's devices",
-	.option_tables =
-		(const struct vb_option *const[]){ vb_setting_options, vb_check_options, vb_baseline_options, vb_junit_options,
-						   vb_fault_options, vb_sysfs_options, NULL },
+	.option_tables = (const struct vb_option *const[]){ VB_RUN_OPTIONS, vb_sysfs_options, NULL },
 	.run = run,
 };
