@@ -11,7 +11,7 @@ enum vb_trace_kind {
 	/* Of a QP. */
 	VB_TRACE_POST,
 	VB_TRACE_POST_RECEIVE,
-	VB_TRACE_REFUSED,	   /* the last `count` posts were not accepted, for errno `status` */
+	VB_TRACE_REFUSED, /* the last `count` posts were not accepted, for errno `status` */
 	VB_TRACE_RECEIVES_REFUSED, /* the same for receives */
 	VB_TRACE_COMPLETION,	   /* as it is polled */
 	VB_TRACE_CREATE_QP,	   /* `code` is its type */

@@ -99,9 +99,11 @@ static int write_records(int wait_status VB_UNUSED)
 	if (!trace_path)
 		return 0;
 
-	int lock = open(getenv(VB_TRACE_SPOOL_VARIABLE), O_RDWR | O_NOFOLLOW);
+	const char *path = getenv(VB_TRACE_SPOOL_VARIABLE);
+	int lock = path ? open(path, O_RDWR | O_NOFOLLOW) : -1;
 
-	/* Another run may be writing the same file. If the spool is gone, we still have our mapping. */
+	/* Another run may be writing the same file. If the spool is gone, we still have our
+	 * mapping. */
 	vb_spool_lock(lock, VB_SPOOL_OUTPUT, F_WRLCK, true);
 
 	bool is_written = write_trace(trace, O_CREAT);
@@ -113,7 +115,8 @@ static int write_records(int wait_status VB_UNUSED)
 	return is_written ? 0 : VB_EXIT_SETUP;
 }
 
-/* Fails now if the file cannot be written. Another run may be using it, so it keeps its contents. */
+/* Fails now if the file cannot be written. Another run may be using it, so it keeps its contents.
+ */
 static char *require_trace_file(void)
 {
 	int fd = open(trace_path, O_WRONLY | O_CREAT | O_NOCTTY | O_NONBLOCK, 0666);

@@ -85,7 +85,8 @@ static void note_oldest(struct vb_qp_row *row, const struct vb_snapshot *snapsho
 	if ((int32_t)(vb_sq_posted(sq) - row->oldest) <= 0)
 		return;
 	row->oldest_seen_at = old && old->oldest_seen_at && old->pid == row->pid &&
-					      old->number == row->number && old->oldest == row->oldest
+					      old->number == row->number &&
+					      old->oldest == row->oldest
 				      ? old->oldest_seen_at
 				      : snapshot->time;
 }
@@ -119,7 +120,8 @@ static void take_qp(struct vb_snapshot *snapshot, struct vb_arena *arena, void *
 			queue_use((uint32_t)atomic_load(&rq->consumed), rq->posted, rq->depth);
 	}
 	if (qp->recv_cq)
-		row.channel = ((const struct vb_cq_record *)vb_arena_at(arena, qp->recv_cq))->channel;
+		row.channel =
+			((const struct vb_cq_record *)vb_arena_at(arena, qp->recv_cq))->channel;
 	note_oldest(&row, snapshot, &qp->sq);
 	vb_snapshot_take_request(snapshot, &row, arena, qp);
 	snapshot->qps = grown(snapshot->qps, snapshot->qp_count, sizeof(row));

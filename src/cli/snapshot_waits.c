@@ -41,7 +41,8 @@ static void explain_request(struct vb_wait_row *wait, const struct vb_responder 
 	struct vb_phrase *why = &wait->cause;
 	bool is_connected = vb_is_connected(qp->type);
 	struct vb_arena *arena = NULL;
-	const struct vb_qp_record *peer = is_connected ? vb_find_peer(own->guard, qp, &arena) : NULL;
+	const struct vb_qp_record *peer =
+		is_connected ? vb_find_peer(own->guard, qp, &arena) : NULL;
 	bool peer_is_unable =
 		peer ? vb_qp_is_orphaned(peer) || !vb_state_receives(vb_qp_state(peer))
 		     : is_connected && vb_port_has_gid(own->arena, qp->attr.ah_attr.grh.dgid.raw);
@@ -86,8 +87,8 @@ static void say_cqs(struct vb_phrase *why, const struct vb_snapshot *snapshot, v
 {
 	unsigned count = 0, armed = 0, solicited = 0, unpolled = 0;
 
-	for (const struct vb_cq_row *cq = snapshot->cqs; cq && cq < snapshot->cqs + snapshot->cq_count;
-	     cq++) {
+	for (const struct vb_cq_row *cq = snapshot->cqs;
+	     cq && cq < snapshot->cqs + snapshot->cq_count; cq++) {
 		if (cq->channel != channel)
 			continue;
 		count++;

@@ -34,7 +34,8 @@ static void copy_chunk(struct vb_trace_chunk *copy, struct vb_spool *spool, uint
 
 	memcpy(copy, chunk, sizeof(*copy));
 	atomic_thread_fence(memory_order_acquire);
-	copy->used = atomic_load(&chunk->ticket) == ticket ? VB_MIN(used, VB_TRACE_CHUNK_EVENTS) : 0;
+	copy->used =
+		atomic_load(&chunk->ticket) == ticket ? VB_MIN(used, VB_TRACE_CHUNK_EVENTS) : 0;
 	copy->program[sizeof(copy->program) - 1] = copy->node[sizeof(copy->node) - 1] = '\0';
 }
 
@@ -93,7 +94,8 @@ static struct vb_track *add_track(struct vb_timeline *timeline, struct vb_track 
 	struct vb_track *track = zeroed(1, sizeof(*track));
 
 	*track = model;
-	track->by_name.key = name_of(model.pid, model.qpn ? model.qpn : (uint32_t)model.id, model.qpn);
+	track->by_name.key =
+		name_of(model.pid, model.qpn ? model.qpn : (uint32_t)model.id, model.qpn);
 	track->next = timeline->tracks;
 	timeline->tracks = track;
 	vb_hash_add(&timeline->tracks_by_name, &track->by_name);
@@ -106,7 +108,8 @@ static struct vb_track *thread_of(struct vb_timeline *timeline, const struct vb_
 		&timeline->tracks_by_name, name_of(chunk->pid, (uint32_t)chunk->tid, false)));
 
 	if (!track)
-		track = add_track(timeline, (struct vb_track){ .pid = chunk->pid, .id = chunk->tid });
+		track = add_track(timeline,
+				  (struct vb_track){ .pid = chunk->pid, .id = chunk->tid });
 	track->chunk = chunk;
 	return track;
 }
@@ -140,8 +143,8 @@ static void place(struct vb_timeline *timeline, struct vb_moment *moment)
 	struct vb_moment *previous = moment->previous = moment->track->last;
 
 	if (previous)
-		previous->duration =
-			VB_MIN(LONGEST_SLICE, (moment->event->time - previous->event->time) * 3 / 4);
+		previous->duration = VB_MIN(LONGEST_SLICE,
+					    (moment->event->time - previous->event->time) * 3 / 4);
 	moment->track->last = moment;
 }
 

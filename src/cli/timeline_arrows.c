@@ -129,7 +129,8 @@ void vb_timeline_find_arrows(struct vb_timeline *timeline)
 	for (struct vb_moment *each = timeline->moments; each < end; each++)
 		follow(each, &by_psn);
 	for (struct vb_moment *each = timeline->moments; each < end; each++) {
-		if (each->event->kind == VB_TRACE_ARRIVAL && (each->event->flags & VB_TRACE_BY_WIRE))
+		if (each->event->kind == VB_TRACE_ARRIVAL &&
+		    (each->event->flags & VB_TRACE_BY_WIRE))
 			each->post = post_of_packet(&by_psn, each->event);
 	}
 	vb_hash_clear(&by_psn, leave_alone);

@@ -138,7 +138,7 @@ struct vb_trace_batch {
 		uint64_t wr_id, length, address;
 		uint32_t key;
 		uint8_t opcode;
-	} *requests;
+	} * requests;
 };
 
 static struct vb_spinlock batches_lock = VB_SPINLOCK(VB_RANK_TRACE);
@@ -174,9 +174,9 @@ static const struct vb_object_ops *build(struct ibv_qp_ex *qp, enum ibv_wr_opcod
 		batch->requests = more;
 		batch->room = 2 * batch->room + 1;
 	}
-	batch->requests[batch->count++] = (struct built){
-		qp->wr_id, opcode == IBV_WR_ATOMIC_WRITE ? sizeof(uint64_t) : 0, address, rkey, opcode
-	};
+	batch->requests[batch->count++] =
+		(struct built){ qp->wr_id, opcode == IBV_WR_ATOMIC_WRITE ? sizeof(uint64_t) : 0,
+				address, rkey, opcode };
 	return builders_below(qp);
 }
 
@@ -368,7 +368,7 @@ static void unlock_batches(void)
 
 __attribute__((constructor)) static void install_hooks(void)
 {
-	vb_lifecycle_register(VB_ROOM_TRACE_BATCHES,
-			      &(struct vb_lifecycle_hooks){ lock_batches, unlock_batches,
-							    unlock_batches, NULL });
+	vb_lifecycle_register(
+		VB_ROOM_TRACE_BATCHES,
+		&(struct vb_lifecycle_hooks){ lock_batches, unlock_batches, unlock_batches, NULL });
 }

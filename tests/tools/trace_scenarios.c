@@ -56,7 +56,8 @@ static void build(uint32_t length, bool completes)
 static void withdrawn(void)
 {
 	struct ibv_sge sges[8] = { { .length = 5 } };
-	struct ibv_send_wr too_wide = { .opcode = IBV_WR_SEND, .sg_list = sges, .num_sge = 8 }, *bad;
+	struct ibv_send_wr too_wide = { .opcode = IBV_WR_SEND, .sg_list = sges, .num_sge = 8 },
+			   *bad;
 
 	post_receive(&receiver, SIZE);
 	require(ibv_post_send(sender.qp, &too_wide, &bad));
