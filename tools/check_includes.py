@@ -14,6 +14,7 @@ LEVELS = [
     ["cli"],
     ["dat"],
     ["cm"],
+    ["watch"],
     ["shim"],
     ["verbs"],
     ["check", "fault", "hostile", "trace"],

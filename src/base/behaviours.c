@@ -60,6 +60,20 @@ const struct vb_behaviour_info vb_behaviours[VB_BEHAVIOURS] = {
 		"With relaxed ordering, only a completion says that the bytes before it have landed.",
 		"Wait for the completion of a SEND or a WRITE with immediate, or register the memory "
 		"without the flag." },
+	[VB_LATE_ANSWER] = {
+		"late-answer", "The result of a READ or an atomic is stored late.",
+		"The buffer of a READ or an atomic is undefined until its completion.",
+		"Wait for the completion before you use the result." },
+	[VB_LATE_LANDING] = {
+		"late-landing", "A request arrives late, and its bytes land in pieces.",
+		"A post only starts a request. Until it completes, any part of it may be still to come.",
+		"Wait for the completion before you tell the peer, or send the flag after the data on "
+		"the same QP." },
+	[VB_LATE_FETCH] = {
+		"late-fetch", "A buffer is read at any time between the post and the completion.",
+		"Unless it is inline, a buffer is the card's until its request, or a later one on that "
+		"queue, has completed.",
+		"Wait for the completion before you change the buffer, or send it inline." },
 	[VB_PASS_READ] = {
 		"pass-read", "A later request passes a READ or an atomic.",
 		"Only a request with IBV_SEND_FENCE waits for the READs and atomics before it.",
@@ -72,20 +86,6 @@ const struct vb_behaviour_info vb_behaviours[VB_BEHAVIOURS] = {
 		"cut-off", "Moving a QP to ERR, destroying it or deregistering cuts off work in flight.",
 		"No verb waits for outstanding requests. Their QP and MRs must last until they complete.",
 		"Wait for the completions before you stop the QP or deregister." },
-	[VB_LATE_FETCH] = {
-		"late-fetch", "A buffer is read at any time between the post and the completion.",
-		"Unless it is inline, a buffer is the card's until its request, or a later one on that "
-		"queue, has completed.",
-		"Wait for the completion before you change the buffer, or send it inline." },
-	[VB_LATE_ANSWER] = {
-		"late-answer", "The result of a READ or an atomic is stored late.",
-		"The buffer of a READ or an atomic is undefined until its completion.",
-		"Wait for the completion before you use the result." },
-	[VB_LATE_LANDING] = {
-		"late-landing", "A request arrives late, and its bytes land in pieces.",
-		"A post only starts a request. Until it completes, any part of it may be still to come.",
-		"Wait for the completion before you tell the peer, or send the flag after the data on "
-		"the same QP." },
 	[VB_EARLY_COMPLETION] = {
 		"early-completion", "A WRITE completes before the target's CPU can see its bytes.",
 		"A WRITE's completion says that the target's card has the bytes, not that its memory has.",
@@ -93,7 +93,7 @@ const struct vb_behaviour_info vb_behaviours[VB_BEHAVIOURS] = {
 		.must_be_named = true },
 };
 
-const char *const vb_subject_kinds[VB_SUBJECT_KINDS] = { "qp", "cq", "mr", "cm" };
+const char *const vb_subject_kinds[VB_SUBJECT_KINDS] = { "qp", "cq", "mr", "cm", "wire" };
 
 static uint32_t usual_behaviours(void)
 {

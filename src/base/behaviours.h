@@ -13,8 +13,9 @@
  *
  *   PROCESS    four hex digits, from the program's name, its number of arguments, its MPI rank and
  *              the forks that led to it. Processes that agree in all those are treated alike.
- *   QUEUE      qpN, cqN, mrN or cmN: the process's Nth object of that kind, from 1
- *   FIRST      from 1: a QP's Nth send request, or the Nth decision about another object
+ *   QUEUE      qpN, cqN or mrN: the process's Nth object of that kind, from 1. cm1 stands for the
+ *              connection manager's messages, and wire1 for the packets that the process receives
+ *   FIRST      from 1: a QP's Nth send request, a CQ's Nth completion, or the Nth such message
  */
 #pragma once
 
@@ -37,12 +38,12 @@ enum vb_behaviour {
 	VB_DISCONNECT_ORDER,
 	VB_REPLY_FIRST,
 	VB_RELAXED_ORDER,
+	VB_LATE_ANSWER,
+	VB_LATE_LANDING,
+	VB_LATE_FETCH,
 	VB_PASS_READ,
 	VB_QP_ORDER,
 	VB_CUT_OFF,
-	VB_LATE_FETCH,
-	VB_LATE_ANSWER,
-	VB_LATE_LANDING,
 	VB_EARLY_COMPLETION,
 	VB_BEHAVIOURS
 };
@@ -68,6 +69,7 @@ enum vb_subject_kind {
 	VB_SUBJECT_CQ,
 	VB_SUBJECT_MR,
 	VB_SUBJECT_CM,
+	VB_SUBJECT_WIRE,
 	VB_SUBJECT_KINDS
 };
 

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define VB_SEED_VARIABLE "VERBENA_SEED"
+
 /* For secrets and unique names. No seed affects it. */
 uint64_t vb_random(void);
 

@@ -1,15 +1,21 @@
 /* Parses a subcommand's options, and prints its help, from its table. */
 #include "cli/command.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli/report.h"
 
+static bool is_optional(const char *value)
+{
+	return value && *value == '[';
+}
+
 static void print_option(const char *name, const char *value, const char *help)
 {
-	char *synopsis = vb_text("%s %s", name, value ? value : "");
+	char *synopsis = vb_text("%s%s%s", name, is_optional(value) ? "" : " ", value ? value : "");
 
 	printf("  %-26s %s\n", synopsis, help);
 	free(synopsis);
@@ -50,10 +56,15 @@ static char **parse_option(const struct vb_command *command, char **arguments)
 
 	if (!option->value && value)
 		vb_die(VB_EXIT_USAGE, "%s takes no value", option->name);
+	if (is_optional(option->value) && !value) {
+		option->apply(option, NULL);
+		return arguments;
+	}
 	if (option->value && !value && *arguments && strncmp(*arguments, "--", 2) != 0)
 		value = *arguments++;
 	if (option->value && (!value || !*value))
-		vb_die(VB_EXIT_USAGE, "%s needs a value: %s", option->name, option->value);
+		vb_die(VB_EXIT_USAGE, "%s needs a value: %s", option->name,
+		       is_optional(option->value) ? "give one, or leave out the '='" : option->value);
 
 	option->apply(option, value);
 	return arguments;

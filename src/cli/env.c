@@ -7,6 +7,7 @@
 #include "cli/command.h"
 #include "cli/environment.h"
 #include "cli/fault_options.h"
+#include "cli/hostile_options.h"
 #include "cli/report.h"
 #include "cli/setting_options.h"
 
@@ -97,6 +98,7 @@ static void print_environment(char **operands)
 	(void)operands;
 	vb_require_settings(&settings);
 	vb_require_fault_settings();
+	vb_require_hostile_settings();
 	chosen_format->print(&settings);
 }
 
@@ -105,6 +107,6 @@ const struct vb_command vb_env_command = {
 	.summary = "Print the same set-up for a shell or a Dockerfile",
 	.option_tables =
 		(const struct vb_option *const[]){ vb_setting_options, vb_check_options,
-						   vb_fault_options, format_options, NULL },
+						   vb_fault_options, vb_hostile_options, format_options, NULL },
 	.run = print_environment,
 };

@@ -11,6 +11,7 @@
 #include "cli/diagnosis.h"
 #include "cli/environment.h"
 #include "cli/fault_options.h"
+#include "cli/hostile_options.h"
 #include "cli/junit.h"
 #include "cli/report.h"
 #include "cli/setting_options.h"
@@ -181,7 +182,7 @@ const struct vb_command vb_explore_command = {
 	.name = "explore",
 	.operands = "[--] PROGRAM [ARGUMENT...]",
 	.summary = "Find a legal order of events that makes a program fail, and name its cause",
-	.option_tables = (const struct vb_option *const[]){ options, vb_trial_options,
+	.option_tables = (const struct vb_option *const[]){ options, vb_trial_options, vb_hostile_options,
 							    vb_suppress_options, vb_junit_options,
 							    vb_setting_options, vb_fault_options,
 							    NULL },

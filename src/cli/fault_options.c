@@ -147,7 +147,7 @@ const struct vb_option vb_fault_options[] = {
 	  VB_FAULTS_VARIABLE, apply_rule },
 	{ "--faults", "FILE", "Inject the faults in this file, a rule on each line", NULL,
 	  apply_file },
-	{ "--seed", "N", "Make the faults that have a rate strike as they did before",
+	{ "--seed", "N", "Make --hostile, and the faults that have a rate, do as they did before",
 	  VB_SEED_VARIABLE, apply_seed },
 	{ 0 },
 };

@@ -61,6 +61,7 @@ void vb_run_prepare(struct vb_settings *settings)
 {
 	vb_require_settings(settings);
 	vb_require_fault_settings();
+	vb_require_hostile_settings();
 	vb_require_fabric(settings);
 	require_stats_file(settings->stats);
 	vb_require_check_settings(true);

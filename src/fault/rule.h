@@ -2,11 +2,11 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/random.h"
 #include "fault/calls.h"
 
 /* Rules travel in this variable, with semicolons between them. */
 #define VB_FAULTS_VARIABLE "VERBENA_FAULTS"
-#define VB_SEED_VARIABLE "VERBENA_SEED"
 
 enum vb_fault_kind {
 	VB_FAULT_FAIL,

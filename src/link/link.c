@@ -3,11 +3,13 @@
 
 #include "base/clock.h"
 #include "link/local/local.h"
+#include "link/local/scheduled.h"
 #include "link/management.h"
 #include "object/route.h"
 #include "transport/explanation.h"
 #include "transport/multicast.h"
 #include "transport/responder.h"
+#include "transport/timetable.h"
 
 bool vb_link_attach(void (*answered)(uint32_t qpn), struct vb_error *error)
 {
@@ -111,7 +113,7 @@ static bool run_datagrams(struct vb_requester *requester, struct vb_guard *guard
 	unsigned budget = outbox->send_window / 2;
 
 	while ((wqe = vb_requester_oldest(requester)) && vb_requester_may_send(requester) &&
-	       budget-- && send_datagram(requester, guard, wqe, outbox))
+	       vb_timetable_lets_go(requester, wqe) && budget-- && send_datagram(requester, guard, wqe, outbox))
 		;
 	vb_sender_close_outbox(0, VB_NEVER);
 	requester->retry_at = 0;
@@ -128,6 +130,8 @@ VB_APART static bool run_on_wire(struct vb_requester *requester, bool wake_me)
 	const struct vb_qp_record *qp = requester->qp;
 	struct vb_guard *guard = vb_guard_get();
 
+	if (guard && requester->is_timed)
+		vb_timetable_plan(requester, guard);
 	if (!guard || !vb_wire_is_open() || vb_qp_state(qp) < IBV_QPS_RTS)
 		return vb_requester_oldest(requester);
 	/*
@@ -136,8 +140,12 @@ VB_APART static bool run_on_wire(struct vb_requester *requester, bool wake_me)
 	if (sends_to_itself_unreliably(qp) && vb_requester_oldest(requester) &&
 	    vb_requester_may_send(requester) && vb_socket_has_input(&vb_wire_socket))
 		return true;
-	return qp->on_wire ? run_connected(requester, guard, wake_me)
-			   : run_datagrams(requester, guard);
+
+	bool waiting = qp->on_wire ? run_connected(requester, guard, wake_me)
+				   : run_datagrams(requester, guard);
+
+	vb_timetable_release(requester);
+	return waiting;
 }
 
 bool vb_link_run(struct vb_requester *requester, bool wake_me)
@@ -145,7 +153,8 @@ bool vb_link_run(struct vb_requester *requester, bool wake_me)
 	const struct vb_qp_record *qp = requester->qp;
 
 	if (vb_likely(!qp->on_wire && (qp->type != IBV_QPT_UD || !vb_wire_is_open())))
-		return vb_local_run(requester, wake_me);
+		return vb_unlikely(requester->is_timed) ? vb_scheduled_run(requester, wake_me)
+							: vb_local_run(requester, wake_me);
 	return run_on_wire(requester, wake_me);
 }
 

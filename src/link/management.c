@@ -12,6 +12,7 @@
 #include "fabric/hosts.h"
 #include "fabric/mailbox.h"
 #include "fabric/service.h"
+#include "link/late_messages.h"
 #include "link/roce/wire.h"
 #include "object/route.h"
 
@@ -48,13 +49,10 @@ void vb_management_use_source(struct vb_cm_peer *peer, const uint8_t source[16])
 {
 	int device = vb_host_port_with(vb_self, source);
 
-	if (device < 0)
+	if (device < 0 || vb_gid_index(vb_management_port(peer), source) >= 0)
 		return;
-	if (vb_gid_index(vb_management_port(peer), source) < 0)
-		peer->device = (uint8_t)device;
-	/* The main GID is first in every record. Where any other is depends on the profile. */
-	if (peer->sgid_index)
-		peer->sgid_index = (uint8_t)vb_gid_index(vb_management_port(peer), source);
+	peer->device = (uint8_t)device;
+	peer->sgid_index = (uint8_t)vb_gid_index(vb_management_port(peer), source);
 }
 
 static void read_messages(struct vb_watch *watch)
@@ -68,7 +66,7 @@ static void read_messages(struct vb_watch *watch)
 		vb_management_use_source(sender, messages[i].destination);
 		sender->is_on_other_link = sender->process && way_to(sender).by_wire &&
 					   !atomic_load(&vb_process_get(sender->process)->wire);
-		receive(sender, &messages[i].mad);
+		vb_late_messages_pass_on(receive, &messages[i]);
 	}
 }
 
@@ -384,6 +382,7 @@ static void detach_and_unlock(void)
 		free(unsent);
 	}
 	vb_descriptor_close(&inbox.descriptor);
+	vb_late_messages_forget();
 	unlock_backlog();
 }
 

@@ -48,7 +48,8 @@ static bool begin_change(const struct vb_record *record)
 	if ((record->flags & VB_REGION_ON_DEMAND) || !vb_record_begin_change(record))
 		return false;
 	if (atomic_exchange(&record->region->direct_for, VB_PID_NEVER_ALIVE) !=
-	    VB_PID_NEVER_ALIVE) {
+	    VB_PID_NEVER_ALIVE ||
+	    atomic_exchange(&record->region->avoids_address, false)) {
 		pointers_withdrawn = true;
 		vb_fabric_note_change();
 	}
@@ -65,17 +66,54 @@ void vb_change_protection(struct vb_range pages, int protection)
 	}
 }
 
+/* Whether one range can still say exactly what is gone. */
+static bool adjoins_gone(const struct vb_region *region, struct vb_range pages)
+{
+	return !region->gone_end ||
+	       (pages.start <= region->gone_end && pages.end >= region->gone_start);
+}
+
+static void add_gone(struct vb_region *region, struct vb_range pages)
+{
+	/* Between two holes lie good pages, for which junk would be worse than an error. */
+	if (!adjoins_gone(region, pages))
+		region->keeps_old_pages = false;
+	if (!region->gone_end || pages.start < region->gone_start)
+		region->gone_start = pages.start;
+	if (pages.end > region->gone_end)
+		region->gone_end = pages.end;
+}
+
+void vb_change_dropped(struct vb_range pages)
+{
+	for (struct vb_record *record = NULL; (record = vb_record_next(pages, record));) {
+		if (!begin_change(record))
+			continue;
+		if (record->region->keeps_old_pages && adjoins_gone(record->region, pages))
+			add_gone(record->region, pages);
+		vb_record_end_change(record);
+	}
+}
+
+bool vb_change_keeps_old_pages(struct vb_range pages)
+{
+	bool keeps = false;
+
+	for (struct vb_record *record = NULL; !keeps && (record = vb_record_next(pages, record));) {
+		if (vb_record_begin_change(record)) {
+			keeps = record->region->keeps_old_pages;
+			vb_record_end_change(record);
+		}
+	}
+	return keeps;
+}
+
 void vb_change_gone(struct vb_range pages)
 {
 	for (struct vb_record *record = NULL; (record = vb_record_next(pages, record));) {
-		struct vb_region *region = record->region;
-
 		if (!begin_change(record))
 			continue;
-		if (!region->gone_end || pages.start < region->gone_start)
-			region->gone_start = pages.start;
-		if (pages.end > region->gone_end)
-			region->gone_end = pages.end;
+		add_gone(record->region, pages);
 		vb_record_end_change(record);
 	}
 }

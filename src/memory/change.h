@@ -18,5 +18,11 @@ void vb_change_protection(struct vb_range pages, int protection);
 /* These addresses no longer lead to the pages that were registered. */
 void vb_change_gone(struct vb_range pages);
 
+/* Whether a region over these pages is a hostile card's, which does not follow MADV_DONTNEED. */
+bool vb_change_keeps_old_pages(struct vb_range pages);
+
+/* For such regions, these addresses are about to lead to new pages. */
+void vb_change_dropped(struct vb_range pages);
+
 /* Visits the pooled mappings among the pages. */
 void vb_change_pooled(struct vb_range pages, void (*visit)(const struct vb_mapping *mapping));

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "base/hostile.h"
 #include "memory/change.h"
 #include "memory/extent.h"
 #include "memory/move.h"
@@ -98,12 +99,29 @@ static void zero_remnants(struct vb_range pages, int advice)
 	}
 }
 
+/* A shared mapping gets the same pages back, and the kernel leaves locked ones alone. */
+static void part_from_regions(struct vb_range pages)
+{
+	struct vb_mapping_walk walk;
+	struct vb_mapping mapping;
+
+	for (vb_mappings_walk(&walk, pages); vb_mappings_next(&walk, &mapping);) {
+		if (mapping.kind == VB_MAPPING_FILE || vb_is_locked(mapping.range))
+			continue;
+		vb_change_dropped(mapping.range);
+		if (mapping.kind == VB_MAPPING_POOLED)
+			detach(&mapping);
+	}
+}
+
 static void zero_moved(void *address, size_t length, int advice)
 {
 	struct vb_range pages;
 
 	if (!vb_change_begin(address, length, &pages))
 		return;
+	if (vb_hostile_does(VB_STALE_PAGES) && vb_change_keeps_old_pages(pages))
+		part_from_regions(pages);
 	vb_change_pooled(pages,
 			 advice == MADV_DONTNEED ? discard_unless_locked : vb_pool_discard_mapped);
 	if (vb_remnants_ever())

@@ -149,6 +149,18 @@ static bool is_gone(const struct vb_region *region, struct vb_range bytes)
 	return region->gone_end > bytes.start && region->gone_start < bytes.end;
 }
 
+enum {
+	JUNK = 0xdb
+};
+
+/* A card would reach the old pages, which nothing else can see any more. */
+static int through_lost_pages(struct transfer transfer)
+{
+	if (!transfer.writing)
+		memset(transfer.bytes, JUNK, transfer.length);
+	return 0;
+}
+
 static int by_owner(const struct vb_reach *reach, uint64_t offset, struct transfer transfer)
 {
 	if (reach->region->owner != vb_self)
@@ -172,7 +184,7 @@ static int through_kernel(const struct vb_reach *reach, uint64_t offset, struct 
 	if (!vb_process_alive(region->owner))
 		return ESRCH;
 	if (is_gone(region, bytes))
-		return EFAULT;
+		return region->keeps_old_pages ? through_lost_pages(transfer) : EFAULT;
 
 	int err = through_pid(reach->owner, pid, bytes.start, transfer);
 

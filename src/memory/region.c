@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
+#include "base/journal.h"
 #include "base/spin.h"
 #include "devtools/valgrind.h"
 #include "fabric/service.h"
@@ -197,6 +198,10 @@ static int enter(const struct vb_arena *arena, struct vb_region *region, unsigne
 
 	bool beside_shared_part = on_demand || choose_shared_part(record, &survey);
 
+	if (region->keeps_old_pages && record->extent) {
+		region->direct_for = VB_PID_NEVER_ALIVE;
+		region->avoids_address = true;
+	}
 	record->touches_pool = beside_shared_part || record->extent;
 	vb_record_add(record);
 	if (beside_shared_part) {
@@ -204,6 +209,21 @@ static int enter(const struct vb_arena *arena, struct vb_region *region, unsigne
 		lock_atomics_on(pages);
 	}
 	return 0;
+}
+
+static bool keeps_old_pages(unsigned flags)
+{
+	if (!vb_hostile_does(VB_STALE_PAGES) || (flags & VB_REGION_ON_DEMAND))
+		return false;
+
+	const struct vb_subject subject =
+		vb_subject_of(VB_SUBJECT_MR, vb_hostile_enrol(VB_SUBJECT_MR), 1);
+
+	if (!vb_subject_suffers(&subject, VB_STALE_PAGES))
+		return false;
+	vb_journal_decision(&subject, VB_STALE_PAGES, true,
+			    "is registered, and keeps its pages if they are given back");
+	return true;
 }
 
 int vb_region_register(const struct vb_arena *arena, struct vb_region *region, void *address,
@@ -215,7 +235,8 @@ int vb_region_register(const struct vb_arena *arena, struct vb_region *region, v
 		return err;
 	*region = (struct vb_region){ .owner = vb_self,
 				      .address = (uintptr_t)address,
-				      .length = length };
+				      .length = length,
+				      .keeps_old_pages = keeps_old_pages(flags) };
 	lock_for_moving();
 	err = enter(arena, region, flags);
 	vb_registry_unlock();

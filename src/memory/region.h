@@ -31,6 +31,10 @@ struct vb_region {
 	_Atomic uint64_t state; /* see memory/state.h */
 	/* The addresses that the owner has unmapped, or a range that holds them all. */
 	_Atomic uint64_t gone_start, gone_end;
+	/* For a hostile card: what is gone reads as junk and swallows writes, instead of failing. */
+	atomic_bool keeps_old_pages;
+	/* It has no `direct_for` only because `free` could put other pages there unseen. */
+	atomic_bool avoids_address;
 	_Atomic vb_pid keepers[VB_REGION_KEEPERS]; /* importers, who hold the owner's pool */
 };
 
@@ -61,6 +65,12 @@ void vb_region_deregister(struct vb_region *region);
  * with that number lasts. Hold the key's guard. EAGAIN: ask again, until the owner has answered.
  */
 int vb_region_adopt(struct vb_region *region, uint32_t key_number);
+
+/* Whether this process could read it by plain loads, as far as the shim has seen. */
+static inline bool vb_region_is_readable(const struct vb_region *region)
+{
+	return region->direct_for == vb_self || (region->avoids_address && region->owner == vb_self);
+}
 
 char *vb_region_map_shared_part(const struct vb_region *region);
 

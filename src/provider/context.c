@@ -300,6 +300,7 @@ void vb_close_context(struct ibv_context *verbs)
 
 	if (context->is_lent)
 		vb_membership_hold();
+	vb_pace_let_out();
 	vb_events_stop(context);
 	/* Newest first: an object is younger than those it depends on. */
 	for (struct vb_list *node = context->proxies.previous; node != &context->proxies;) {

@@ -105,6 +105,26 @@ enum vb_outcome vb_receive(const struct vb_destination *destination,
 	return finish(destination, locked, request, deliver(destination, locked, request, written));
 }
 
+void vb_receive_preview(const struct vb_destination *destination, const struct vb_request *request,
+			uint32_t start, uint32_t end)
+{
+	struct vb_rq_record *rq = destination->rq;
+	struct vb_spans buffer;
+
+	if (!destination->qp->rq || rq->object.number || !vb_rq_try_lock(destination->arena, rq))
+		return;
+
+	const struct vb_recv_wqe *wqe =
+		vb_rq_peek(destination->arena, rq, (uint32_t)atomic_load(&rq->consumed));
+
+	buffer.count = 0;
+	if (wqe && vb_state_receives(vb_qp_state(destination->qp)) &&
+	    vb_sges_length(wqe->sges, wqe->num_sge) >= request->length &&
+	    vb_spans_add_sges(&buffer, &destination->who, wqe->sges, end, IBV_ACCESS_LOCAL_WRITE))
+		vb_spans_copy_part(buffer.items, start, request->data, start, end - start);
+	vb_rq_unlock(rq);
+}
+
 static enum vb_outcome deliver_known(const struct vb_destination *to, struct vb_rq_record *locked,
 				     const struct vb_request *request, const char *message,
 				     const struct vb_known_key *known)

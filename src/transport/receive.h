@@ -23,3 +23,10 @@ bool vb_receive_flush(struct vb_arena *arena, struct vb_qp_record *qp);
 
 /* Frees the slot of a receive that is open, with no completion. Nobody is using the QP. */
 void vb_receive_abandon(struct vb_arena *arena, struct vb_qp_record *qp);
+
+/*
+ * Puts some bytes of a message in the receive that it is going to take, and leaves that posted. It
+ * does nothing if another sender could take the receive, or if anything is amiss.
+ */
+void vb_receive_preview(const struct vb_destination *destination, const struct vb_request *request,
+			uint32_t start, uint32_t end);

@@ -8,6 +8,7 @@
 #include "transport/schedule.h"
 #include "transport/snapshot.h"
 #include "transport/telling.h"
+#include "transport/timetable.h"
 #include "transport/verdict.h"
 
 #define CONTROLLED_QKEY UINT32_C(0x80000000)
@@ -31,6 +32,18 @@ inline __attribute__((always_inline)) bool vb_request_add_own_bytes(struct vb_ar
 	return true;
 }
 
+/* The lkeys have been checked all the same, as a card that sends a packet again would. */
+VB_COLD static void use_early_copy(const struct vb_requester *requester,
+				   const struct vb_send_wqe *wqe, struct vb_spans *data,
+				   unsigned first)
+{
+	if (vb_operations[wqe->opcode].fetches || (wqe->flags & IBV_SEND_INLINE) ||
+	    !vb_timing_of(requester, wqe)->copy)
+		return;
+	data->count = first;
+	vb_spans_add_bytes(data, vb_timing_of(requester, wqe)->copy, wqe->length);
+}
+
 enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struct vb_guard *guard,
 				     const struct vb_send_wqe *wqe, struct vb_spans *data,
 				     struct vb_request *request)
@@ -38,6 +51,7 @@ enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struc
 	const struct vb_qp_record *qp = requester->qp;
 	const struct vb_operation *operation = &vb_operations[wqe->opcode];
 	enum vb_outcome outcome = vb_request_check_length(qp, wqe);
+	unsigned first = data->count;
 
 	if (vb_unlikely(outcome))
 		return outcome;
@@ -45,6 +59,8 @@ enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struc
 	if (!operation->fetches &&
 	    !vb_request_add_own_bytes(requester->arena, qp, guard, wqe, data))
 		return VB_BAD_LKEY;
+	if (vb_unlikely(requester->timetable))
+		use_early_copy(requester, wqe, data, first);
 	*request = vb_request_of(qp, wqe);
 	request->data = data->items;
 	if (qp->type == IBV_QPT_UD) {

@@ -3,6 +3,7 @@
 
 #include "base/list.h"
 #include "object/cq_view.h"
+#include "transport/pace.h"
 #include "transport/shortcut.h"
 
 /* That a responder has executed a request, which it must not do again, and what an atomic found. */
@@ -16,6 +17,7 @@ struct vb_requester {
 	struct vb_spinlock lock;
 	bool in_flight;		 /* on the wire, requests have been sent and have yet to complete */
 	bool has_explained;	 /* since the last reset */
+	bool is_timed;		 /* see transport/timetable.h */
 	uint8_t injected_status; /* what VB_INJECTED completes with */
 	struct vb_arena *arena;
 	struct vb_qp_record *qp;
@@ -35,6 +37,13 @@ struct vb_requester {
 	struct vb_schedule *schedule; /* see transport/schedule.h; NULL until it is needed */
 
 	struct vb_shortcut shortcut;
+
+	struct vb_timetable *timetable; /* NULL until it is needed */
+	/* For a hostile card. */
+	struct vb_paced paced;
+	uint32_t ordinal; /* among the process's QPs */
+	uint64_t posts;
+	uint64_t flush_due;
 };
 
 #define VB_MAX_MESSAGE (UINT32_C(1) << 30)

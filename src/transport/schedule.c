@@ -9,6 +9,7 @@
 #include "transport/grh.h"
 #include "transport/responder.h"
 #include "transport/retry.h"
+#include "transport/timetable.h"
 
 /* What is in store for one request. It is decided once, however often the request is tried. */
 struct plan {
@@ -83,6 +84,7 @@ static struct plan *plan_of(struct vb_requester *requester, const struct vb_send
 
 void vb_schedule_forget(struct vb_requester *requester)
 {
+	vb_timetable_forget(requester);
 	free(requester->schedule);
 	requester->schedule = NULL;
 }

@@ -7,6 +7,7 @@
 #include "transport/answer.h"
 #include "transport/explanation.h"
 #include "transport/multicast.h"
+#include "transport/receive.h"
 #include "transport/responder.h"
 #include "transport/retry.h"
 #include "transport/sequence.h"
@@ -27,6 +28,8 @@ void vb_attempt_begin(struct vb_attempt *attempt, struct vb_requester *requester
 	attempt->psn = requester->qp->sq.next_psn;
 	attempt->after = vb_requester_place(requester, wqe);
 	attempt->responder = (struct vb_responder){ .guard = guard };
+	attempt->skipped = 0;
+	attempt->staging = NULL;
 	attempt->landing = VB_DONE;
 	attempt->min_rnr_timer = 0;
 	attempt->is_duplicate = attempt->answers_elsewhere = attempt->looped_back = false;
@@ -196,11 +199,34 @@ static void aim_read(struct vb_attempt *attempt)
 	attempt->landing = attempt->answers_elsewhere
 				   ? VB_PEER_CONNECTED_ELSEWHERE
 				   : vb_answer_check_size(own.qp, wqe, 0, first_response);
-	if (vb_likely(!attempt->landing))
+	if (vb_unlikely(attempt->staging))
+		attempt->data.items[0] =
+			(struct vb_span){ .bytes = attempt->staging, .length = wqe->length };
+	else if (vb_likely(!attempt->landing))
 		attempt->landing = vb_answer_open(&own, wqe, &attempt->data);
 	/* A span with no memory behind it discards what is copied to it. */
 	if (vb_unlikely(attempt->landing))
 		attempt->data.items[0] = (struct vb_span){ .length = wqe->length };
+}
+
+/* Has the responder take the bytes from `start` to `end` of a WRITE, as a packet would bring them. */
+VB_APART static enum vb_outcome write_part(const struct vb_attempt *attempt, uint32_t start,
+					   uint32_t end)
+{
+	struct vb_request part = attempt->request;
+	struct vb_spans rest;
+
+	rest.count = 0;
+	rest.items[0] = (struct vb_span){ 0 };
+	vb_spans_add_rest(&rest, part.data, start, part.length);
+	part.data = rest.items;
+	part.address += start;
+	part.offset = start;
+	part.to_come = part.length - end;
+	part.length = end - start;
+	if (part.to_come)
+		part.operation = &vb_operations[IBV_WR_RDMA_WRITE];
+	return vb_respond(&attempt->responder, &part);
 }
 
 enum vb_outcome vb_stage_execute(struct vb_attempt *attempt)
@@ -216,7 +242,9 @@ enum vb_outcome vb_stage_execute(struct vb_attempt *attempt)
 	if (request->operation->action == VB_ACTION_READ)
 		aim_read(attempt);
 
-	enum vb_outcome outcome = vb_respond(&attempt->responder, request);
+	enum vb_outcome outcome = vb_unlikely(attempt->skipped)
+					  ? write_part(attempt, attempt->skipped, request->length)
+					  : vb_respond(&attempt->responder, request);
 
 	if (vb_unlikely(outcome) || peer->type == IBV_QPT_UD)
 		return outcome;
@@ -227,6 +255,38 @@ enum vb_outcome vb_stage_execute(struct vb_attempt *attempt)
 	else
 		*attempt->execution = (struct vb_execution){ true, request->original };
 	return VB_DONE;
+}
+
+enum vb_outcome vb_stage_land(struct vb_attempt *attempt, uint32_t start, uint32_t end)
+{
+	if (attempt->request.operation->action == VB_ACTION_WRITE)
+		return write_part(attempt, start, end);
+
+	const struct vb_destination destination = vb_destination_at(&attempt->responder);
+
+	vb_receive_preview(&destination, &attempt->request, start, end);
+	return VB_DONE;
+}
+
+enum vb_outcome vb_stage_return(struct vb_attempt *attempt)
+{
+	const struct ibv_qp_attr *attr = &attempt->requester->qp->attr;
+
+	return reach(attempt, attr->dest_qp_num, attr->ah_attr.grh.dgid.raw);
+}
+
+enum vb_outcome vb_stage_read_again(struct vb_attempt *attempt)
+{
+	aim_read(attempt);
+	return attempt->landing ? attempt->landing
+				: vb_respond(&attempt->responder, &attempt->request);
+}
+
+enum vb_outcome vb_stage_store(struct vb_attempt *attempt)
+{
+	const struct vb_responder own = own_end(attempt);
+
+	return vb_answer_store(&own, attempt->wqe, attempt->staging, 0, attempt->wqe->length);
 }
 
 /* The PSN after the last that a card would have sent by now. */

@@ -21,6 +21,10 @@ struct vb_attempt {
 	uint32_t psn;			/* of its first packet */
 	uint32_t after;			/* see vb_requester_place() */
 
+	/* For a driver that spreads a request out. It sets them before vb_stage_execute(). */
+	uint32_t skipped; /* bytes at the start of a WRITE, which vb_stage_land() is to land */
+	char *staging;	  /* where a READ's result waits for vb_stage_store(); or NULL */
+
 	struct vb_request request;
 	struct vb_responder responder;
 	enum vb_outcome landing; /* why a READ's answer will not be stored */
@@ -51,6 +55,23 @@ enum vb_outcome vb_stage_answer(struct vb_attempt *attempt, enum vb_outcome outc
 
 /* For the oldest request. Drops the guard's names. False if it has to be tried again. */
 bool vb_stage_complete(struct vb_attempt *attempt, enum vb_outcome outcome);
+
+/* The rest of the stages are only for a driver that spreads a request out. */
+
+/*
+ * After travel. Lands some bytes of a WRITE or a SEND, and does not execute it. A SEND's land only
+ * if it is sure which receive it will take, and vb_stage_execute() lands them all again.
+ */
+enum vb_outcome vb_stage_land(struct vb_attempt *attempt, uint32_t start, uint32_t end);
+
+/* In place of travel, for a request that has been executed. */
+enum vb_outcome vb_stage_return(struct vb_attempt *attempt);
+
+/* After that: replaces a READ's result with the bytes that are there now. */
+enum vb_outcome vb_stage_read_again(struct vb_attempt *attempt);
+
+/* Stores a READ's result from `staging`. */
+enum vb_outcome vb_stage_store(struct vb_attempt *attempt);
 
 /*
  * Whether any request to this responder, which has been found, would pass through travel and answer

@@ -53,8 +53,13 @@ static enum vb_outcome take_data(struct answer *answer, const struct vb_packet *
 	enum vb_action action = vb_operations[wqe->opcode].action;
 	uint32_t mtu = vb_mtu_bytes(own->qp->attr.path_mtu);
 	uint32_t offset = (uint32_t)vb_psn_distance(wqe->psn, packet->psn) * mtu;
+	_Atomic uint32_t *lost = &vb_roce_connection(own->arena, own->qp)->sending.lost_response;
 	enum vb_outcome outcome = VB_BAD_RESPONSE;
 
+	if (vb_unlikely(*lost == packet->psn + 1)) {
+		*lost = 0;
+		return VB_DONE;
+	}
 	if (packet->kind == VB_PACKET_ATOMIC_ACK) {
 		if (action == VB_ACTION_ATOMIC)
 			outcome = vb_answer_store(own, wqe, &packet->original, 0,

@@ -15,6 +15,7 @@ enum {
 struct vb_roce_sending {
 	_Atomic uint32_t begun;	  /* the position after the last request that has PSNs */
 	_Atomic uint32_t highest; /* the PSN after the last that was ever sent */
+	_Atomic uint32_t lost_response; /* one more than a PSN whose response is to be lost once */
 	atomic_bool wake_owner;	  /* it is not polling, so a response has to wake it */
 
 	uint32_t position, psn; /* what is sent next; loss moves them back */
@@ -46,6 +47,15 @@ struct vb_roce_fetch {
 	uint8_t kind;
 };
 
+/* See link/roce/relaxed.h. */
+struct vb_roce_withheld {
+	uint64_t address, target; /* as the packet had it, and as any key would */
+	uint32_t rkey, srqn;
+	uint32_t length; /* 0 if nothing is held back */
+	uint32_t naps;
+	char bytes[VB_CACHE_LINE];
+};
+
 /* Written by whoever receives requests. */
 struct vb_roce_responding {
 	uint32_t msn;
@@ -58,6 +68,7 @@ struct vb_roce_responding {
 	uint64_t address;
 	unsigned next_fetch;
 	struct vb_roce_fetch fetches[VB_MOST_FETCHES];
+	struct vb_roce_withheld withheld;
 };
 
 struct vb_roce_connection {

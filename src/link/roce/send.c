@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "link/roce/emit.h"
 #include "transport/responder.h"
+#include "transport/timetable.h"
 #include "transport/window.h"
 
 enum {
@@ -169,8 +170,11 @@ static void take_complaint(const struct run *run, uint64_t complaint)
 		fail(run, outcome);
 	} else {
 		/* Sooner than asked, as the delay can be 655 ms. Only the deadline counts. */
-		sending->paused_until =
-			run->now + VB_MIN(vb_rnr_delay(rnr_timer), backed_off(sending));
+		uint64_t pause = vb_rnr_delay(rnr_timer);
+
+		if (!vb_timetable_takes_full_time(run->requester))
+			pause = VB_MIN(pause, backed_off(sending));
+		sending->paused_until = run->now + pause;
 		sending->silent_since = 0;
 		sending->timeouts++;
 	}
@@ -190,6 +194,13 @@ static void time_out(const struct run *run)
 	if (sending->timeouts++)
 		shrink_window(sending);
 	resume_at_acked(run);
+
+	/* The first timeout is how we find our window, which a card has no need to do. */
+	uint64_t timeout = vb_ack_timeout(&run->qp->attr);
+
+	if (sending->timeouts > 1 && timeout != VB_NEVER &&
+	    vb_timetable_takes_full_time(run->requester))
+		sending->paused_until = run->now + timeout;
 }
 
 /* How many packets may be sent now. After a timeout one alone asks whether the peer is there. */
@@ -226,7 +237,30 @@ static bool is_followed(const struct run *run)
 
 	const struct vb_send_wqe *next = request_at(run, position);
 
-	return !vb_operations[next->opcode].is_local && !(next->flags & IBV_SEND_FENCE);
+	return !vb_operations[next->opcode].is_local && !(next->flags & IBV_SEND_FENCE) &&
+	       vb_timetable_lets_go(run->requester, next);
+}
+
+/*
+ * Loses the response to the piece of a READ that is about to be asked for. The piece is then asked
+ * for again, and read after the next request has landed. That is how a card's READ is passed too.
+ */
+VB_COLD static void let_next_pass(const struct run *run, const struct vb_send_wqe *wqe)
+{
+	struct vb_roce_sending *sending = run->sending;
+
+	if (wqe->opcode != IBV_WR_RDMA_READ || sending->psn != sending->highest ||
+	    !vb_subject_is_struck(&vb_timing_of(run->requester, wqe)->subject, VB_PASS_READ) ||
+	    sending->position + 1 == vb_sq_posted(&run->qp->sq))
+		return;
+
+	const struct vb_send_wqe *next = request_at(run, sending->position + 1);
+
+	if (!vb_operations[next->opcode].fetches && is_followed(run)) {
+		sending->lost_response = sending->psn + 1;
+		vb_timetable_note(run->requester, wqe, "answer", 0,
+				  "loses a response, and is read again after the next request");
+	}
 }
 
 /* An ACK costs both ends as much as several packets do, so a stream asks for few. */
@@ -257,6 +291,8 @@ static enum vb_outcome send_packets(const struct run *run, struct vb_emission *e
 		if (fetch && (sending->fetch_count >= most_fetches ||
 			      (count > allowed && sending->psn != sending->acked)))
 			break;
+		if (vb_unlikely(run->requester->timetable) && index + count == wqe->packets)
+			let_next_pass(run, wqe);
 
 		enum vb_outcome outcome =
 			vb_emit(emission, index, count, sending->psn,
@@ -278,6 +314,7 @@ static void give_psns(const struct run *run, struct vb_send_wqe *wqe)
 	wqe->psn = sq->next_psn;
 	wqe->packets = vb_packets_in(wqe->length, run->qp->attr.path_mtu);
 	sq->next_psn = end_of(wqe);
+	vb_timetable_note(run->requester, wqe, "land", 0, "goes out on the wire");
 	/* Pairs with the load in vb_roce_take_response(), which then reads the request. */
 	atomic_store_explicit(&run->sending->begun, run->sending->position + 1,
 			      memory_order_release);
@@ -299,7 +336,7 @@ static void execute_locally(const struct run *run, const struct vb_send_wqe *wqe
 
 static bool may_begin(const struct run *run, const struct vb_send_wqe *wqe)
 {
-	if (vb_qp_state(run->qp) != IBV_QPS_RTS)
+	if (vb_qp_state(run->qp) != IBV_QPS_RTS || !vb_timetable_lets_go(run->requester, wqe))
 		return false;
 	if (vb_operations[wqe->opcode].is_local)
 		return run->sending->position == run->qp->sq.completed;
@@ -349,6 +386,12 @@ static bool run_reliable(const struct run *run)
 {
 	struct vb_roce_sending *sending = run->sending;
 	struct vb_requester *requester = run->requester;
+
+	if (vb_unlikely(requester->timetable) && is_sending(run) &&
+	    atomic_load(&run->answers->acked) != sending->acked &&
+	    !vb_timetable_lets_complete(requester))
+		return true;
+
 	/* Before the acknowledgements, which are stored before it. */
 	uint64_t complaint = atomic_load(&run->answers->complaint)
 				     ? atomic_exchange(&run->answers->complaint, 0)
@@ -407,7 +450,7 @@ static bool run_unreliable(const struct run *run)
 	uint32_t budget = run->outbox->send_window / 2;
 
 	while ((wqe = vb_requester_oldest(requester)) && vb_requester_may_send(requester) &&
-	       budget) {
+	       budget && vb_timetable_lets_go(requester, wqe)) {
 		if (vb_operations[wqe->opcode].is_local)
 			complete(run, vb_window_execute(requester->arena, run->qp, wqe));
 		else

@@ -12,6 +12,7 @@
 #include "transport/receive.h"
 #include "transport/responder.h"
 #include "transport/snapshot.h"
+#include "transport/timetable.h"
 
 /* The service thread looks again soon after a stall, then ever less often. */
 #define SHORTEST_PAUSE VB_MILLISECOND
@@ -87,8 +88,12 @@ VB_COLD static bool settle(struct vb_soft_qp *qp, enum ibv_qp_state state)
 		qp->owes_drained_event = false;
 		vb_object_raise(&qp->requester.qp->object, IBV_EVENT_SQ_DRAINED);
 	}
-	if (state == IBV_QPS_SQE || state == IBV_QPS_ERR)
+	if (state == IBV_QPS_ERR && !vb_timetable_lets_flush(&qp->requester))
+		return true;
+	if (state == IBV_QPS_SQE || state == IBV_QPS_ERR) {
 		vb_requester_flush(&qp->requester);
+		vb_timetable_release(&qp->requester);
+	}
 	return state != IBV_QPS_ERR || finish_failing(qp);
 }
 
@@ -98,7 +103,8 @@ static bool run(struct vb_soft_qp *qp, bool wake_me)
 	bool waiting = vb_link_run(&qp->requester, wake_me);
 	enum ibv_qp_state state = vb_qp_state(qp->requester.qp);
 
-	if (vb_unlikely(waiting) && qp->requester.qp->type == IBV_QPT_UD)
+	if (vb_unlikely(waiting) && qp->requester.qp->type == IBV_QPT_UD &&
+	    !vb_hostile_does(VB_LATE_FETCH))
 		vb_snapshot_queued(&qp->requester);
 	return (vb_unlikely(state != IBV_QPS_RTS) && !settle(qp, state)) || waiting;
 }
@@ -383,11 +389,15 @@ static void help_and_unlock(void)
 
 void vb_progress_help(void)
 {
+	if (vb_paced_count)
+		vb_pace_poll();
+
+	uint32_t attention = atomic_load(&vb_process_get(vb_self)->attention);
+
 	/* A failure must be visible to the poll that follows it, so that is worth waiting for. */
-	if (atomic_load(&vb_process_get(vb_self)->attention) &
-	    (VB_ATTENTION_QUEUES | VB_ATTENTION_QPS))
+	if (attention & (VB_ATTENTION_QUEUES | VB_ATTENTION_QPS))
 		lock_progress();
-	else if (!vb_mutex_try_lock(&progress_mutex))
+	else if (!(attention | vb_stalled_count) || !vb_mutex_try_lock(&progress_mutex))
 		return;
 	help_and_unlock();
 }
@@ -421,6 +431,16 @@ VB_FLAT void vb_progress_run_and_unlock(struct vb_soft_qp *qp)
 		vb_link_after_run(qp->requester.qp);
 }
 
+static void run_paced(struct vb_paced *paced)
+{
+	struct vb_soft_qp *qp = vb_container_of(paced, struct vb_soft_qp, requester.paced);
+
+	if (vb_spin_try_lock(&qp->requester.lock))
+		vb_progress_run_and_unlock(qp);
+	else
+		vb_pace_has_reached(paced, vb_pace_now() + 1);
+}
+
 void vb_progress_answered(uint32_t qpn)
 {
 	struct vb_guard *guard = vb_guard_get();
@@ -449,6 +469,7 @@ void vb_progress_kick(struct vb_soft_qp *qp)
 
 void vb_progress_let_out(struct vb_soft_qp *qp)
 {
+	vb_pace_let_out();
 	if (!qp->requester.held_up)
 		return;
 
@@ -461,6 +482,7 @@ void vb_progress_let_out(struct vb_soft_qp *qp)
 
 void vb_progress_add(struct vb_soft_qp *qp)
 {
+	vb_timetable_configure(&qp->requester);
 	lock_progress();
 	vb_list_append(&all_qps, &qp->node);
 	vb_list_append(qps_with_bell(vb_qp_bell(qp->proxy.handle.number)), &qp->bell_node);
@@ -479,10 +501,15 @@ static void forget(struct vb_soft_qp *qp)
 
 void vb_progress_remove(struct vb_soft_qp *qp)
 {
+	vb_pace_pause();
 	lock_progress();
+	/* A forked child's copy of a QP is on none of its lists. */
+	if (vb_list_linked(&qp->node))
+		vb_pace_forget(&qp->requester.paced);
 	forget(qp);
 	pass_on_bell(qp, 0);
 	unlock_progress();
+	vb_pace_resume();
 }
 
 void vb_progress_add_cq(struct vb_cq_view *cq)
@@ -514,6 +541,7 @@ static void forget_parents_qps(void)
 __attribute__((constructor)) static void install_handlers(void)
 {
 	vb_process_on_alert(retry_on_alert);
+	vb_pace_set_runner(run_paced);
 	vb_lifecycle_register(VB_ROOM_PROGRESS,
 			      &(struct vb_lifecycle_hooks){ lock_progress, unlock_progress,
 							    forget_parents_qps, NULL });

@@ -43,6 +43,7 @@ void vb_progress_help(void);
 static inline void vb_progress_poll(void)
 {
 	if (vb_unlikely(atomic_load_explicit(&vb_stalled_count, memory_order_relaxed) |
+			atomic_load_explicit(&vb_paced_count, memory_order_relaxed) |
 			atomic_load_explicit(&vb_process_get(vb_self)->attention,
 					     memory_order_relaxed)))
 		vb_progress_help();
