@@ -49,10 +49,13 @@ void vb_management_use_source(struct vb_cm_peer *peer, const uint8_t source[16])
 {
 	int device = vb_host_port_with(vb_self, source);
 
-	if (device < 0 || vb_gid_index(vb_management_port(peer), source) >= 0)
+	if (device < 0)
 		return;
-	peer->device = (uint8_t)device;
-	peer->sgid_index = (uint8_t)vb_gid_index(vb_management_port(peer), source);
+	if (vb_gid_index(vb_management_port(peer), source) < 0)
+		peer->device = (uint8_t)device;
+	/* The main GID is first in every record. Where any other is depends on the profile. */
+	if (peer->sgid_index)
+		peer->sgid_index = (uint8_t)vb_gid_index(vb_management_port(peer), source);
 }
 
 static void read_messages(struct vb_watch *watch)
