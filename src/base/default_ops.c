@@ -76,6 +76,7 @@ REFUSED(get_cq_event, struct ibv_comp_channel *channel, struct ibv_cq **cq)
 REFUSED_WITH_NULL(ibv_cq_ex, create_cq, struct ibv_context *context,
 	const struct ibv_cq_init_attr_ex *attr)
 REFUSED(resize_cq, struct ibv_cq *cq, int entries)
+REFUSED(modify_cq, struct ibv_cq *cq, const struct ibv_moderate_cq *moderation)
 REFUSED(destroy_cq, struct ibv_cq *cq)
 DEFAULT(int, poll_cq, -unsupported(), struct ibv_cq *cq, int count, struct ibv_wc *wc)
 REFUSED(req_notify_cq, struct ibv_cq *cq, int solicited_only)
@@ -150,6 +151,7 @@ const struct vb_ops vb_default_ops = {
 	get_cq_event,
 	create_cq,
 	resize_cq,
+	modify_cq,
 	destroy_cq,
 	poll_cq,
 	req_notify_cq,

@@ -79,6 +79,7 @@ struct vb_ops {
 	struct ibv_cq_ex *(*create_cq)(struct ibv_context *context,
 				       const struct ibv_cq_init_attr_ex *attr);
 	int (*resize_cq)(struct ibv_cq *cq, int entries);
+	int (*modify_cq)(struct ibv_cq *cq, const struct ibv_moderate_cq *moderation);
 	int (*destroy_cq)(struct ibv_cq *cq);
 	int (*poll_cq)(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 	int (*req_notify_cq)(struct ibv_cq *cq, int solicited_only);

@@ -1,6 +1,7 @@
 /* Binding an id, and resolving its peer's address and the route there. */
 #include "cm/address.h"
 
+#include "base/portability.h"
 #include "cm/channel.h"
 #include "cm/device.h"
 #include "cm/protocol.h"
@@ -33,6 +34,23 @@ static void show_name(struct sockaddr_storage *shown, const struct vb_port_name 
 	ipv6->sin6_port = htons(name->port);
 }
 
+static bool is_mapped_ipv4(const struct sockaddr *address, const struct vb_port_name *name)
+{
+	return address->sa_family == AF_INET6 && vb_gid_is_ipv4(name->address);
+}
+
+static int check_portable_name(const struct sockaddr *address, const struct vb_port_name *name)
+{
+	if (is_mapped_ipv4(address, name))
+		return verbena_unportable(
+			EADDRNOTAVAIL, "an IPv4-mapped IPv6 address cannot be bound: use AF_INET");
+	if (name->port && name->port < IPPORT_RESERVED && !verbena_is_capable(CAP_NET_BIND_SERVICE))
+		return verbena_unportable(EACCES,
+					  "port %u is below 1024, which needs CAP_NET_BIND_SERVICE",
+					  name->port);
+	return 0;
+}
+
 static int bind_address(struct vb_id *id, const struct sockaddr *address)
 {
 	struct sockaddr_storage *shown = &id->public.route.addr.src_storage;
@@ -51,8 +69,11 @@ static int bind_address(struct vb_id *id, const struct sockaddr *address)
 	if (!wildcard && !verbena_cm.host_has_address(name.address))
 		return vb_cm_refuse(EADDRNOTAVAIL, "no interface of this host has that address");
 
-	int err = verbena_cm.port_bind(&name, &id->port);
+	int err = check_portable_name(address, &name);
 
+	if (err)
+		return err;
+	err = verbena_cm.port_bind(&name, &id->port);
 	if (err == EADDRINUSE || err == EADDRNOTAVAIL)
 		return vb_cm_refuse(err, "port %u is not free in this fabric", name.port);
 	if (err)
@@ -122,6 +143,10 @@ static int resolve_address(struct vb_id *id, const struct sockaddr *source,
 		return vb_id_refuse_state(id);
 	if (!destination || !read_name(&id->remote, destination))
 		return vb_cm_refuse(EINVAL, "the destination is not IPv4 or IPv6");
+	if (is_mapped_ipv4(destination, &id->remote) &&
+	    verbena_unportable(ENETUNREACH,
+			       "an IPv4-mapped IPv6 address has no route: use AF_INET"))
+		return ENETUNREACH;
 	if (id->state == VB_ID_IDLE)
 		err = source && source->sa_family ? bind_address(id, source)
 						  : bind_any(id, destination->sa_family);
@@ -181,20 +206,22 @@ void vb_id_build_path(struct vb_id *id)
 	id->public.route.num_paths = 1;
 }
 
-static int resolve_route(struct vb_id *id)
+static int resolve_route(struct vb_id *id, int timeout_ms)
 {
+	if (!timeout_ms && verbena_unportable(EINVAL, "timeout_ms is 0"))
+		return EINVAL;
 	if (id->state != VB_ID_ADDRESS_RESOLVED)
 		return vb_id_refuse_state(id);
 	vb_id_build_path(id);
 	return post_result(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, VB_ID_ROUTE_RESOLVED);
 }
 
-VB_EXPORT int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms VB_UNUSED)
+VB_EXPORT int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 {
 	if (verbena_cm.fault(VB_CALL_rdma_resolve_route))
 		return -1;
 	vb_cm_lock();
-	return vb_id_conclude(vb_id(id), resolve_route(vb_id(id)));
+	return vb_id_conclude(vb_id(id), resolve_route(vb_id(id), timeout_ms));
 }
 
 struct ibv_ah_attr vb_id_address_vector(const struct vb_id *id, const uint8_t gid[16])

@@ -1,6 +1,7 @@
 /* rdma_connect, rdma_accept, rdma_reject and rdma_disconnect. */
 #include "cm/connection.h"
 
+#include "base/portability.h"
 #include "cm/device.h"
 #include "cm/exchange.h"
 #include "cm/protocol.h"
@@ -131,6 +132,9 @@ static int connect_id(struct vb_id *id, const struct rdma_conn_param *param)
 		return EINVAL;
 	if (!datagram && id->public.qp_type != IBV_QPT_RC && id->public.qp_type != IBV_QPT_UC)
 		return vb_cm_refuse(EOPNOTSUPP, "it connects only RC, UC and UD");
+	if (param == &default_param && !id->public.qp &&
+	    verbena_unportable(EINVAL, "an id with no QP needs a conn_param"))
+		return EINVAL;
 	vb_exchange_register(id);
 
 	struct vb_mad *mad = vb_exchange_begin(id, datagram ? VB_MAD_SIDR_REQ : VB_MAD_REQ);
@@ -171,13 +175,44 @@ static int answer_datagram(struct vb_id *id, enum vb_sidr_status status, const v
 	return 0;
 }
 
+static int reject_id(struct vb_id *id, enum vb_reject_reason reason, const void *data,
+		     size_t length)
+{
+	if (vb_id_is_datagram(id))
+		return id->state == VB_ID_REQ_RECEIVED
+			       ? answer_datagram(id, VB_SIDR_REJECTED, data, length)
+			       : vb_id_refuse_state(id);
+	if (id->state < VB_ID_REQ_SENT || id->state > VB_ID_REP_RECEIVED)
+		return vb_id_refuse_state(id);
+	if (!fits(data, length, VB_REJ_PRIVATE))
+		return EINVAL;
+	put_private_data(vb_protocol_begin_reject(id, reason), VB_REJ_PRIVATE, data, length);
+	vb_exchange_tell(id, VB_ID_CLOSED);
+	return 0;
+}
+
+/* Linux has moved the QP by the time that it finds too much data, and then ends the request. */
+static int refuse_long_reply(struct vb_id *id, size_t length)
+{
+	if (verbena_unportable(EINVAL,
+			       "private_data_len %zu is too long, which also rejects the request "
+			       "and fails the QP",
+			       length)) {
+		reject_id(id, VB_REJECT_BY_PROGRAM, NULL, 0);
+		vb_id_fail_qp(id);
+	}
+	return EINVAL;
+}
+
 static int accept_id(struct vb_id *id, const struct rdma_conn_param *param)
 {
 	if (id->state != VB_ID_REQ_RECEIVED)
 		return vb_id_refuse_state(id);
-	if (!fits(param->private_data, param->private_data_len, VB_REP_PRIVATE) ||
-	    !choose_terms(id, param))
+	if (!choose_terms(id, param))
 		return EINVAL;
+	if (!fits(param->private_data, param->private_data_len,
+		  vb_id_is_datagram(id) ? VB_SIDR_REP_PRIVATE : VB_REP_PRIVATE))
+		return refuse_long_reply(id, param->private_data_len);
 	if (vb_id_is_datagram(id))
 		return answer_datagram(id, VB_SIDR_SUCCESS, param->private_data,
 				       param->private_data_len);
@@ -214,22 +249,6 @@ VB_EXPORT int rdma_accept(struct rdma_cm_id *public, struct rdma_conn_param *con
 
 	/* No event follows a datagram's answer. */
 	return vb_id_is_datagram(id) ? vb_cm_unlock_with(err) : vb_id_conclude(id, err);
-}
-
-static int reject_id(struct vb_id *id, enum vb_reject_reason reason, const void *data,
-		     size_t length)
-{
-	if (vb_id_is_datagram(id))
-		return id->state == VB_ID_REQ_RECEIVED
-			       ? answer_datagram(id, VB_SIDR_REJECTED, data, length)
-			       : vb_id_refuse_state(id);
-	if (id->state < VB_ID_REQ_SENT || id->state > VB_ID_REP_RECEIVED)
-		return vb_id_refuse_state(id);
-	if (!fits(data, length, VB_REJ_PRIVATE))
-		return EINVAL;
-	put_private_data(vb_protocol_begin_reject(id, reason), VB_REJ_PRIVATE, data, length);
-	vb_exchange_tell(id, VB_ID_CLOSED);
-	return 0;
 }
 
 VB_EXPORT int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
@@ -313,8 +332,7 @@ VB_EXPORT int rdma_notify(struct rdma_cm_id *public, enum ibv_event_type event)
 static void hang_up(struct vb_id *id)
 {
 	if (id->state == VB_ID_ESTABLISHED) {
-		vb_mad_set(vb_exchange_begin(id, VB_MAD_DREQ), VB_DREQ_QPN, id->terms.peer_qpn);
-		vb_exchange_ask(id, VB_ID_DREQ_SENT);
+		vb_protocol_disconnect(id);
 	} else if (id->state == VB_ID_DREQ_RECEIVED) {
 		vb_exchange_begin(id, VB_MAD_DREP);
 		vb_exchange_tell(id, VB_ID_TIMEWAIT);
@@ -331,7 +349,7 @@ VB_EXPORT int rdma_disconnect(struct rdma_cm_id *public)
 	int err = public->verbs ? vb_id_fail_qp(id) : vb_cm_refuse(EINVAL, "the id has no device");
 
 	vb_cm_lock();
-	if (!err && id->state < VB_ID_REQ_SENT)
+	if (!err && id->state < VB_ID_LISTENING)
 		err = vb_id_refuse_state(id);
 	if (!err)
 		hang_up(id);

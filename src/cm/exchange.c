@@ -16,7 +16,7 @@ static void tick(struct vb_timer *timer);
 static void repeat_postponed(struct vb_timer *timer);
 
 /* Only passive ids are found by their peer's number, which several peers may have chosen. */
-static struct vb_hash_table by_own_id, by_peer_id;
+static struct vb_hash_table by_own_id, by_peer_id, by_peer_qp;
 static struct vb_list timed = VB_LIST_INIT(timed);
 static struct vb_timer ticker = { .fire = tick };
 static struct vb_list postponed = VB_LIST_INIT(postponed);
@@ -74,6 +74,24 @@ void vb_exchange_register(struct vb_id *id)
 	}
 }
 
+struct vb_id *vb_exchange_claim_peer_qp(struct vb_id *id)
+{
+	id->by_peer_qp.key = id->terms.peer_guid ^ (uint64_t)id->terms.peer_qpn << 32;
+	for (struct vb_hash_entry *entry = vb_hash_find(&by_peer_qp, id->by_peer_qp.key); entry;
+	     entry = vb_hash_find_next(entry)) {
+		struct vb_id *other = vb_container_of(entry, struct vb_id, by_peer_qp);
+
+		/* A kernel would have ended a dead process's connections by now. */
+		if (other->terms.peer_qpn == id->terms.peer_qpn &&
+		    other->peer.host == id->peer.host &&
+		    !memcmp(other->peer.gid, id->peer.gid, sizeof(id->peer.gid)) &&
+		    (!other->peer.process || verbena_cm.process_alive(other->peer.process)))
+			return other;
+	}
+	vb_hash_add(&by_peer_qp, &id->by_peer_qp);
+	return NULL;
+}
+
 static void unlink_node(struct vb_list *node)
 {
 	if (vb_list_linked(node))
@@ -84,6 +102,7 @@ void vb_exchange_forget(struct vb_id *id)
 {
 	unlink_node(&id->timed_node);
 	unlink_node(&id->watched_node);
+	vb_hash_remove(&by_peer_qp, &id->by_peer_qp);
 	if (!id->own_id)
 		return;
 	vb_hash_remove(&by_own_id, &id->by_own_id);
@@ -144,6 +163,8 @@ static void start_timing(struct vb_id *id, unsigned retries)
 static void enter(struct vb_id *id, enum vb_id_state state, bool asking)
 {
 	id->state = state;
+	if (state >= VB_ID_TIMEWAIT)
+		vb_hash_remove(&by_peer_qp, &id->by_peer_qp);
 	unlink_node(&id->timed_node);
 	if (asking || state == VB_ID_TIMEWAIT)
 		start_timing(id, asking ? VB_CM_RETRIES : 0);
@@ -179,16 +200,21 @@ void vb_exchange_extend(struct vb_id *id, unsigned timeout)
 	id->extended = true;
 }
 
-bool vb_exchange_postpone(struct vb_id *id)
+bool vb_exchange_repeat_soon(struct vb_id *id, unsigned most)
 {
-	if (id->state != VB_ID_REQ_SENT || id->postponed || id->peer.process)
+	if (id->state != VB_ID_REQ_SENT || id->postponements >= most)
 		return false;
-	id->postponed = true;
+	id->postponements++;
 	id->due = vb_now() + POSTPONEMENT;
 	unlink_node(&id->timed_node);
 	vb_list_append(&postponed, &id->timed_node);
 	verbena_cm.timer_arm(&repeater, id->due);
 	return true;
+}
+
+bool vb_exchange_postpone(struct vb_id *id)
+{
+	return !id->peer.process && vb_exchange_repeat_soon(id, 1);
 }
 
 static void repeat_postponed(struct vb_timer *timer)

@@ -29,6 +29,12 @@ struct vb_id *vb_exchange_find(uint32_t own_id, const struct vb_cm_peer *sender)
 /* The passive id that a request has already made. */
 struct vb_id *vb_exchange_find_passive(uint32_t peer_id, const struct vb_cm_peer *sender);
 
+/*
+ * Records that the id is connected to the QP of its terms, until TIMEWAIT. If another id is so
+ * already, records nothing and returns that one.
+ */
+struct vb_id *vb_exchange_claim_peer_qp(struct vb_id *id);
+
 void vb_mad_begin(struct vb_mad *mad, enum vb_mad_kind kind, uint64_t transaction,
 		  uint32_t sender_id, uint32_t receiver_id);
 
@@ -44,6 +50,9 @@ void vb_exchange_extend(struct vb_id *id, unsigned timeout);
 
 /* Enters a state in which nothing is awaited, but for the end of TIMEWAIT. */
 void vb_exchange_enter(struct vb_id *id, enum vb_id_state state);
+
+/* Repeats a request a moment later, unless that has been done `most` times; then false. */
+bool vb_exchange_repeat_soon(struct vb_id *id, unsigned most);
 
 /*
  * Repeats a request that found no listener on this machine, once and a moment later; else false.

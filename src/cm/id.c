@@ -63,6 +63,19 @@ VB_EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_
 	return result;
 }
 
+bool vb_id_shares_qp(const struct vb_id *id)
+{
+	vb_list_for_each(node, &ids) {
+		const struct vb_id *other = vb_container_of(node, struct vb_id, node);
+
+		if (other != id && other->state >= VB_ID_REQ_SENT &&
+		    other->state < VB_ID_TIMEWAIT && other->public.verbs == id->public.verbs &&
+		    other->terms.own_qpn == id->terms.own_qpn)
+			return true;
+	}
+	return false;
+}
+
 static void end(struct vb_id *id)
 {
 	/* A forked child only frees its copy. */

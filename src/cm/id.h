@@ -30,6 +30,7 @@ enum vb_id_state {
 /* What the two ends have agreed, as this end's QP needs it. */
 struct vb_terms {
 	uint32_t own_qpn, peer_qpn;
+	uint64_t peer_guid;
 	uint32_t receive_psn, send_psn;
 	uint8_t responder_resources, initiator_depth;
 	uint8_t retries, rnr_retries;
@@ -53,9 +54,9 @@ struct vb_id {
 	/* See cm/exchange.h. */
 	struct vb_cm_peer peer;
 	uint32_t own_id, peer_id;
-	struct vb_hash_entry by_own_id, by_peer_id;
+	struct vb_hash_entry by_own_id, by_peer_id, by_peer_qp;
 	bool passive;
-	bool postponed;
+	unsigned postponements;
 	uint64_t transaction;
 	struct vb_terms terms;
 	struct vb_mad last_sent;
@@ -86,6 +87,9 @@ static inline bool vb_id_is_datagram(const struct vb_id *id)
 /* With the lock. A NULL channel makes a synchronous id, with a channel of its own. */
 struct vb_id *vb_id_create(struct rdma_event_channel *channel, void *context,
 			   enum rdma_port_space space);
+
+/* With the lock: whether another id of this process is using the id's QP number. */
+bool vb_id_shares_qp(const struct vb_id *id);
 
 /* With the lock: ends whatever the id is doing, and frees it. */
 void vb_id_destroy(struct vb_id *id);

@@ -1,6 +1,7 @@
 /* Listens on an id, and makes a new id for each connection request. */
 #include "cm/listener.h"
 
+#include "base/portability.h"
 #include "cm/address.h"
 #include "cm/channel.h"
 #include "cm/device.h"
@@ -19,6 +20,8 @@ static int start(struct vb_id *id, int backlog)
 {
 	int err = id->state == VB_ID_IDLE ? vb_id_bind_wildcard(id) : 0;
 
+	if (id->state == VB_ID_LISTENING)
+		err = verbena_unportable(EINVAL, "the id is listening already");
 	if (!err)
 		err = id->state == VB_ID_BOUND	     ? verbena_cm.port_listen(id->port)
 		      : id->state == VB_ID_LISTENING ? 0
@@ -99,6 +102,7 @@ static void read_terms(struct vb_id *id, const struct vb_mad *request,
 {
 	id->terms = (struct vb_terms){
 		.peer_qpn = (uint32_t)vb_mad_get(request, VB_REQ_QPN),
+		.peer_guid = vb_mad_get(request, VB_REQ_GUID),
 		.send_psn = (uint32_t)vb_mad_get(request, VB_REQ_PSN),
 		.receive_psn = (uint32_t)verbena_cm.random() & VB_PSN_MASK,
 		.responder_resources = (uint8_t)vb_mad_get(request, VB_REQ_INITIATOR_DEPTH),
@@ -134,6 +138,12 @@ static enum vb_reject_reason objection(const struct vb_id *id, const struct vb_i
 static void announce(struct vb_id *id, struct vb_id *listener, const struct vb_mad *request)
 {
 	enum vb_reject_reason reason = objection(id, listener, request);
+
+	id->terms.peer_qpn = (uint32_t)vb_mad_get(request, VB_REQ_QPN);
+	id->terms.peer_guid = vb_mad_get(request, VB_REQ_GUID);
+	if (!reason && !vb_id_is_datagram(id) && vb_protocol_finds_stale(id))
+		reason = VB_REJECT_STALE_CONNECTION;
+
 	struct vb_cm_event *event =
 		reason ? NULL : vb_channel_post(listener, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
 

@@ -35,8 +35,6 @@ static int join(struct vb_id *id, const struct sockaddr *address, bool send_only
 	    !vb_gid_from_sockaddr(wanted.address, address) || !vb_gid_is_multicast(wanted.address))
 		return vb_cm_refuse(
 			EINVAL, "it takes a datagram id with a device, and a multicast address");
-	if (find(id, wanted.address))
-		return vb_cm_refuse(EADDRINUSE, "the id has joined that group already");
 
 	struct vb_group *group = malloc(sizeof(*group));
 	struct vb_cm_event *event =

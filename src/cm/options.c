@@ -8,8 +8,12 @@ static int set_port_flag(struct vb_id *id, uint32_t flag, const void *value, siz
 	if (size != sizeof(wanted))
 		return vb_cm_refuse(EINVAL, "the option is an int");
 	memcpy(&wanted, value, sizeof(wanted));
-	if (id->state != VB_ID_IDLE &&
-	    (id->state != VB_ID_BOUND || (flag == VB_PORT_REUSABLE && !wanted)))
+
+	/* As in Linux, an id can come to share its port at any time, unless it listens. */
+	bool is_allowed = flag == VB_PORT_REUSABLE ? wanted && id->state != VB_ID_LISTENING
+						   : id->state == VB_ID_BOUND;
+
+	if (id->state != VB_ID_IDLE && !is_allowed)
 		return vb_id_refuse_state(id);
 	id->own.flags = wanted ? id->own.flags | flag : id->own.flags & ~flag;
 	if (id->port)

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "cm/address.h"
 #include "cm/channel.h"
+#include "cm/device.h"
 #include "cm/exchange.h"
 #include "cm/listener.h"
 
@@ -12,6 +13,10 @@
  */
 enum {
 	SERVICE_TIMEOUT = 24
+};
+
+enum {
+	MOST_STALE_REPEATS = 8
 };
 
 void vb_protocol_describe_terms(const struct vb_id *id, struct rdma_conn_param *param)
@@ -31,6 +36,11 @@ struct vb_mad *vb_protocol_begin_reject(struct vb_id *id, enum vb_reject_reason 
 		   : id->state == VB_ID_REP_RECEIVED ? VB_ANSWERS_REP
 						     : VB_ANSWERS_OTHER);
 	vb_mad_set(mad, VB_REJ_REASON, reason);
+	/* We never learnt the peer's id, so Linux finds the connection by our GUID. */
+	if (reason == VB_REJECT_TIMEOUT) {
+		vb_mad_set(mad, VB_REJ_INFO_LENGTH, sizeof(uint64_t));
+		vb_mad_set(mad, VB_REJ_GUID, be64toh(vb_id_device_attr(id)->node_guid));
+	}
 	return mad;
 }
 
@@ -89,12 +99,39 @@ void vb_protocol_establish(struct vb_id *id)
 	report(id, VB_ID_ESTABLISHED, RDMA_CM_EVENT_ESTABLISHED, 0);
 }
 
+void vb_protocol_disconnect(struct vb_id *id)
+{
+	vb_mad_set(vb_exchange_begin(id, VB_MAD_DREQ), VB_DREQ_QPN, id->terms.peer_qpn);
+	vb_exchange_ask(id, VB_ID_DREQ_SENT);
+}
+
+bool vb_protocol_finds_stale(struct vb_id *id)
+{
+	struct vb_id *stale = vb_exchange_claim_peer_qp(id);
+
+	if (stale && stale->state == VB_ID_ESTABLISHED)
+		vb_protocol_disconnect(stale);
+	return stale;
+}
+
+/* As in Linux, a request that the program has yet to accept ends with no event. */
+static struct vb_cm_event *report_rejection(struct vb_id *id, int reason)
+{
+	if (id->state != VB_ID_REQ_RECEIVED)
+		return report(id, VB_ID_CLOSED, RDMA_CM_EVENT_REJECTED, reason);
+	vb_exchange_enter(id, VB_ID_CLOSED);
+	return NULL;
+}
+
 /* A REQ or a REP has come again, so our answer was lost or is not ready. */
 static void answer_again(struct vb_id *id)
 {
 	struct vb_mad receipt;
 
 	if (id->state != VB_ID_REQ_RECEIVED && id->state != VB_ID_REP_RECEIVED) {
+		if (id->state == VB_ID_CLOSED && id->passive && !vb_id_is_datagram(id) &&
+		    vb_mad_get(&id->last_sent, VB_MAD_KIND) != VB_MAD_REJ)
+			vb_protocol_begin_reject(id, VB_REJECT_STALE_CONNECTION);
 		if (id->state != VB_ID_ESTABLISHED || !id->passive)
 			verbena_cm.send(&id->peer, &id->last_sent);
 	} else if (!vb_id_is_datagram(id)) {
@@ -115,6 +152,13 @@ static void receive_reply(struct vb_id *id, const struct vb_mad *mad)
 	terms->initiator_depth = (uint8_t)vb_mad_get(mad, VB_REP_RESPONDER_RESOURCES);
 	terms->responder_resources = (uint8_t)vb_mad_get(mad, VB_REP_INITIATOR_DEPTH);
 	terms->rnr_retries = (uint8_t)vb_mad_get(mad, VB_REP_RNR_RETRIES);
+	terms->peer_guid = vb_mad_get(mad, VB_REP_GUID);
+	/* As in Linux, the request goes on waiting, and the peer rejects it when it comes again. */
+	if (vb_protocol_finds_stale(id)) {
+		vb_protocol_reject_stray(&id->peer, mad, VB_REJECT_STALE_CONNECTION);
+		id->peer_id = 0;
+		return;
+	}
 
 	struct vb_cm_event *event =
 		report(id, VB_ID_REP_RECEIVED, RDMA_CM_EVENT_CONNECT_RESPONSE, 0);
@@ -150,18 +194,30 @@ static void receive_datagram_reply(struct vb_id *id, const struct vb_mad *mad)
 	event->public.param.ud.qkey = (uint32_t)vb_mad_get(mad, VB_SIDR_REP_QKEY);
 }
 
+/*
+ * No kernel disconnects a process of ours that is killed. So a server on another machine may still
+ * have its connection, and take our QP for that process's. It then ends that connection.
+ */
+static bool outlasts_stale_connection(struct vb_id *id)
+{
+	return !id->peer.host && !id->peer.process && !vb_id_shares_qp(id) &&
+	       vb_exchange_repeat_soon(id, MOST_STALE_REPEATS);
+}
+
 static void receive_reject(struct vb_id *id, const struct vb_mad *mad)
 {
 	if (id->state > VB_ID_DREQ_SENT || vb_id_is_datagram(id))
 		return;
 	if (vb_mad_get(mad, VB_REJ_REASON) == VB_REJECT_NO_LISTENER && vb_exchange_postpone(id))
 		return;
+	if (vb_mad_get(mad, VB_REJ_REASON) == VB_REJECT_STALE_CONNECTION &&
+	    outlasts_stale_connection(id))
+		return;
 	if (id->state == VB_ID_REQ_SENT)
 		vb_protocol_explain(id, VB_CM_REJECTED, "REJECTED",
 				    (int)vb_mad_get(mad, VB_REJ_REASON));
 
-	struct vb_cm_event *event = report(id, VB_ID_CLOSED, RDMA_CM_EVENT_REJECTED,
-					   (int)vb_mad_get(mad, VB_REJ_REASON));
+	struct vb_cm_event *event = report_rejection(id, (int)vb_mad_get(mad, VB_REJ_REASON));
 
 	if (event)
 		vb_event_take_private_data(event, mad, VB_REJ_PRIVATE);
@@ -290,7 +346,6 @@ void vb_protocol_peer_died(struct vb_id *id)
 	} else if (id->state == VB_ID_ESTABLISHED) {
 		report(id, VB_ID_DREQ_RECEIVED, RDMA_CM_EVENT_DISCONNECTED, 0);
 	} else {
-		report(id, VB_ID_CLOSED, RDMA_CM_EVENT_REJECTED,
-		       id->state == VB_ID_REQ_RECEIVED ? VB_REJECT_TIMEOUT : VB_REJECT_BY_PROGRAM);
+		report_rejection(id, VB_REJECT_BY_PROGRAM);
 	}
 }

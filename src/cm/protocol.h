@@ -22,6 +22,13 @@ void vb_protocol_reject_stray(const struct vb_cm_peer *sender, const struct vb_m
 void vb_protocol_describe_terms(const struct vb_id *id, struct rdma_conn_param *param);
 
 /* The passive end has learnt that the active end is ready. */
+/*
+ * Whether the peer's QP, which the id has just learnt, is connected to another id. As the
+ * specification asks, that stale connection is then ended; the caller rejects the new one.
+ */
+bool vb_protocol_finds_stale(struct vb_id *id);
+
+void vb_protocol_disconnect(struct vb_id *id);
 void vb_protocol_establish(struct vb_id *id);
 
 /* Each says why the id is not connected, before the program is given `event`. */

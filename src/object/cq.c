@@ -167,9 +167,32 @@ static bool needs_watching(const struct vb_cq_record *cq, uint64_t arming)
 	       arming >> 32 != cq->object.owner;
 }
 
-VB_APART void vb_cq_fire(struct vb_cq_record *cq, bool solicited)
+static void stop_holding(struct vb_cq_record *cq)
 {
-	atomic_thread_fence(memory_order_seq_cst);
+	atomic_store(&cq->held, 0);
+	atomic_store(&cq->held_until, 0);
+}
+
+/* Whether moderation holds this completion's event back. The owner then sends it in time. */
+VB_APART static bool holds_back(struct vb_cq_record *cq)
+{
+	uint32_t held = atomic_fetch_add(&cq->held, 1) + 1;
+	uint16_t count = cq->moderation_count;
+	uint64_t now = vb_now();
+	uint64_t until = atomic_load(&cq->held_until);
+
+	if ((count && held >= count) || (until && now >= until)) {
+		stop_holding(cq);
+		return false;
+	}
+	if (!until && atomic_compare_exchange_strong(&cq->held_until, &until,
+						     now + cq->moderation_us * VB_MICROSECOND))
+		vb_process_alert(cq->object.owner, VB_ATTENTION_QUEUES);
+	return true;
+}
+
+static void fire(struct vb_cq_record *cq, bool solicited)
+{
 	for (bool done = false; !done;) {
 		uint64_t seen = atomic_load(&cq->arming);
 
@@ -177,6 +200,26 @@ VB_APART void vb_cq_fire(struct vb_cq_record *cq, bool solicited)
 			       ? try_to_fire(cq, seen)
 			       : !needs_watching(cq, seen) || rely_on_firing(cq, seen);
 	}
+}
+
+VB_APART void vb_cq_fire(struct vb_cq_record *cq, bool solicited)
+{
+	atomic_thread_fence(memory_order_seq_cst);
+	if (vb_unlikely(cq->moderation_us) && should_fire(atomic_load(&cq->arming), solicited) &&
+	    holds_back(cq))
+		return;
+	fire(cq, solicited);
+}
+
+uint64_t vb_cq_release_held(struct vb_cq_record *cq)
+{
+	uint64_t until = atomic_load(&cq->held_until);
+
+	if (!until || vb_now() < until)
+		return until;
+	stop_holding(cq);
+	fire(cq, true);
+	return 0;
 }
 
 uint64_t vb_cq_awaited_firing(const struct vb_cq_record *cq)

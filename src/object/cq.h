@@ -72,6 +72,10 @@ struct vb_cq_record {
 	 * too.
 	 */
 	VB_OWN_LINE _Atomic uint64_t arming;
+	/* Moderation holds an event back for a period, or until there are `count` completions. */
+	_Atomic uint16_t moderation_count, moderation_us;
+	_Atomic uint32_t held;	     /* completions whose event is being held back */
+	_Atomic uint64_t held_until; /* 0 if there are none */
 
 	VB_OWN_LINE struct vb_lock lock; /* for producers, and over the rest of this line */
 	vb_ref ring;
@@ -108,6 +112,9 @@ void vb_cq_explain_overrun(struct vb_cq_record *cq);
 
 void vb_cq_arm(struct vb_cq_record *cq, bool solicited_only);
 void vb_cq_fire(struct vb_cq_record *cq, bool solicited);
+
+/* For the owner: sends an event that moderation has held for long enough. Else its time, or 0. */
+uint64_t vb_cq_release_held(struct vb_cq_record *cq);
 
 /* For the owner: the value of `arming` if a completion relies on another sender's event, or 0. */
 uint64_t vb_cq_awaited_firing(const struct vb_cq_record *cq);

@@ -107,7 +107,10 @@ void vb_cq_view_attend(struct vb_cq_view *cq)
 	static struct vb_timer timer = { .fire = attend_again };
 	uint64_t firing = vb_cq_awaited_firing(cq->record);
 	uint64_t now = firing ? vb_now() : 0;
+	uint64_t held_until = vb_cq_release_held(cq->record);
 
+	if (held_until)
+		vb_timer_arm(&timer, held_until);
 	vb_spin_lock(&cq->lock);
 	if (vb_cq_view_has_bypassed(cq))
 		vb_cq_view_collect(cq);

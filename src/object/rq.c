@@ -16,9 +16,16 @@ enum {
 	VERY_DEEP = 4096,
 };
 
-static uint64_t ring_size(const struct vb_rq_record *rq)
+static uint64_t ring_size(const struct vb_rq_record *rq, uint32_t mask)
 {
-	return (uint64_t)(rq->mask + 1) * rq->stride;
+	return (uint64_t)(mask + 1) * rq->stride;
+}
+
+static uint32_t mask_for(uint32_t depth)
+{
+	bool has_spares = depth >= DEEP && depth < VERY_DEEP;
+
+	return vb_power_of_two(has_spares ? depth + PREFETCH_AHEAD : depth) - 1;
 }
 
 bool vb_rq_alloc_ring(struct vb_rq_record *rq, const struct vb_allocator *allocator, uint32_t depth,
@@ -27,24 +34,64 @@ bool vb_rq_alloc_ring(struct vb_rq_record *rq, const struct vb_allocator *alloca
 	vb_spin_init(&rq->post_lock, VB_RANK_RECEIVE_POST);
 	rq->depth = depth;
 	rq->max_sge = max_sge;
-	rq->mask = vb_power_of_two(depth >= DEEP && depth < VERY_DEEP ? depth + PREFETCH_AHEAD
-								      : depth) -
-		   1;
+	rq->mask = mask_for(depth);
 	rq->stride = (uint32_t)vb_round_up(
 		sizeof(struct vb_recv_wqe) + max_sge * sizeof(struct ibv_sge), STRIDE_UNIT);
 
-	void *ring = vb_heap_alloc(allocator, ring_size(rq));
+	void *ring = vb_heap_alloc(allocator, ring_size(rq, rq->mask));
 
 	if (ring)
 		rq->ring = vb_arena_ref(allocator->arena, ring);
 	return ring;
 }
 
+/* With `post_lock`. Positions stay as they are, so a sender may go on with either ring. */
+static void move_to(struct vb_arena *arena, struct vb_rq_record *rq, struct vb_rq_ring larger)
+{
+	const struct vb_rq_slots from = vb_rq_slots(arena, rq);
+	const struct vb_rq_slots to = { vb_arena_at(arena, larger.ref), larger.mask, rq->stride };
+
+	for (uint32_t position = rq->posted - from.mask - 1; position != rq->posted; position++)
+		memcpy(vb_rq_slot_in(to, position), vb_rq_slot_in(from, position), rq->stride);
+	__atomic_store(&rq->whole_ring, &larger, __ATOMIC_RELEASE);
+}
+
+int vb_rq_resize(struct vb_rq_record *rq, const struct vb_allocator *allocator, uint32_t depth,
+		 struct vb_rq_ring *outgrown)
+{
+	uint32_t mask = mask_for(depth);
+	void *ring = NULL;
+
+	*outgrown = (struct vb_rq_ring){ 0 };
+	if (mask > rq->mask && !(ring = vb_heap_alloc(allocator, ring_size(rq, mask))))
+		return ENOMEM;
+	vb_spin_lock(&rq->post_lock);
+	if (ring) {
+		*outgrown = rq->whole_ring;
+		move_to(allocator->arena, rq,
+			(struct vb_rq_ring){ vb_arena_ref(allocator->arena, ring), mask });
+	}
+
+	uint32_t held = rq->posted - atomic_load(&rq->retired);
+
+	if (held <= depth)
+		rq->depth = depth;
+	vb_spin_unlock(&rq->post_lock);
+	return held <= depth ? 0 : vb_refuse(EINVAL, "the SRQ holds %u receives", held);
+}
+
+void vb_rq_free_outgrown(const struct vb_rq_record *rq, const struct vb_allocator *allocator,
+			 struct vb_rq_ring outgrown)
+{
+	vb_heap_free(allocator, vb_arena_at(allocator->arena, outgrown.ref),
+		     ring_size(rq, outgrown.mask));
+}
+
 void vb_rq_free_ring(struct vb_rq_record *rq, const struct vb_allocator *allocator)
 {
 	/* Settles a dead sender's commit, which would otherwise land in freed memory. */
 	vb_rq_lock(allocator->arena, rq);
-	vb_heap_free(allocator, vb_arena_at(allocator->arena, rq->ring), ring_size(rq));
+	vb_heap_free(allocator, vb_arena_at(allocator->arena, rq->ring), ring_size(rq, rq->mask));
 }
 
 VB_COLD static int refuse_as_full(const struct vb_rq_record *rq)
@@ -58,7 +105,7 @@ VB_COLD static int refuse_as_full(const struct vb_rq_record *rq)
 int vb_rq_post(struct vb_arena *arena, struct vb_rq_record *rq, struct ibv_recv_wr *wr,
 	       struct ibv_recv_wr **bad_wr)
 {
-	char *ring = vb_arena_at(arena, rq->ring);
+	const struct vb_rq_slots ring = vb_rq_slots(arena, rq);
 
 	for (; wr; wr = wr->next) {
 		uint32_t held =
@@ -75,11 +122,11 @@ int vb_rq_post(struct vb_arena *arena, struct vb_rq_record *rq, struct ibv_recv_
 						   rq->max_sge);
 		}
 
-		struct vb_recv_wqe *wqe = vb_rq_slot_in(ring, rq, rq->posted);
+		struct vb_recv_wqe *wqe = vb_rq_slot_in(ring, rq->posted);
 
 		/* A sender read it last, and the next lock would wait for the line. */
 		if (held + PREFETCH_AHEAD <= rq->mask)
-			vb_prefetch_for_write(vb_rq_slot_in(ring, rq, rq->posted + PREFETCH_AHEAD));
+			vb_prefetch_for_write(vb_rq_slot_in(ring, rq->posted + PREFETCH_AHEAD));
 		wqe->wr_id = wr->wr_id;
 		wqe->num_sge = (uint32_t)wr->num_sge;
 		for (int i = 0; i < wr->num_sge; i++)

@@ -11,12 +11,23 @@ struct vb_recv_wqe {
 	struct ibv_sge sges[];
 };
 
+/* An SRQ can get a larger ring while senders look at it, so they read both members at once. */
+struct vb_rq_ring {
+	_Alignas(uint64_t) vb_ref ref;
+	uint32_t mask;
+};
+
 struct vb_rq_record {
 	struct vb_object object; /* numbered only if the queue is shared */
 	uint32_t pd;
-	vb_ref ring;
 	uint32_t stride;
-	uint32_t mask;
+	union {
+		struct {
+			vb_ref ring;
+			uint32_t mask;
+		};
+		struct vb_rq_ring whole_ring;
+	};
 	uint32_t depth;
 	uint32_t max_sge;
 	vb_ref cq;   /* of an XRC or tag-matching SRQ */
@@ -39,17 +50,32 @@ struct vb_rq_record {
 	_Atomic uint32_t retired; /* completions polled: only these free their slots */
 };
 
-static inline struct vb_recv_wqe *vb_rq_slot_in(char *ring, const struct vb_rq_record *rq,
-						uint32_t position)
+/* A ring as this process addresses it. */
+struct vb_rq_slots {
+	char *bytes;
+	uint32_t mask, stride;
+};
+
+static inline struct vb_rq_slots vb_rq_slots(const struct vb_arena *arena,
+					     const struct vb_rq_record *rq)
 {
-	return (void *)(ring + (size_t)(position & rq->mask) * rq->stride);
+	struct vb_rq_ring ring;
+
+	/* Pairs with the store in vb_rq_resize(), so that a new ring has its requests. */
+	__atomic_load(&rq->whole_ring, &ring, __ATOMIC_ACQUIRE);
+	return (struct vb_rq_slots){ vb_arena_at(arena, ring.ref), ring.mask, rq->stride };
+}
+
+static inline struct vb_recv_wqe *vb_rq_slot_in(struct vb_rq_slots ring, uint32_t position)
+{
+	return (void *)(ring.bytes + (size_t)(position & ring.mask) * ring.stride);
 }
 
 /* The request at a position, if it has been posted. */
 static inline struct vb_recv_wqe *vb_rq_peek(const struct vb_arena *arena,
 					     const struct vb_rq_record *rq, uint32_t position)
 {
-	struct vb_recv_wqe *wqe = vb_rq_slot_in(vb_arena_at(arena, rq->ring), rq, position);
+	struct vb_recv_wqe *wqe = vb_rq_slot_in(vb_rq_slots(arena, rq), position);
 
 	/* Pairs with the release in vb_rq_post(), so the rest of the request is this lap's. */
 	return atomic_load_explicit(&wqe->sequence, memory_order_acquire) == position + 1 ? wqe
@@ -61,18 +87,27 @@ static inline struct vb_recv_wqe *vb_rq_peek_and_prefetch(const struct vb_arena 
 							  const struct vb_rq_record *rq,
 							  uint32_t position)
 {
-	char *ring = vb_arena_at(arena, rq->ring);
-	struct vb_recv_wqe *wqe = vb_rq_slot_in(ring, rq, position);
+	const struct vb_rq_slots ring = vb_rq_slots(arena, rq);
+	struct vb_recv_wqe *wqe = vb_rq_slot_in(ring, position);
 
 	if (atomic_load_explicit(&wqe->sequence, memory_order_acquire) != position + 1)
 		return NULL;
-	__builtin_prefetch(vb_rq_slot_in(ring, rq, position + 1));
-	__builtin_prefetch(vb_rq_slot_in(ring, rq, position + 5));
+	__builtin_prefetch(vb_rq_slot_in(ring, position + 1));
+	__builtin_prefetch(vb_rq_slot_in(ring, position + 5));
 	return wqe;
 }
 
 bool vb_rq_alloc_ring(struct vb_rq_record *rq, const struct vb_allocator *allocator, uint32_t depth,
 		      uint32_t max_sge);
+
+/*
+ * Changes an SRQ's depth. Returns 0, ENOMEM, or EINVAL if it holds more. If it got a larger ring,
+ * `*outgrown` is the old one, which senders may read for as long as they can find the queue.
+ */
+int vb_rq_resize(struct vb_rq_record *rq, const struct vb_allocator *allocator, uint32_t depth,
+		 struct vb_rq_ring *outgrown);
+void vb_rq_free_outgrown(const struct vb_rq_record *rq, const struct vb_allocator *allocator,
+			 struct vb_rq_ring outgrown);
 
 /* Once nobody can find the queue. */
 void vb_rq_free_ring(struct vb_rq_record *rq, const struct vb_allocator *allocator);

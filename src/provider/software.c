@@ -59,6 +59,7 @@ const struct vb_ops vb_software_ops = {
 	.get_cq_event = vb_get_cq_event,
 	.create_cq = vb_create_cq,
 	.resize_cq = vb_resize_cq,
+	.modify_cq = vb_modify_cq,
 	.destroy_cq = vb_destroy_cq,
 	.poll_cq = vb_poll_cq,
 	.req_notify_cq = vb_req_notify_cq,

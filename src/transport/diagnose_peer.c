@@ -4,11 +4,12 @@
 #include "fabric/destroyed.h"
 #include "fabric/others.h"
 #include "transport/diagnosis.h"
+#include "transport/flush.h"
 #include "transport/responder.h"
 
 static void say_not_enabled(struct vb_phrase *why, const struct vb_qp_record *qp, unsigned needed)
 {
-	if (qp->attr.qp_access_flags & needed) {
+	if (vb_access_includes(qp->attr.qp_access_flags, needed)) {
 		vb_say(why, "its max_dest_rd_atomic is 0, so it takes no READ or atomic");
 		return;
 	}
@@ -21,16 +22,18 @@ static void say_not_enabled(struct vb_phrase *why, const struct vb_qp_record *qp
 bool vb_diagnose_request(struct vb_phrase *why, const struct vb_destination *at,
 			 const struct vb_request *request, enum vb_outcome outcome)
 {
-	const struct ibv_sge range = { request->address, request->length + request->to_come,
-				       request->rkey };
+	struct ibv_sge range = { request->address, request->length + request->to_come,
+				 request->rkey };
 
+	if (request->operation->action == VB_ACTION_FLUSH)
+		range = vb_flush_range(at, request);
 	switch (outcome) {
 	case VB_BAD_RKEY:
-		return vb_diagnose_key(why, &at->who, &range, request->operation->remote_access);
+		return vb_diagnose_key(why, &at->who, &range, vb_request_access(request));
 	case VB_BAD_REMOTE_INVALIDATE:
 		return vb_diagnose_invalidation(why, &at->who, request->immediate);
 	case VB_OPERATION_NOT_ENABLED:
-		say_not_enabled(why, at->qp, request->operation->remote_access);
+		say_not_enabled(why, at->qp, vb_request_access(request));
 		return true;
 	case VB_MISALIGNED_ATOMIC:
 		vb_say(why, "%s 0x%" PRIx64 " is not aligned to 8 bytes",

@@ -1,6 +1,8 @@
 /* The table of what each work request opcode involves. */
 #include "transport/operation.h"
 
+#include "base/newer_verbs.h"
+
 enum {
 	RELIABLE = VB_QP_TYPE_BIT(IBV_QPT_RC) | VB_QP_TYPE_BIT(IBV_QPT_XRC_SEND),
 	CONNECTED = RELIABLE | VB_QP_TYPE_BIT(IBV_QPT_UC),
@@ -54,6 +56,10 @@ const struct vb_operation vb_operations[VB_OPCODES] = {
 				   .completion = IBV_WC_SEND,
 				   .invalidates = true },
 	[IBV_WR_TSO] = { .qp_types = RAW, .action = VB_ACTION_SEND, .completion = IBV_WC_TSO },
+	[VB_WR_FLUSH] = { .qp_types = RELIABLE,
+			  .action = VB_ACTION_FLUSH,
+			  .completion = (enum ibv_wc_opcode)VB_WC_FLUSH,
+			  .remote_access = VB_ACCESS_FLUSH_GLOBAL },
 	[IBV_WR_ATOMIC_WRITE] = { .qp_types = RELIABLE,
 				  .action = VB_ACTION_ATOMIC_WRITE,
 				  .completion = IBV_WC_ATOMIC_WRITE,

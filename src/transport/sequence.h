@@ -51,7 +51,8 @@ static inline bool vb_psn_is_in_flight(uint32_t psn, uint32_t oldest, uint32_t e
 /* Whether only a response of its own, and no plain ACK, completes the operation. */
 static inline bool vb_needs_response(const struct vb_operation *operation)
 {
-	return operation->fetches || operation->action == VB_ACTION_ATOMIC_WRITE;
+	return operation->fetches || operation->action == VB_ACTION_ATOMIC_WRITE ||
+	       operation->action == VB_ACTION_FLUSH;
 }
 
 /* Where a request's packet lies in its message, and how many bytes it carries. */

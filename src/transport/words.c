@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/newer_verbs.h"
 #include "object/key.h"
 
 #define WORD(prefix, name) [prefix##name] = #name
@@ -47,6 +48,7 @@ const char *vb_word_for_opcode(unsigned wr_opcode)
 		WORD(IBV_WR_, BIND_MW),
 		WORD(IBV_WR_, SEND_WITH_INV),
 		WORD(IBV_WR_, TSO),
+		WORD(VB_WR_, FLUSH),
 		WORD(IBV_WR_, ATOMIC_WRITE),
 	};
 
@@ -87,11 +89,13 @@ const char *vb_word_for_status(unsigned status)
 
 void vb_say_access(struct vb_phrase *phrase, unsigned access)
 {
-	static const char *const words[] = { "LOCAL_WRITE",   "REMOTE_WRITE", "REMOTE_READ",
-					     "REMOTE_ATOMIC", "MW_BIND",      "ZERO_BASED",
-					     "ON_DEMAND",     "HUGETLB" };
+	static const char *const words[] = { "LOCAL_WRITE",	"REMOTE_WRITE", "REMOTE_READ",
+					     "REMOTE_ATOMIC",	"MW_BIND",	"ZERO_BASED",
+					     "ON_DEMAND",	"HUGETLB",	"FLUSH_GLOBAL",
+					     "FLUSH_PERSISTENT" };
 
-	vb_say_flags(phrase, access & ~(unsigned)VB_ACCESS_LOCAL, words, VB_COUNT(words));
+	vb_say_flags(phrase, access & ~(unsigned)(VB_ACCESS_LOCAL | VB_ACCESS_OWNS_MAPPING), words,
+		     VB_COUNT(words));
 }
 
 void vb_say_identity(struct vb_phrase *phrase, const struct vb_identity *identity)

@@ -1,4 +1,6 @@
 /* Address handles. */
+#include "fabric/settings.h"
+#include "link/neighbours.h"
 #include "verbs/verbs.h"
 
 VB_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
@@ -42,4 +44,24 @@ VB_EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc 
 	return ibv_init_ah_from_wc(pd->context, port_num, wc, grh, &attr)
 		       ? NULL
 		       : ibv_create_ah(pd, &attr);
+}
+
+/* As rdma-core's, it returns a negative errno value. No port is on a VLAN of its own. */
+VB_EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,
+					  uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t *vid)
+{
+	VB_NO_CANCELLATION;
+	struct ibv_gid_entry source;
+	int err = ibv_query_gid_ex(context, attr->port_num, attr->grh.sgid_index, &source, 0);
+
+	if (!err && source.gid_type == IBV_GID_TYPE_IB)
+		err = vb_check_refuse("ibv_resolve_eth_l2_from_gid", EINVAL,
+				      "the port is not on Ethernet");
+	/* Without --netdev nothing may be sent, so only a neighbour that is known is found. */
+	if (!err)
+		err = vb_neighbour_find(source.ndev_ifindex, attr->grh.dgid.raw,
+					vb_settings()->netdev[0], eth_mac);
+	if (!err && vid)
+		*vid = UINT16_MAX;
+	return -vb_set_errno(err);
 }

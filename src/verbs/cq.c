@@ -73,6 +73,16 @@ VB_EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 	return vb_set_errno(vb_ops(cq->context)->resize_cq(cq, cqe));
 }
 
+static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
+{
+	VB_NO_CANCELLATION;
+
+	if (attr->attr_mask != IBV_CQ_ATTR_MODERATE)
+		return vb_check_refuse("ibv_modify_cq", EOPNOTSUPP,
+				       "attr_mask must be IBV_CQ_ATTR_MODERATE");
+	return vb_set_errno(vb_ops(cq->context)->modify_cq(cq, &attr->moderate));
+}
+
 VB_EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 {
 	VB_NO_CANCELLATION;
@@ -98,12 +108,12 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context,
 		.parent_domain = VB_IF_MASKED(given, IBV_CQ_INIT_ATTR_MASK_PD, parent_domain),
 	};
 
-	if ((attr.comp_mask &
-	     ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) ||
-	    ((attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) && !attr.parent_domain))
-		return vb_check_refuse_null(
-			"ibv_create_cq_ex", EINVAL,
-			"comp_mask has an unknown bit, or names a NULL parent_domain");
+	if (attr.comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
+		return vb_check_refuse_null("ibv_create_cq_ex", EOPNOTSUPP,
+					    "comp_mask has an unknown bit");
+	if ((attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) && !attr.parent_domain)
+		return vb_check_refuse_null("ibv_create_cq_ex", EINVAL,
+					    "comp_mask names a NULL parent_domain");
 	return create_cq(context, &attr);
 }
 
@@ -111,5 +121,6 @@ void vb_install_cq_verbs(struct verbs_context *verbs, const struct vb_ops *ops)
 {
 	verbs->context.ops.poll_cq = ops->poll_cq;
 	verbs->context.ops.req_notify_cq = ops->req_notify_cq;
+	verbs->modify_cq = modify_cq;
 	verbs->create_cq_ex = create_cq_ex;
 }

@@ -29,18 +29,19 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 	const uint32_t known =
 		IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
 
-	if (!attr->pd || attr->pd->context != context ||
-	    (attr->td && attr->td->context != context) || (attr->comp_mask & ~known))
-		return vb_check_refuse_null(
-			"ibv_alloc_parent_domain", EINVAL,
-			"pd and td must be this context's, and comp_mask known");
+	if (attr->comp_mask & ~known)
+		return vb_check_refuse_null("ibv_alloc_parent_domain", EOPNOTSUPP,
+					    "comp_mask has an unknown bit");
+	if (!attr->pd || attr->pd->context != context || (attr->td && attr->td->context != context))
+		return vb_check_refuse_null("ibv_alloc_parent_domain", EINVAL,
+					    "pd and td must be this context's");
 	return vb_finish_pd(vb_ops(context)->alloc_parent_domain(context, attr), context);
 }
 
 static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
 {
 	VB_NO_CANCELLATION;
-	struct ibv_td *td = attr->comp_mask ? vb_check_refuse_null("ibv_alloc_td", EINVAL,
+	struct ibv_td *td = attr->comp_mask ? vb_check_refuse_null("ibv_alloc_td", EOPNOTSUPP,
 								   "comp_mask must be 0")
 					    : vb_ops(context)->alloc_td(context);
 

@@ -113,8 +113,9 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 {
 	VB_NO_CANCELLATION;
 
-	return attr->comp_mask ? vb_check_refuse_null("ibv_alloc_dm", EINVAL, "comp_mask must be 0")
-			       : vb_finish_dm(vb_ops(context)->alloc_dm(context, attr), context);
+	return attr->comp_mask
+		       ? vb_check_refuse_null("ibv_alloc_dm", EOPNOTSUPP, "comp_mask must be 0")
+		       : vb_finish_dm(vb_ops(context)->alloc_dm(context, attr), context);
 }
 
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,

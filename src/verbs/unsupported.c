@@ -1,17 +1,14 @@
 /* Exported verbs that no device here supports. */
 #include "verbs/refusals.h"
 
-/* Enhanced connection establishment, and Ethernet neighbour lookup. */
+/* Enhanced connection establishment. */
 VB_REFUSED(ibv_query_ece);
 VB_REFUSED(ibv_set_ece);
-VB_REFUSED(ibv_resolve_eth_l2_from_gid);
 
-/* dma-buf and DMA handles. */
-VB_REFUSED_WITH_NULL(ibv_reg_dmabuf_mr);
+/* Exporting a dma-buf, and DMA handles. */
 VB_REFUSED_WITH_MINUS_ONE(ibv_dm_export_dmabuf_fd);
 VB_REFUSED_WITH_NULL(ibv_alloc_dmah);
 VB_REFUSED(ibv_dealloc_dmah);
-VB_REFUSED_WITH_NULL(ibv_reg_mr_ex);
 
 /* Completion counters. */
 VB_REFUSED(_ibv_query_comp_cntr_caps);

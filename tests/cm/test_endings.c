@@ -38,7 +38,9 @@ TEST(destroying_a_connecting_client_withdraws_its_request)
 	struct connection c = requested(NULL);
 
 	destroy_side(c.client);
-	expect_rejection(c.server.id, REASON_TIMEOUT);
+	/* The server gets no event. A later request's shows that it has had the message. */
+	requested_of(c.listener, local_host(), NULL);
+	expect_no_cm_event(c.server.id->channel);
 	expect_errno(rdma_accept(c.server.id, NULL), EINVAL);
 }
 
@@ -203,7 +205,13 @@ TEST(a_client_killed_while_it_waits_withdraws_its_request)
 	struct rdma_cm_id *id = next_request(listener).cm.id;
 
 	peer_kill(client);
-	expect_rejection(id, REASON_TIMEOUT);
+	/* The death shows only in that the id no longer has a peer to describe. */
+	for (int waited = 0, mask;
+	     !rdma_init_qp_attr(id, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RTR }, &mask);
+	     waited += 10)
+		REQUIRE(!readable_within(id->channel->fd, 10) && waited < PATIENCE_MS);
+	expect_no_cm_event(id->channel);
+	expect_errno(rdma_accept(id, NULL), EINVAL);
 }
 
 TEST(a_client_killed_before_it_takes_the_reply_rejects_it)

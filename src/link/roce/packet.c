@@ -5,6 +5,7 @@
 
 #include "base/bits.h"
 #include "base/compiler.h"
+#include "base/newer_verbs.h"
 #include "transport/operation.h"
 
 enum header {
@@ -16,7 +17,8 @@ enum header {
 	ATOMIC_ACK_ETH = 1 << 5,
 	IMMEDIATE = 1 << 6,
 	IETH = 1 << 7,
-	PAYLOAD = 1 << 8,
+	FETH = 1 << 8,
+	PAYLOAD = 1 << 9,
 };
 
 enum {
@@ -57,6 +59,7 @@ static const struct form {
 	[0x14] = { IBV_WR_ATOMIC_FETCH_AND_ADD, ONLY, ATOMIC_ETH },
 	[0x16] = { IBV_WR_SEND_WITH_INV, LAST, IETH | PAYLOAD },
 	[0x17] = { IBV_WR_SEND_WITH_INV, ONLY, IETH | PAYLOAD },
+	[0x1c] = { VB_WR_FLUSH, ONLY, FETH | RETH },
 	[0x1d] = { IBV_WR_ATOMIC_WRITE, ONLY, RETH | PAYLOAD },
 };
 
@@ -100,7 +103,7 @@ static unsigned headers_of(const struct vb_packet *packet, unsigned code)
 static size_t size_of(unsigned headers)
 {
 	static const uint8_t sizes[] = {
-		8, 4, 16, 28, 4, 8, 4, 4
+		8, 4, 16, 28, 4, 8, 4, 4, 4
 	}; /* in the order of enum header */
 	size_t size = VB_BTH_SIZE;
 
@@ -141,6 +144,14 @@ static void walk64(struct walk *walk, uint64_t *field)
 	*field = (uint64_t)high << 32 | low;
 }
 
+static void walk_low_half(struct walk *walk, uint64_t *field)
+{
+	uint32_t low = (uint32_t)*field;
+
+	walk32(walk, &low);
+	*field = low;
+}
+
 static void walk_headers(struct walk *walk, struct vb_packet *packet, unsigned headers)
 {
 	bool adds = packet->kind == IBV_WR_ATOMIC_FETCH_AND_ADD;
@@ -152,11 +163,16 @@ static void walk_headers(struct walk *walk, struct vb_packet *packet, unsigned h
 	}
 	if (headers & XRCETH)
 		walk32(walk, &packet->srqn);
+	/* transport/flush.h says where a FLUSH keeps its terms and its length. */
+	if (headers & FETH)
+		walk_low_half(walk, &packet->swap);
 	if (headers & (RETH | ATOMIC_ETH)) {
 		walk64(walk, &packet->address);
 		walk32(walk, &packet->rkey);
 	}
-	if (headers & RETH)
+	if (headers & FETH)
+		walk_low_half(walk, &packet->operand);
+	else if (headers & RETH)
 		walk32(walk, &packet->dma_length);
 	if (headers & ATOMIC_ETH) {
 		walk64(walk, adds ? &packet->operand : &packet->swap);

@@ -69,6 +69,8 @@ static void configure(int fd, int family)
 	set_option(fd, SOL_SOCKET, SO_RCVBUF, BUFFER_BYTES);
 	set_option(fd, SOL_SOCKET, SO_SNDBUF, BUFFER_BYTES);
 	set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
+	/* RoCE relies on its ICRC, so Soft-RoCE and cards send no UDP checksum, even over IPv6. */
+	set_option(fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
 	set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
 	/* IPv6's option covers both kinds of packet. */
 	set_option(fd, IPPROTO_IP, IP_PKTINFO, family == AF_INET);

@@ -3,6 +3,7 @@
 
 #include "base/explain.h"
 #include "provider/control/pd.h"
+#include "provider/control/reachability.h"
 #include "provider/device/device.h"
 #include "provider/device/gid_table.h"
 #include "provider/device/limits.h"
@@ -96,6 +97,11 @@ struct ibv_ah *vb_create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr)
 
 	if (!ah)
 		return NULL;
+
+	int err = vb_reachability_check(pd->context, attr);
+
+	if (err)
+		return vb_proxy_fail(&ah->proxy, err);
 	if (!vb_quota_take(arena, VB_KIND_AH, vb_limits.objects[VB_KIND_AH]))
 		return vb_proxy_fail(&ah->proxy, ENOMEM);
 	ah->proxy.handle.number = vb_pd_acquire(pd, &ah->proxy);

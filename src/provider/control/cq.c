@@ -48,6 +48,7 @@ static int dismantle(struct vb_soft_cq *cq)
 	if (err)
 		return err;
 	vb_progress_remove_cq(&cq->rings);
+	vb_memlock_return(&cq->memlock, &cq->proxy);
 	vb_cq_view_free_rings(&cq->rings, allocator);
 	vb_object_free(allocator, record);
 	return 0;
@@ -56,6 +57,19 @@ static int dismantle(struct vb_soft_cq *cq)
 static void discard(struct vb_proxy *proxy)
 {
 	dismantle((struct vb_soft_cq *)proxy);
+}
+
+static int resize(struct vb_soft_cq *cq, uint32_t entries)
+{
+	struct vb_memlock memlock;
+	int err = vb_memlock_cq(&memlock, entries);
+
+	if (!err)
+		err = vb_cq_view_resize(&cq->rings, &cq->proxy.context->allocator, entries);
+	vb_memlock_return(err ? &memlock : &cq->memlock, &cq->proxy);
+	if (!err)
+		cq->memlock = memlock;
+	return err;
 }
 
 struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
@@ -84,7 +98,7 @@ struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_
 	cq->rings.arena = allocator->arena;
 	vb_spin_init(&cq->rings.lock, VB_RANK_CQ);
 	vb_list_init(&cq->rings.bypassed);
-	if (vb_cq_view_resize(&cq->rings, allocator, attr->cqe)) {
+	if (resize(cq, attr->cqe)) {
 		vb_object_free(allocator, &record->object);
 		return vb_proxy_fail(&cq->proxy, ENOMEM);
 	}
@@ -112,11 +126,25 @@ int vb_resize_cq(struct ibv_cq *verbs, int entries)
 	if (vb_proxy_is_inherited(&cq->proxy))
 		return vb_refuse(EINVAL, "the CQ belongs to the process that forked this one");
 
-	int err = vb_cq_view_resize(&cq->rings, &cq->proxy.context->allocator, (uint32_t)entries);
+	int err = resize(cq, (uint32_t)entries);
 
 	verbs->cqe = (int)cq->rings.capacity;
 	return err == EINVAL ? vb_refuse(err, "the CQ holds more than %d completions", entries)
 			     : err;
+}
+
+int vb_modify_cq(struct ibv_cq *verbs, const struct ibv_moderate_cq *moderation)
+{
+	struct vb_soft_cq *cq = vb_soft_cq(verbs);
+
+	if (vb_exceeds("cq_period", moderation->cq_period, "the device's max_cq_period",
+		       VB_LONGEST_MODERATION_US))
+		return EINVAL;
+	if (vb_proxy_is_inherited(&cq->proxy))
+		return vb_refuse(EINVAL, "the CQ belongs to the process that forked this one");
+	cq->rings.record->moderation_count = moderation->cq_count;
+	cq->rings.record->moderation_us = moderation->cq_period;
+	return 0;
 }
 
 int vb_destroy_cq(struct ibv_cq *verbs)

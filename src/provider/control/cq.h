@@ -4,7 +4,12 @@
 #include <pthread.h>
 
 #include "object/cq_view.h"
-#include "provider/context.h"
+#include "provider/control/memlock.h"
+
+/* The longest that moderation can hold an event back, as on a ConnectX. */
+enum {
+	VB_LONGEST_MODERATION_US = 4095
+};
 
 /* What a completion has beyond struct ibv_wc. */
 struct vb_wc_details {
@@ -20,6 +25,7 @@ struct vb_soft_cq {
 	_Atomic pthread_t iterating_thread;    /* the same, once there is a completion; else 0 */
 	struct ibv_wc current;
 	struct vb_wc_details details;
+	struct vb_memlock memlock;
 	union {
 		struct ibv_cq verbs;
 		struct ibv_cq_ex extended;
@@ -38,6 +44,7 @@ void vb_cq_install_iterator(struct ibv_cq_ex *cq);
 
 struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr);
 int vb_resize_cq(struct ibv_cq *cq, int entries);
+int vb_modify_cq(struct ibv_cq *cq, const struct ibv_moderate_cq *moderation);
 int vb_destroy_cq(struct ibv_cq *cq);
 int vb_req_notify_cq(struct ibv_cq *cq, int solicited_only);
 int vb_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);

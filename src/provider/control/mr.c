@@ -1,13 +1,18 @@
 /* Registers, re-registers, imports and deregisters memory regions. */
 #include "provider/control/mr.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/explain.h"
+#include "base/newer_verbs.h"
+#include "base/portability.h"
 #include "base/random.h"
+#include "memory/state.h"
 #include "provider/control/dm.h"
 #include "provider/control/pd.h"
+#include "provider/control/pinning.h"
 
 /* A stopped exporter answers when it runs again. */
 #define IMPORT_PATIENCE VB_SECOND
@@ -15,7 +20,8 @@
 enum {
 	KNOWN_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
 		       IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED |
-		       IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB,
+		       IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | VB_ACCESS_FLUSH |
+		       VB_ACCESS_OWNS_MAPPING,
 };
 
 /* What a program asks to register. */
@@ -34,15 +40,18 @@ static bool is_valid_access(unsigned access)
 	if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) &&
 	    !(access & IBV_ACCESS_LOCAL_WRITE))
 		return vb_refuse(false, "REMOTE_WRITE and REMOTE_ATOMIC need LOCAL_WRITE too");
+	if (access & VB_ACCESS_FLUSH_PERSISTENT)
+		return vb_refuse(false, "FLUSH_PERSISTENT needs persistent memory");
 	return true;
 }
 
 static bool is_valid(const struct registration *asked)
 {
-	if (!asked->length)
+	/* Linux asks only that the range, rounded out to whole pages, is not empty. */
+	if (!asked->length && !(asked->address % (uintptr_t)getpagesize()))
 		return vb_refuse(false, "length is 0");
 	if (asked->address + asked->length < asked->address ||
-	    asked->iova + asked->length - 1 < asked->iova)
+	    (asked->length && asked->iova + asked->length - 1 < asked->iova))
 		return vb_refuse(false, "%zu bytes run past the last address", asked->length);
 	/*
 	 * A NIC translates whole pages, so the address and the IOVA must have the same offset in a
@@ -64,12 +73,18 @@ static int pin(const struct vb_allocator *allocator, const struct registration *
 		return ENOMEM;
 
 	int err = vb_region_register(allocator->arena, region, (void *)asked->address,
-				     asked->length, flags);
+				     VB_MAX(asked->length, 1), flags);
 
 	if (err == EFAULT)
 		vb_note_reason("the %zu bytes at 0x%" PRIxPTR " are not all mapped and %s",
 			       asked->length, asked->address,
 			       flags & VB_REGION_WRITABLE ? "writable" : "readable");
+	if (!err && !(asked->access & VB_ACCESS_OWNS_MAPPING)) {
+		err = vb_pinning_check(asked->address, region->length, asked->access,
+				       region->state & VB_STATE_ALIASED);
+		if (err)
+			vb_region_deregister(region);
+	}
 	if (err)
 		vb_heap_free(allocator, region, sizeof(*region));
 	else
@@ -77,11 +92,21 @@ static int pin(const struct vb_allocator *allocator, const struct registration *
 	return err;
 }
 
-static void unpin(const struct vb_allocator *allocator, vb_ref memory)
+static void end_region(struct vb_region *region, unsigned access)
+{
+	uint64_t offset = region->address % (uint64_t)getpagesize();
+
+	vb_region_deregister(region);
+	/* Raw, because the shim would take it for the program's unmapping registered memory. */
+	if ((access & VB_ACCESS_OWNS_MAPPING) && region->owner == vb_self)
+		syscall(SYS_munmap, region->address - offset, region->length + offset);
+}
+
+static void unpin(const struct vb_allocator *allocator, vb_ref memory, unsigned access)
 {
 	struct vb_region *region = vb_arena_at(allocator->arena, memory);
 
-	vb_region_deregister(region);
+	end_region(region, access);
 	vb_heap_free(allocator, region, sizeof(*region));
 }
 
@@ -94,7 +119,7 @@ static bool is_pinned(const struct vb_key_record *record)
 void vb_mr_release_memory(const struct vb_arena *arena, const struct vb_key_record *record)
 {
 	if (is_pinned(record))
-		vb_region_deregister(vb_arena_at(arena, record->memory));
+		end_region(vb_arena_at(arena, record->memory), record->access);
 }
 
 static void free_record(const struct vb_allocator *allocator, struct vb_key_record *record)
@@ -107,7 +132,7 @@ static void free_record(const struct vb_allocator *allocator, struct vb_key_reco
 	 */
 	record->memory = 0;
 	if (memory)
-		unpin(allocator, memory);
+		unpin(allocator, memory, record->access);
 	vb_key_drop_base(allocator->arena, record);
 	vb_key_relink(allocator->arena, &record->pd, VB_KIND_PD, 0);
 	vb_object_free(allocator, &record->object);
@@ -149,8 +174,29 @@ int vb_key_destroy(struct vb_proxy *proxy)
 		return err;
 	}
 	free_record(&proxy->context->allocator, record);
-	vb_proxy_free(proxy);
+	vb_proxy_discard(proxy);
 	return 0;
+}
+
+static void discard(struct vb_proxy *proxy)
+{
+	vb_memlock_return(&((struct vb_soft_mr *)proxy)->memlock, proxy);
+}
+
+static int charge(struct vb_memlock *memlock, const struct registration *asked)
+{
+	return asked->access & (IBV_ACCESS_ON_DEMAND | VB_ACCESS_OWNS_MAPPING)
+		       ? 0
+		       : vb_memlock_region(memlock, asked->address, asked->length);
+}
+
+static int check_portability(unsigned access)
+{
+	return access & IBV_ACCESS_ZERO_BASED
+		       ? verbena_unportable(EOPNOTSUPP,
+					    "IBV_ACCESS_ZERO_BASED is only for device memory and "
+					    "windows: use ibv_reg_mr_iova with an iova of 0")
+		       : 0;
 }
 
 static struct vb_soft_mr *begin(struct ibv_pd *pd, struct vb_key_record **record)
@@ -174,8 +220,10 @@ static struct ibv_mr *finish(struct vb_soft_mr *mr, struct vb_key_record *record
 {
 	if (err) {
 		free_record(&mr->proxy.context->allocator, record);
+		discard(&mr->proxy);
 		return vb_proxy_fail(&mr->proxy, err);
 	}
+	mr->proxy.discard = discard;
 	describe(record, asked);
 	mr->verbs.handle = record->object.number | VB_KEY_HANDLE_BIT;
 	mr->verbs.lkey = mr->verbs.rkey = vb_key_choose(record);
@@ -189,11 +237,15 @@ struct ibv_mr *vb_reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64
 {
 	const struct registration asked = { (uintptr_t)address, length, iova, access };
 	struct vb_key_record *record = NULL;
-	struct vb_soft_mr *mr = is_valid(&asked) ? begin(pd, &record) : vb_null(EINVAL);
+	int err = is_valid(&asked) ? check_portability(access) : EINVAL;
+	struct vb_soft_mr *mr = err ? vb_null(err) : begin(pd, &record);
 
-	return mr ? finish(mr, record, &asked,
-			   pin(&mr->proxy.context->allocator, &asked, &record->memory))
-		  : NULL;
+	if (!mr)
+		return NULL;
+	err = charge(&mr->memlock, &asked);
+	if (!err)
+		err = pin(&mr->proxy.context->allocator, &asked, &record->memory);
+	return finish(mr, record, &asked, err);
 }
 
 static int cover_device_memory(struct vb_key_record *record, struct ibv_dm *verbs, uint64_t offset,
@@ -264,17 +316,18 @@ static int reregister(const struct vb_allocator *allocator, struct vb_key_record
 	describe(record, asked);
 	record->key = key;
 	if (repin)
-		unpin(allocator, old_memory);
+		unpin(allocator, old_memory, 0);
 	return 0;
 }
 
-static int change(const struct vb_allocator *allocator, struct vb_key_record *record, int flags,
-		  struct ibv_pd *pd, struct registration asked)
+static int change(struct vb_soft_mr *mr, struct vb_key_record *record, int flags, struct ibv_pd *pd,
+		  struct registration asked)
 {
+	const struct vb_allocator *allocator = &mr->proxy.context->allocator;
 	const struct vb_region *region = vb_arena_at(allocator->arena, record->memory);
 	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
 
-	if (!is_pinned(record))
+	if (!is_pinned(record) || (record->access & VB_ACCESS_OWNS_MAPPING))
 		return vb_refuse(EINVAL, "the MR is not of host memory");
 	if (!record->key)
 		return vb_refuse(EINVAL, "a process was killed while it changed the MR, which can "
@@ -282,7 +335,7 @@ static int change(const struct vb_allocator *allocator, struct vb_key_record *re
 	if (vb_object_has_keys(allocator->arena, &record->object))
 		return vb_refuse(EBUSY, "a window is bound to the MR");
 	if (!moves)
-		asked = (struct registration){ region->address, region->length, region->address,
+		asked = (struct registration){ region->address, record->length, region->address,
 					       asked.access };
 	if (!(flags & IBV_REREG_MR_CHANGE_ACCESS))
 		asked.access = record->access & KNOWN_ACCESS;
@@ -296,8 +349,21 @@ static int change(const struct vb_allocator *allocator, struct vb_key_record *re
 		return EINVAL;
 	if (repin && !moves && region->owner != vb_self)
 		return vb_refuse(EINVAL, "a forked child cannot pin its parent's pages");
-	return reregister(allocator, record, flags & IBV_REREG_MR_CHANGE_PD ? pd : NULL, &asked,
-			  repin);
+
+	/* As in Linux, the old pages and the new count together for a moment. */
+	struct vb_memlock memlock = { 0 };
+	int err = check_portability(asked.access);
+
+	if (!err && moves)
+		err = charge(&memlock, &asked);
+	if (!err)
+		err = reregister(allocator, record, flags & IBV_REREG_MR_CHANGE_PD ? pd : NULL,
+				 &asked, repin);
+	if (moves)
+		vb_memlock_return(err ? &memlock : &mr->memlock, &mr->proxy);
+	if (moves && !err)
+		mr->memlock = memlock;
+	return err;
 }
 
 int vb_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, size_t length,
@@ -311,7 +377,7 @@ int vb_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, 
 		return ENOENT;
 
 	int err = change(
-		&proxy->context->allocator, record, flags, pd,
+		vb_soft_mr(mr), record, flags, pd,
 		(struct registration){ (uintptr_t)address, length, (uintptr_t)address, access });
 
 	if (!err && (flags & IBV_REREG_MR_CHANGE_PD))
@@ -369,5 +435,5 @@ struct ibv_mr *vb_import_mr(struct ibv_pd *pd, uint32_t handle)
 
 void vb_unimport_mr(struct ibv_mr *mr)
 {
-	vb_proxy_free(&vb_soft_mr(mr)->proxy);
+	vb_proxy_discard(&vb_soft_mr(mr)->proxy);
 }

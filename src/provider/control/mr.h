@@ -2,11 +2,11 @@
 #pragma once
 
 #include "object/key.h"
-#include "provider/context.h"
+#include "provider/control/memlock.h"
 
 struct vb_soft_mr {
 	struct vb_proxy proxy;
-	uint64_t locked_bytes; /* counted against RLIMIT_MEMLOCK */
+	struct vb_memlock memlock;
 	struct ibv_mr verbs;
 };
 

@@ -206,6 +206,7 @@ static void free_record(struct vb_soft_qp *qp)
 	if (qp->send_cq)
 		vb_object_release(&qp->send_cq->rings.record->object);
 	vb_rss_release(allocator->arena, &qp->rss);
+	vb_memlock_return(&qp->memlock, &qp->proxy);
 	if (record->pd)
 		vb_pd_release(allocator->arena, record->pd);
 	vb_object_free(allocator, &record->object);
@@ -222,6 +223,8 @@ static int fill_record(struct vb_soft_qp *qp, const struct ibv_qp_init_attr_ex *
 	if (vb_wants_rss(init))
 		return vb_rss_acquire(&qp->rss, init);
 
+	if (vb_memlock_work_queues(&qp->memlock, &qp->cap))
+		return ENOMEM;
 	qp->max_tso_header = init->max_tso_header;
 	record->blocks_own_multicast = init->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
 

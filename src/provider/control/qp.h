@@ -32,6 +32,7 @@ struct vb_soft_qp {
 	struct vb_parking parking;
 	atomic_bool stalled;
 
+	struct vb_memlock memlock;
 	struct vb_list memberships; /* under the public mutex */
 	union {
 		struct ibv_qp verbs;

@@ -1,11 +1,15 @@
 /* Changing and querying a QP's state and attributes. */
 #include "base/explain.h"
+#include "base/portability.h"
 #include "link/link.h"
 #include "provider/control/ah.h"
 #include "provider/control/qp_refusal.h"
+#include "provider/control/reachability.h"
 #include "provider/data/progress.h"
 #include "provider/device/limits.h"
 #include "transport/qp_states.h"
+
+#define CONTROLLED_QKEY UINT32_C(0x80000000)
 
 #define FIELD(bit, name)                                                                         \
 	{                                                                                        \
@@ -40,6 +44,9 @@ static void store_attributes(struct vb_qp_record *record, const struct ibv_qp_at
 	}
 	if (mask & IBV_QP_AV)
 		record->attr.ah_attr = vb_address_with_gid(&attr->ah_attr);
+	/* On RoCE, Linux replaces the program's hop limit with the route's. */
+	if ((mask & IBV_QP_AV) && !vb_limits.is_infiniband)
+		record->attr.ah_attr.grh.hop_limit = IPDEFTTL;
 	if (record->type == IBV_QPT_UD)
 		record->attr.path_mtu = vb_active_mtu();
 	if (mask & IBV_QP_RQ_PSN)
@@ -96,21 +103,46 @@ static int modify(struct vb_soft_qp *qp, const struct ibv_qp_attr *attr, int mas
 	return 0;
 }
 
+/* Before the QP's lock is taken, because a neighbour may need a second to answer. */
+static int check_portability(struct vb_soft_qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	const struct vb_qp_record *record = qp->requester.qp;
+	enum ibv_qp_state from = vb_qp_state(record);
+	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : from;
+	struct vb_qp_change change = vb_qp_change(record->type, from, to);
+
+	if (!verbena_portability_matters() || !change.legal)
+		return 0;
+	mask &= change.required | change.optional;
+	if (from == IBV_QPS_RTS && to == IBV_QPS_SQD)
+		return verbena_unportable(EOPNOTSUPP, "a ConnectX cannot move a QP to SQD");
+	if ((mask & IBV_QP_QKEY) && (attr->qkey & CONTROLLED_QKEY) &&
+	    !verbena_is_capable(CAP_NET_RAW))
+		return verbena_unportable(
+			EPERM, "qkey %#x has its top bit set, which needs CAP_NET_RAW", attr->qkey);
+	return (mask & IBV_QP_AV) && vb_address_is_valid(qp->requester.arena, &attr->ah_attr)
+		       ? vb_reachability_check(qp->verbs.context, &attr->ah_attr)
+		       : 0;
+}
+
 int vb_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 {
 	struct vb_soft_qp *qp = vb_soft_qp(verbs);
 
 	if (qp->rss.table)
 		return vb_refuse(EOPNOTSUPP, "an RSS QP has no state to change");
-	if (!vb_attach_process())
-		return errno;
+	if ((unsigned)mask >= 2 * IBV_QP_DEST_QPN)
+		return vb_refuse(EOPNOTSUPP, "attr_mask has IBV_QP_RATE_LIMIT or an unknown bit");
+
+	int err = vb_attach_process() ? check_portability(qp, attr, mask) : errno;
+
+	if (err)
+		return err;
 	if ((mask & IBV_QP_STATE) &&
 	    (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_RESET))
 		vb_progress_let_out(qp);
 	vb_spin_lock(&qp->requester.lock);
-
-	int err = modify(qp, attr, mask & ~vb_qp_ignored_attributes(verbs->qp_type));
-
+	err = modify(qp, attr, mask & ~vb_qp_ignored_attributes(verbs->qp_type));
 	vb_progress_run_and_unlock(qp);
 	return err;
 }

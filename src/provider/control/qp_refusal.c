@@ -2,6 +2,7 @@
 #include "provider/control/qp_refusal.h"
 
 #include "base/explain.h"
+#include "base/newer_verbs.h"
 #include "provider/control/ah.h"
 #include "provider/device/limits.h"
 #include "transport/qp_states.h"
@@ -12,7 +13,8 @@ enum {
 	MOST_RETRIES = 7,
 	QP_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
 		    IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED |
-		    IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE,
+		    IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE |
+		    VB_ACCESS_FLUSH,
 };
 
 static void say_mask(struct vb_phrase *why, int mask)

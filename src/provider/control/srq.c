@@ -18,6 +18,9 @@ static void free_record(struct vb_soft_srq *srq)
 		vb_intakes_destroy(allocator, record->intakes, VB_XRC_INTAKES);
 	if (record->ring)
 		vb_rq_free_ring(record, allocator);
+	for (unsigned i = 0; i < srq->outgrown_count; i++)
+		vb_rq_free_outgrown(record, allocator, srq->outgrown[i]);
+	vb_memlock_return(&srq->memlock, &srq->proxy);
 	if (srq->cq) {
 		vb_cq_view_purge(&srq->cq->rings,
 				 (struct vb_cq_filter){ .receives = vb_arena_ref(allocator->arena,
@@ -95,6 +98,12 @@ static int add_tags(struct vb_soft_srq *srq, const struct ibv_tm_cap *cap)
 	return 0;
 }
 
+static int charge(struct vb_memlock *memlock, uint32_t depth, uint32_t sges)
+{
+	return vb_memlock_work_queues(
+		memlock, &(struct ibv_qp_cap){ .max_recv_wr = depth, .max_recv_sge = sges });
+}
+
 static int fill_record(struct vb_soft_srq *srq, struct ibv_srq_init_attr_ex *init)
 {
 	struct vb_rq_record *record = srq->record;
@@ -103,7 +112,8 @@ static int fill_record(struct vb_soft_srq *srq, struct ibv_srq_init_attr_ex *ini
 	if (!record->pd)
 		return EINVAL;
 	init->attr.max_sge = VB_MAX(init->attr.max_sge, 1);
-	if (!vb_rq_alloc_ring(record, &srq->proxy.context->allocator, init->attr.max_wr,
+	if (charge(&srq->memlock, init->attr.max_wr, init->attr.max_sge) ||
+	    !vb_rq_alloc_ring(record, &srq->proxy.context->allocator, init->attr.max_wr,
 			      init->attr.max_sge))
 		return ENOMEM;
 	if (init->srq_type == IBV_SRQT_BASIC)
@@ -147,18 +157,55 @@ struct ibv_srq *vb_create_srq(struct ibv_context *context, struct ibv_srq_init_a
 	return &srq->verbs;
 }
 
+static int resize(struct vb_soft_srq *srq, uint32_t depth)
+{
+	struct vb_rq_ring *outgrown = &srq->outgrown[srq->outgrown_count];
+	struct vb_memlock memlock;
+
+	if (!depth)
+		return vb_refuse(EINVAL, "max_wr is 0");
+	if (vb_exceeds("max_wr", depth, "the device's max_srq_wr", vb_limits.queue_depth))
+		return EINVAL;
+	if (vb_proxy_is_inherited(&srq->proxy))
+		return vb_refuse(EINVAL, "the SRQ belongs to the process that forked this one");
+
+	int err = charge(&memlock, depth, srq->record->max_sge);
+
+	if (!err)
+		err = vb_rq_resize(srq->record, &srq->proxy.context->allocator, depth, outgrown);
+	srq->outgrown_count += outgrown->ref != 0;
+	vb_memlock_return(err ? &memlock : &srq->memlock, &srq->proxy);
+	if (!err)
+		srq->memlock = memlock;
+	return err;
+}
+
+static int modify(struct vb_soft_srq *srq, const struct ibv_srq_attr *attr, int mask)
+{
+	struct vb_rq_record *record = srq->record;
+	uint32_t depth = mask & IBV_SRQ_MAX_WR ? attr->max_wr : record->depth;
+	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : atomic_load(&record->limit);
+
+	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
+		return vb_refuse(EINVAL, "only IBV_SRQ_MAX_WR and IBV_SRQ_LIMIT can be changed");
+	if (vb_exceeds("srq_limit", limit, "the SRQ's max_wr", depth))
+		return EINVAL;
+
+	int err = mask & IBV_SRQ_MAX_WR ? resize(srq, depth) : 0;
+
+	if (!err && (mask & IBV_SRQ_LIMIT))
+		atomic_store(&record->limit, limit);
+	return err;
+}
+
 int vb_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
-	struct vb_rq_record *record = vb_soft_srq(srq)->record;
+	pthread_mutex_lock(&srq->mutex);
 
-	/* That includes IBV_SRQ_MAX_WR: the device does not report IBV_DEVICE_SRQ_RESIZE. */
-	if (mask & ~IBV_SRQ_LIMIT)
-		return vb_refuse(EINVAL, "only IBV_SRQ_LIMIT can be changed");
-	if (mask && vb_exceeds("srq_limit", attr->srq_limit, "the SRQ's max_wr", record->depth))
-		return EINVAL;
-	if (mask)
-		atomic_store(&record->limit, attr->srq_limit);
-	return 0;
+	int err = modify(vb_soft_srq(srq), attr, mask);
+
+	pthread_mutex_unlock(&srq->mutex);
+	return err;
 }
 
 int vb_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)

@@ -12,6 +12,10 @@ struct vb_soft_srq {
 	/* For tag matching, under the record's lock. */
 	uint32_t max_ops, ops_posted;
 	_Atomic uint32_t ops_retired;
+	/* Under the public mutex. Each ring is at least twice the last, so 32 are enough. */
+	struct vb_rq_ring outgrown[32];
+	unsigned outgrown_count;
+	struct vb_memlock memlock;
 	struct ibv_srq verbs;
 };
 

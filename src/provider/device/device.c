@@ -6,8 +6,10 @@
 
 #include "base/clock.h"
 #include "base/explain.h"
+#include "base/portability.h"
 #include "fabric/interface.h"
 #include "provider/context.h"
+#include "provider/control/cq.h"
 #include "provider/control/rss.h"
 #include "provider/device/gid_table.h"
 #include "provider/device/limits.h"
@@ -37,6 +39,7 @@ static void describe_devices(void)
 	vb_profile_load(vb_settings(), &profile, &profile_error);
 	vb_limits = profile.limits;
 	vb_model = profile.model;
+	vb_portability_set_strict(vb_has(VB_FEATURE_STRICT));
 
 	/* A card's node has the kernel's name for it. */
 	const char *node = strcmp(vb_model.name, vb_default_model.name) ? "uverbs" : vb_model.name;
@@ -54,8 +57,8 @@ static void describe_devices(void)
 		snprintf(device->ibdev_path, sizeof(device->ibdev_path),
 			 VB_SYSFS_DEVICE_DIRECTORY "/%s%u", vb_model.name, i);
 		devices[i].provider = &vb_software_provider;
-		devices[i].guid =
-			htobe64((uint64_t)vb_model.vendor_id << 40 | (uint64_t)be32toh(address) << 8 | i);
+		devices[i].guid = htobe64((uint64_t)vb_model.vendor_id << 40 |
+					  (uint64_t)be32toh(address) << 8 | i);
 	}
 }
 
@@ -174,6 +177,7 @@ static void describe_extensions(struct ibv_device_attr_ex *attr)
 		.max_sge = VB_TAG_SGES,
 	};
 	attr->max_dm_size = vb_limits.device_memory;
+	attr->cq_mod_caps = (struct ibv_cq_moderation_caps){ UINT16_MAX, VB_LONGEST_MODERATION_US };
 	attr->phys_port_cnt_ex = 1;
 }
 
@@ -206,11 +210,11 @@ void vb_query_device(struct ibv_context *context, struct ibv_device_attr_ex *att
 		.vendor_part_id = vb_model.part_id,
 		.max_qp = (int)objects[VB_KIND_QP],
 		.max_qp_wr = (int)vb_limits.queue_depth,
-		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW |
-				    IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS |
-				    IBV_DEVICE_XRC | IBV_DEVICE_RAW_IP_CSUM |
-				    IBV_DEVICE_MANAGED_FLOW_STEERING,
+		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SRQ_RESIZE |
+				    IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
+				    IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
+				    IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_XRC |
+				    IBV_DEVICE_RAW_IP_CSUM | IBV_DEVICE_MANAGED_FLOW_STEERING,
 		.max_sge = (int)vb_limits.sges,
 		.max_sge_rd = (int)vb_limits.sges,
 		.max_cq = (int)objects[VB_KIND_CQ],

@@ -2,17 +2,13 @@
 #include "provider/device/features.h"
 
 #include <pthread.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include "base/explain.h"
-#include "provider/control/mr.h"
 #include "provider/device/limits.h"
 #include "provider/device/profile.h"
 
 static const struct vb_ops *device;
 static struct vb_ops reduced;
-static _Atomic uint64_t locked_bytes;
 
 static void hide_memory_features(struct ibv_device_attr_ex *attr)
 {
@@ -66,84 +62,31 @@ static bool lacks(enum vb_feature feature, bool wanted)
 	       vb_refuse(true, "the profile has %s = off", vb_profile_feature_name(feature));
 }
 
-/* As the kernel does, each region counts all its pages, whatever else has them too. */
-static uint64_t pinned_size(const void *address, size_t length, unsigned access)
+static int check_region(size_t length, unsigned access)
 {
-	uint64_t page = (uint64_t)getpagesize();
-
-	if (!vb_has(VB_FEATURE_MEMLOCK) || (access & IBV_ACCESS_ON_DEMAND))
-		return 0;
-	return vb_round_up((uintptr_t)address % page + length, page);
-}
-
-static int check_region(size_t length, unsigned access, uint64_t pinned)
-{
-	struct rlimit limit;
-
-	if (lacks(VB_FEATURE_ON_DEMAND, access & IBV_ACCESS_ON_DEMAND))
-		return EOPNOTSUPP;
-	if (!(access & IBV_ACCESS_ON_DEMAND) &&
-	    vb_exceeds("length", length, "the device's max_mr_size", vb_limits.region_bytes))
-		return EINVAL;
-	if (!pinned)
-		return 0;
-	if (atomic_fetch_add(&locked_bytes, pinned) + pinned <=
-	    (getrlimit(RLIMIT_MEMLOCK, &limit) ? RLIM_INFINITY : limit.rlim_cur))
-		return 0;
-	locked_bytes -= pinned;
-	return vb_refuse(ENOMEM, "%ju more bytes would pass RLIMIT_MEMLOCK", (uintmax_t)pinned);
-}
-
-static void unlock_region(struct vb_proxy *proxy)
-{
-	locked_bytes -= ((struct vb_soft_mr *)proxy)->locked_bytes;
+	if (access & IBV_ACCESS_ON_DEMAND)
+		return lacks(VB_FEATURE_ON_DEMAND, true) ? EOPNOTSUPP : 0;
+	return vb_exceeds("length", length, "the device's max_mr_size", vb_limits.region_bytes)
+		       ? EINVAL
+		       : 0;
 }
 
 static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
 			     unsigned access)
 {
-	uint64_t pinned = pinned_size(address, length, access);
-	int err = check_region(length, access, pinned);
+	int err = check_region(length, access);
 
-	if (err)
-		return vb_null(err);
-
-	struct ibv_mr *mr = device->reg_mr(pd, address, length, iova, access);
-
-	if (!mr) {
-		locked_bytes -= pinned;
-		return NULL;
-	}
-	vb_soft_mr(mr)->locked_bytes = pinned;
-	vb_soft_mr(mr)->proxy.discard = unlock_region;
-	return mr;
+	return err ? vb_null(err) : device->reg_mr(pd, address, length, iova, access);
 }
 
 static int rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, size_t length,
 		    unsigned access)
 {
 	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
-	uint64_t pinned = moves ? pinned_size(address, length, access) : 0;
-	int err = !lacks(VB_FEATURE_REREG, true) ? check_region(moves ? length : 0, access, pinned)
-						 : EOPNOTSUPP;
+	int err = lacks(VB_FEATURE_REREG, true) ? EOPNOTSUPP
+						: check_region(moves ? length : 0, access);
 
-	if (err)
-		return err;
-	err = device->rereg_mr(mr, flags, pd, address, length, access);
-	locked_bytes -= err ? pinned : moves ? vb_soft_mr(mr)->locked_bytes : 0;
-	if (!err && moves)
-		vb_soft_mr(mr)->locked_bytes = pinned;
-	return err;
-}
-
-static int dereg_mr(struct ibv_mr *mr)
-{
-	uint64_t pinned = vb_soft_mr(mr)->locked_bytes;
-	int err = device->dereg_mr(mr);
-
-	if (!err)
-		locked_bytes -= pinned;
-	return err;
+	return err ? err : device->rereg_mr(mr, flags, pd, address, length, access);
 }
 
 static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
@@ -217,7 +160,6 @@ static void reduce(void)
 	reduced.query_device = query_device;
 	reduced.reg_mr = reg_mr;
 	reduced.rereg_mr = rereg_mr;
-	reduced.dereg_mr = dereg_mr;
 	reduced.create_qp = create_qp;
 	reduced.create_srq = create_srq;
 	reduced.create_cq = create_cq;
