@@ -93,13 +93,30 @@ static bool fill_in(int fd, const struct vb_spool_plan *plan)
 	return !errno && pwrite(fd, &header, sizeof(header), 0) == sizeof(header);
 }
 
+/* Otherwise whoever kills the program by its command line would kill its watcher too. */
+static void rename_process(void)
+{
+	FILE *file = fopen("/proc/self/cmdline", "re");
+	char *arguments = program_invocation_name;
+	size_t length = 0;
+
+	prctl(PR_SET_NAME, VB_WATCHER_NAME);
+	if (!file)
+		return;
+	while (getc(file) == (unsigned char)arguments[length])
+		length++;
+	fclose(file);
+	if (length)
+		strncpy(arguments, VB_WATCHER_NAME, length - 1);
+}
+
 /* Nobody waits for a watcher: it holds no pipe, terminal or directory of the run's. */
 static void detach(void)
 {
 	sigset_t none;
 
 	setsid();
-	prctl(PR_SET_NAME, VB_WATCHER_NAME);
+	rename_process();
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	closefrom(0);
