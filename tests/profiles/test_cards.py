@@ -2,6 +2,7 @@
 
 import re
 from ipaddress import IPv6Address
+from pathlib import Path
 
 import pytest
 
@@ -70,6 +71,81 @@ def test_a_card_has_its_name_and_ids(sandbox, profile, identity):
 def test_a_card_lays_out_the_interfaces_addresses(sandbox, host, profile, versions):
     expected = [gid(a, version) for a in (LINK_LOCAL, FIRST, FIRST_IPV6) for version in versions]
     assert gids(devinfo(sandbox, "--profile", profile, inside=host)) == dict(enumerate(expected))
+
+
+def test_the_default_has_ipv4_first_on_every_device(sandbox, host):
+    found = gids(devinfo(sandbox, "--devices", 2, inside=host, device=["-d", "verbena1"]))
+    assert found == dict(enumerate(map(gid, (FIRST, FIRST_IPV6, LINK_LOCAL))))
+
+
+def test_a_port_follows_its_own_interfaces_carrier(sandbox, host):
+    flags = ["--profile", "connectx", "--devices", 2]
+    listen = sandbox.verbena_run("stdbuf", "-oL", "ibv_asyncwatch", "-d", "mlx5_1", flags=flags)
+    watcher = sandbox.start([*host, *listen])
+    watcher.wait_for_output("async event FD")
+
+    def states():
+        return re.findall(r"\tstate:\s+(\w+)", devinfo(sandbox, *flags, inside=host))
+
+    sandbox.output([*host, "ip", "link", "set", "end1", "down"])
+    watcher.wait_for_output("IBV_EVENT_PORT_ERR")
+    assert states() == ["PORT_ACTIVE", "PORT_DOWN"]
+    sandbox.output([*host, "ip", "link", "set", "end1", "up"])
+    watcher.wait_for_output("IBV_EVENT_PORT_ACTIVE")
+    assert states() == ["PORT_ACTIVE", "PORT_ACTIVE"]
+
+
+def test_without_carrier_traffic_stops_within_the_fabric(sandbox, host):
+    script = """
+import subprocess, time
+from pyverbs.addr import AHAttr, GlobalRoute
+from pyverbs.cq import CQ
+from pyverbs.device import Context
+from pyverbs.enums import IBV_ACCESS_REMOTE_WRITE, IBV_PORT_DOWN, IBV_QPT_RC, IBV_WR_RDMA_WRITE
+from pyverbs.mr import MR
+from pyverbs.pd import PD
+from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
+from pyverbs.wr import SGE, SendWR
+context = Context(name="rxe0")
+cq = CQ(context, 4)
+pd = PD(context)
+mr = MR(pd, 8, 0)
+qp = QP(pd, QPInitAttr(qp_type=IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap(), sq_sig_all=1))
+attr = QPAttr()
+attr.ah_attr = AHAttr(is_global=1, gr=GlobalRoute(dgid=context.query_gid(1, 1), sgid_index=1))
+attr.dest_qp_num, attr.path_mtu, attr.timeout = qp.qp_num, 1, 8
+attr.qp_access_flags = IBV_ACCESS_REMOTE_WRITE
+qp.to_rts(attr)
+def write():
+    qp.post_send(SendWR(opcode=IBV_WR_RDMA_WRITE, num_sge=1, sg=[SGE(mr.buf, 0, mr.lkey)]))
+    while not (completions := cq.poll()[1]):
+        time.sleep(0.001)
+    print(completions[0].status)
+write()
+subprocess.run(["ip", "link", "set", "end0", "down"], check=True)
+while context.query_port(1).state != IBV_PORT_DOWN:
+    time.sleep(0.01)
+write()
+"""
+    command = sandbox.verbena_run(
+        "/usr/bin/python3", "-c", script, flags=["--profile", "soft-roce"]
+    )
+    success, retries_exceeded = "0", "12"
+    assert sandbox.run([*host, *command]).check().stdout.split() == [success, retries_exceeded]
+
+
+def test_a_port_without_carrier_is_down_from_the_start(sandbox, host):
+    sandbox.output([*host, "ip", "link", "set", "end1", "down"])
+    assert fields(devinfo(sandbox, "--netdev", "eth1", inside=host))["state"] == "PORT_DOWN"
+
+
+def test_a_profile_of_the_first_release_gives_the_same_device(sandbox):
+    """The list has what that release reported of the device's name, ids and limits."""
+    released = Path(__file__).with_name("released")
+    (sandbox.home / "card").write_bytes((released / "old-card.profile").read_bytes())
+    expected = fields((released / "old-card.devinfo").read_text())
+    found = fields(devinfo(sandbox, "--profile", "card"))
+    assert {name: found[name] for name in expected} == expected
 
 
 def test_the_interfaces_are_dealt_out_and_then_shared(sandbox, host):

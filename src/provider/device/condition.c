@@ -27,7 +27,8 @@ bool vb_condition_port_is_up(unsigned device)
 
 uint8_t vb_condition_gid_index(unsigned device, uint8_t index)
 {
-	return (uint8_t)((index + vb_main_gid_index() + conditions[device].gid_shift) % VB_GID_TABLE_SIZE);
+	return (uint8_t)((index + vb_main_gid_index() + conditions[device].gid_shift) %
+			 VB_GID_TABLE_SIZE);
 }
 
 static void place_gids(struct vb_context_record *record)

@@ -11,6 +11,7 @@
 #include "provider/context.h"
 #include "provider/control/cq.h"
 #include "provider/control/rss.h"
+#include "provider/device/carrier.h"
 #include "provider/device/gid_table.h"
 #include "provider/device/limits.h"
 #include "provider/device/profile.h"
@@ -150,7 +151,12 @@ uint32_t vb_device_enter(const struct vb_device *device)
 	struct vb_port_key port;
 
 	vb_device_describe(device, &identity, &port);
-	return vb_hardware_enter(&identity, &port);
+
+	uint32_t id = vb_hardware_enter(&identity, &port);
+
+	if (id)
+		vb_carrier_follow(identity.index, id);
+	return id;
 }
 
 static void describe_extensions(struct ibv_device_attr_ex *attr)

@@ -39,11 +39,13 @@ const struct vb_interface *vb_device_interface(unsigned device)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	/* The wire has one socket, which serves one interface. */
-	if (vb_model.gid_layout == VB_GIDS_PLAIN || vb_settings()->netdev[0] ||
-	    vb_settings_force_wire(vb_settings()))
+	if (vb_settings()->netdev[0] || vb_settings_force_wire(vb_settings()))
 		return vb_interface();
 	pthread_once(&once, list_interfaces);
-	return interface_count ? &interfaces[device % interface_count] : vb_interface();
+	if (!interface_count)
+		return vb_interface();
+	/* With the default layout, programs count on all devices having one GID 0. */
+	return &interfaces[vb_model.gid_layout == VB_GIDS_PLAIN ? 0 : device % interface_count];
 }
 
 /* Puts an address at `index` as programs see it, if there is room, and returns the next index. */
@@ -69,9 +71,9 @@ void vb_gid_table_fill(unsigned device, struct vb_port_key *port)
 
 	port->interface = interface->index;
 	for (unsigned i = 0; i < interface->count; i++) {
-		bool is_listed = has_link_local &&
-				 !memcmp(interface->addresses[i], interface->link_local,
-					 sizeof(interface->link_local));
+		bool is_listed =
+			has_link_local && !memcmp(interface->addresses[i], interface->link_local,
+						  sizeof(interface->link_local));
 
 		/* The main GID's place is never left empty. */
 		if (!i || !is_listed)
@@ -87,6 +89,7 @@ void vb_explain_empty_gid(unsigned index)
 		if (layout != vb_model.gid_layout && layouts[layout].main_index == index &&
 		    !atomic_exchange(&has_explained, true))
 			vb_explain("the port has no GID at index %u; --profile %s has its IPv4 GID "
-				   "there", index, layouts[layout].name);
+				   "there",
+				   index, layouts[layout].name);
 	}
 }

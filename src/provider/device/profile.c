@@ -144,7 +144,8 @@ static bool set_feature(struct vb_profile *profile, const struct key *key, const
 	for (uint32_t i = 0; i < VB_COUNT(words); i++) {
 		if (!strcasecmp(value, words[i])) {
 			profile->limits.features =
-				(profile->limits.features & ~(1U << key->place)) | i % 2 << key->place;
+				(profile->limits.features & ~(1U << key->place)) |
+				i % 2 << key->place;
 			return true;
 		}
 	}
