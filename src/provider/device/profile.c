@@ -27,7 +27,7 @@ static const struct built_in {
 	  "strict = on\n first_qp_num = 256\n max_dm_size = 128K" },
 	{ "soft-roce",
 	  "name = rxe\n vendor_id = 0xffffff\n gid_layout = soft-roce\n strict = on\n"
-	  "first_qp_num = 17\n max_cqe = 32767\n xrc = off\n device_memory = off\n"
+	  "first_qp_num = 17\n xrc = off\n device_memory = off\n"
 	  "on_demand_paging = off\n tag_matching = off\n raw_packet = off\n timestamps = off\n"
 	  "import = off\n domains = off\n null_mr = off\n rereg_mr = off" },
 	{ "minimal",
