@@ -10,6 +10,7 @@
 #include "base/mutex.h"
 #include "base/spin.h"
 #include "fabric/dying.h"
+#include "fabric/port_counters.h"
 #include "fabric/shortage.h"
 
 VB_THREAD_LOCAL struct vb_guard *vb_own_guard;
@@ -82,6 +83,10 @@ static bool take(struct vb_guard *guard)
 	if ((owner && is_in_use(guard, owner)) ||
 	    !atomic_compare_exchange_strong(&guard->owner, &owner, vb_self))
 		return false;
+	vb_flow_switch(guard, 0);
+	for (enum vb_direction direction = 0; direction < VB_DIRECTIONS; direction++)
+		guard->further_packets[direction] = guard->moved[direction].bytes =
+			guard->moved[direction].packets = 0;
 	for (enum vb_traffic_kind kind = 0; kind < VB_TRAFFIC_KINDS; kind++) {
 		atomic_store(&guard->traffic[kind].requests, 0);
 		atomic_store(&guard->traffic[kind].bytes, 0);

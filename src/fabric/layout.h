@@ -124,6 +124,16 @@ struct vb_port {
 	_Atomic uint64_t place[3];
 };
 
+enum vb_direction {
+	VB_SENT,
+	VB_RECEIVED,
+	VB_DIRECTIONS
+};
+
+struct vb_port_count {
+	_Atomic uint64_t bytes, packets;
+};
+
 enum vb_traffic_kind {
 	VB_TRAFFIC_SEND,
 	VB_TRAFFIC_WRITE,
@@ -143,6 +153,10 @@ struct vb_guard {
 	VB_OWN_LINE struct {
 		_Atomic uint64_t requests, bytes;
 	} traffic[VB_TRAFFIC_KINDS];
+	/* See fabric/port_counters.h. */
+	_Atomic uint32_t flow;
+	_Atomic uint64_t further_packets[VB_DIRECTIONS]; /* those after each request's first */
+	struct vb_port_count moved[VB_DIRECTIONS];
 	_Atomic vb_pid spare_for; /* the owner, while none of its threads has this guard */
 	_Atomic uint32_t copier;  /* see fabric/dying.h */
 	/* See fabric/sleep.h. */
@@ -242,6 +256,7 @@ struct vb_port_record {
 	} key;
 	uint32_t next;
 	atomic_bool is_down;
+	VB_OWN_LINE struct vb_port_count counts[VB_DIRECTIONS]; /* see fabric/port_counters.h */
 };
 
 /* See fabric/paths.h. */

@@ -2,6 +2,7 @@
 #include "link/link.h"
 
 #include "base/clock.h"
+#include "fabric/port_counters.h"
 #include "link/local/local.h"
 #include "link/local/scheduled.h"
 #include "link/management.h"
@@ -140,6 +141,7 @@ VB_APART static bool run_on_wire(struct vb_requester *requester, bool wake_me)
 	if (sends_to_itself_unreliably(qp) && vb_requester_oldest(requester) &&
 	    vb_requester_may_send(requester) && vb_socket_has_input(&vb_wire_socket))
 		return true;
+	requester->flow = vb_flow(vb_context_record(requester->arena)->port, 0);
 
 	bool waiting = qp->on_wire ? run_connected(requester, guard, wake_me)
 				   : run_datagrams(requester, guard);

@@ -2,6 +2,7 @@
 #include "transport/requester.h"
 
 #include "base/clock.h"
+#include "fabric/port_counters.h"
 #include "fabric/traffic.h"
 #include "transport/explanation.h"
 #include "transport/responder.h"
@@ -139,7 +140,8 @@ VB_APART static void complete_rendezvous(struct vb_requester *requester,
 	atomic_store_explicit(&qp->sq.retired, qp->sq.completed, memory_order_release);
 }
 
-static void count(struct vb_guard *guard, const struct vb_send_wqe *wqe)
+static void count(const struct vb_requester *requester, struct vb_guard *guard,
+		  const struct vb_send_wqe *wqe)
 {
 	static const uint8_t kinds[] = {
 		[VB_ACTION_SEND] = VB_TRAFFIC_SEND,	     [VB_ACTION_WRITE] = VB_TRAFFIC_WRITE,
@@ -148,8 +150,15 @@ static void count(struct vb_guard *guard, const struct vb_send_wqe *wqe)
 	};
 	const struct vb_operation *operation = &vb_operations[wqe->opcode];
 
-	if (vb_likely(!operation->is_local))
-		vb_traffic_count(guard, kinds[operation->action], wqe->length);
+	if (vb_unlikely(operation->is_local))
+		return;
+	if (vb_unlikely(atomic_load_explicit(&guard->flow, memory_order_relaxed) !=
+			requester->flow))
+		vb_flow_switch(guard, requester->flow);
+	vb_traffic_count(guard, kinds[operation->action], wqe->length);
+	if (wqe->length > vb_mtu_bytes(IBV_MTU_256) && requester->qp->attr.path_mtu)
+		vb_traffic_add(&guard->further_packets[operation->action == VB_ACTION_READ],
+			       vb_packets_in(wqe->length, requester->qp->attr.path_mtu) - 1);
 }
 
 static void drop_snapshot(const struct vb_send_wqe *wqe)
@@ -170,7 +179,7 @@ void vb_requester_complete(struct vb_requester *requester, struct vb_guard *guar
 	vb_requester_stop_waiting(requester);
 	drop_snapshot(wqe);
 	if (vb_likely(!outcome))
-		count(guard, wqe);
+		count(requester, guard, wqe);
 	if (vb_watches_requests())
 		vb_tell_finished(requester, wqe, outcome, status);
 	/* First, so that whoever polls the error finds the QP failed. */

@@ -19,6 +19,7 @@ struct vb_requester {
 	bool has_explained;	 /* since the last reset */
 	bool is_timed;		 /* see transport/timetable.h */
 	uint8_t injected_status; /* what VB_INJECTED completes with */
+	uint32_t flow;		 /* of its latest request: see fabric/port_counters.h */
 	struct vb_arena *arena;
 	struct vb_qp_record *qp;
 	struct vb_cq_view *cq;

@@ -2,6 +2,7 @@
 #include "transport/stages.h"
 
 #include "base/clock.h"
+#include "fabric/port_counters.h"
 #include "fabric/shortage.h"
 #include "object/route.h"
 #include "transport/answer.h"
@@ -87,6 +88,10 @@ static enum vb_outcome reach(struct vb_attempt *attempt, uint32_t qpn, const uin
 	enum vb_outcome outcome = vb_responder_find(
 		&attempt->responder, qpn, dgid, attempt->requester->qp->type, &attempt->request);
 
+	if (!outcome)
+		attempt->requester->flow =
+			vb_flow(vb_context_record(attempt->requester->arena)->port,
+				vb_context_record(attempt->responder.arena)->port);
 	attempt->looped_back = !outcome && attempt->responder.arena == attempt->requester->arena;
 	return outcome;
 }

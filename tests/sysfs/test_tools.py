@@ -139,7 +139,7 @@ import os, sys
 for directory, _, names, _ in os.fwalk(sys.argv[1]):
     print(*(os.path.join(directory, name) for name in names))
 """
-    assert f"{DEVICE}/ports/1/counters/symbol_error" in found
+    assert f"{DEVICE}/ports/1/counters/port_xmit_data" in found
     assert sorted(python(sandbox, script, f"{DEVICE}/").split()) == sorted(found)
     assert DEVICE in run(sandbox, "find", "/sys/class", "-maxdepth", 2, "-name", "verbena*").split()
 

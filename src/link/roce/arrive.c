@@ -1,6 +1,7 @@
 /* A packet's first steps: is it whole, and whose is it? */
 #include <netinet/udp.h>
 
+#include "fabric/port_counters.h"
 #include "link/roce/icrc.h"
 #include "link/roce/protocol.h"
 #include "object/route.h"
@@ -8,6 +9,18 @@
 #include "transport/hazards.h"
 #include "transport/multicast.h"
 #include "transport/responder.h"
+
+/* The requester's port counts its own side. */
+static void count_request(const struct vb_responder *responder, const struct vb_packet *packet)
+{
+	uint32_t port = vb_context_record(responder->arena)->port;
+
+	if (packet->kind == IBV_WR_RDMA_READ)
+		vb_port_count(port, VB_SENT, packet->dma_length,
+			      vb_packets_in(packet->dma_length, responder->qp->attr.path_mtu));
+	else
+		vb_port_count(port, VB_RECEIVED, packet->length, 1);
+}
 
 static bool take_datagram(struct vb_arrival *arrival, const struct vb_packet *packet, size_t size)
 {
@@ -45,6 +58,8 @@ static bool take_datagram(struct vb_arrival *arrival, const struct vb_packet *pa
 	outcome = vb_respond(&responder, &request);
 	if (outcome)
 		vb_hazard_dropped_arrival(IBV_QPT_UD, packet->qpn, outcome);
+	if (outcome != VB_BUSY)
+		count_request(&responder, packet);
 	return outcome != VB_BUSY && (!outcome || vb_roce_drop(VB_DROP_REFUSED));
 }
 
@@ -86,8 +101,14 @@ static bool take_connected(struct vb_arrival *arrival, const struct vb_packet *p
 	if (outcome || crossed_a_cut(arrival, found.qp) ||
 	    (is_response && vb_qp_state(found.qp) < IBV_QPS_RTS))
 		return vb_roce_drop(VB_DROP_MISADDRESSED);
-	return is_response ? vb_roce_take_response(arrival, &found, packet)
-			   : vb_roce_take_request(arrival, &found, packet);
+	if (is_response)
+		return vb_roce_take_response(arrival, &found, packet);
+
+	bool taken = vb_roce_take_request(arrival, &found, packet);
+
+	if (taken)
+		count_request(&found, packet);
+	return taken;
 }
 
 bool vb_roce_receive(struct vb_arrival *arrival, const uint8_t *bytes, size_t size)

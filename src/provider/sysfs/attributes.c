@@ -365,19 +365,25 @@ static const struct counter counters[] = {
 	{ "link_error_recovery", VB_CARD_NEVER, 1 },
 	{ "local_link_integrity_errors", VB_CARD_NEVER, 1 },
 	{ "port_rcv_constraint_errors", VB_CARD_NEVER, 1 },
+	{ "port_rcv_data", VB_CARD_RCV_BYTES, 4 },
+	{ "port_rcv_packets", VB_CARD_RCV_PACKETS, 1 },
 	{ "port_rcv_remote_physical_errors", VB_CARD_NEVER, 1 },
 	{ "port_rcv_switch_relay_errors", VB_CARD_NEVER, 1 },
 	{ "port_xmit_constraint_errors", VB_CARD_NEVER, 1 },
+	{ "port_xmit_data", VB_CARD_XMIT_BYTES, 4 },
+	{ "port_xmit_packets", VB_CARD_XMIT_PACKETS, 1 },
 	{ "port_xmit_wait", VB_CARD_NEVER, 1 },
 	{ "symbol_error", VB_CARD_NEVER, 1 },
 };
 
-/* Each driver chooses its own. These have mlx5's names. */
+/* Each driver chooses its own. These have the names of Soft-RoCE's and of mlx5's. */
 static const struct counter hw_counters[] = {
 	{ "lifespan", VB_CARD_NEVER, 1 }, /* for how many milliseconds a value is cached */
 	{ "np_cnp_sent", VB_CARD_NEVER, 1 },
 	{ "np_ecn_marked_roce_packets", VB_CARD_NEVER, 1 },
+	{ "rcvd_pkts", VB_CARD_RCV_PACKETS, 1 },
 	{ "rp_cnp_handled", VB_CARD_NEVER, 1 },
+	{ "sent_pkts", VB_CARD_XMIT_PACKETS, 1 },
 };
 
 static int say_counter(char *text, struct vb_subject subject, const struct counter *counter)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "fabric/hosts.h"
+#include "fabric/port_counters.h"
 #include "provider/device/condition.h"
 #include "provider/device/device.h"
 
@@ -77,16 +78,23 @@ struct reading {
 static int read_records(const struct vb_peek *peek, void *argument)
 {
 	const struct reading *reading = argument;
+	struct vb_port_totals totals[VB_DIRECTIONS] = { { 0 } };
 	bool is_up = true;
 
 	for (uint32_t id = atomic_load(&peek->fabric->records[VB_RECORD_PORT].count); id; id--) {
 		const struct vb_port_record *record = &peek->fabric->device_ports[id];
 
 		if (record->key.number == reading->number &&
-		    vb_card_has_port(reading->index, peek, id))
+		    vb_card_has_port(reading->index, peek, id)) {
 			is_up &= !atomic_load(&record->is_down);
+			vb_port_read_counts(peek->fabric, id, totals);
+		}
 	}
 	describe_port(reading->index, reading->number, is_up, reading->port);
+	reading->port->counters[VB_CARD_XMIT_BYTES] = totals[VB_SENT].bytes;
+	reading->port->counters[VB_CARD_XMIT_PACKETS] = totals[VB_SENT].packets;
+	reading->port->counters[VB_CARD_RCV_BYTES] = totals[VB_RECEIVED].bytes;
+	reading->port->counters[VB_CARD_RCV_PACKETS] = totals[VB_RECEIVED].packets;
 	return 0;
 }
 

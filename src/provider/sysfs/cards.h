@@ -8,6 +8,10 @@
 
 enum vb_card_counter {
 	VB_CARD_NEVER, /* an error of real cables and switches, which stays at 0 */
+	VB_CARD_XMIT_BYTES,
+	VB_CARD_RCV_BYTES,
+	VB_CARD_XMIT_PACKETS,
+	VB_CARD_RCV_PACKETS,
 	VB_CARD_COUNTERS
 };
 
