@@ -188,6 +188,8 @@ CREATOR(create_indirection, "ibv_create_rwq_ind_table", ibv_rwq_ind_table, VB_TR
 CALL(advise_mr, "ibv_advise_mr", pd,
      (struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags, struct ibv_sge *ranges,
       uint32_t count), (pd, advice, flags, ranges, count))
+CALL(modify_cq, "ibv_modify_cq", cq,
+     (struct ibv_cq *cq, const struct ibv_moderate_cq *moderation), (cq, moderation))
 CALL(resize_cq, "ibv_resize_cq", cq, (struct ibv_cq *cq, int entries), (cq, entries))
 CALL(modify_srq, "ibv_modify_srq", srq,
      (struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask), (srq, attr, mask))
@@ -507,6 +509,7 @@ void vb_check_install_objects(struct vb_ops *ops)
 	ops->create_indirection = create_indirection;
 	ops->advise_mr = advise_mr;
 	ops->resize_cq = resize_cq;
+	ops->modify_cq = modify_cq;
 	ops->req_notify_cq = req_notify_cq;
 	ops->modify_srq = modify_srq;
 	ops->query_srq = query_srq;

@@ -146,7 +146,7 @@ static void count(const struct vb_requester *requester, struct vb_guard *guard,
 	static const uint8_t kinds[] = {
 		[VB_ACTION_SEND] = VB_TRAFFIC_SEND,	     [VB_ACTION_WRITE] = VB_TRAFFIC_WRITE,
 		[VB_ACTION_READ] = VB_TRAFFIC_READ,	     [VB_ACTION_ATOMIC] = VB_TRAFFIC_ATOMIC,
-		[VB_ACTION_ATOMIC_WRITE] = VB_TRAFFIC_WRITE,
+		[VB_ACTION_ATOMIC_WRITE] = VB_TRAFFIC_WRITE, [VB_ACTION_FLUSH] = VB_TRAFFIC_READ,
 	};
 	const struct vb_operation *operation = &vb_operations[wqe->opcode];
 

@@ -2,6 +2,7 @@
 #include "transport/responder.h"
 
 #include "fabric/bells.h"
+#include "transport/flush.h"
 #include "transport/receive.h"
 #include "transport/sequence.h"
 #include "transport/telling.h"
@@ -148,6 +149,8 @@ static enum vb_outcome execute(const struct vb_destination *destination, struct 
 
 	if (operation->action == VB_ACTION_SEND)
 		return vb_receive(destination, request, NULL);
+	if (vb_unlikely(operation->action == VB_ACTION_FLUSH))
+		return vb_flush_execute(destination, request);
 
 	enum vb_outcome outcome = open_target(destination, request, &target);
 

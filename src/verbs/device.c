@@ -4,6 +4,7 @@
 #include "base/layer.h"
 #include "devtools/layer.h"
 #include "fault/layer.h"
+#include "hostile/layer.h"
 #include "trace/layer.h"
 #include "verbs/verbs.h"
 
@@ -11,6 +12,7 @@ static vb_layer_attach *const layers[VB_LAYERS] = {
 	[VB_LAYER_CHECK] = vb_check_attach,
 	[VB_LAYER_TRACE] = vb_trace_attach,
 	[VB_LAYER_FAULT] = vb_fault_attach,
+	[VB_LAYER_HOSTILE] = vb_hostile_attach,
 	[VB_LAYER_DEVTOOLS] = vb_devtools_attach,
 };
 

@@ -1,10 +1,10 @@
 /* Memory regions, windows and device memory. */
 #include "verbs/verbs.h"
 
-/* The optional flags are hints, which a device may ignore. */
+/* The optional flags are hints, which a device may ignore. We know of only one. */
 static unsigned without_hints(unsigned access)
 {
-	return access & ~(unsigned)IBV_ACCESS_OPTIONAL_RANGE;
+	return access & (~(unsigned)IBV_ACCESS_OPTIONAL_RANGE | IBV_ACCESS_RELAXED_ORDERING);
 }
 
 struct ibv_mr *vb_finish_mr(struct ibv_mr *mr, struct ibv_pd *pd, void *address, size_t length)

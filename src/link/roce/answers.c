@@ -64,7 +64,8 @@ static enum vb_outcome take_data(struct answer *answer, const struct vb_packet *
 		if (action == VB_ACTION_ATOMIC)
 			outcome = vb_answer_store(own, wqe, &packet->original, 0,
 						  sizeof(packet->original));
-	} else if (action == VB_ACTION_ATOMIC_WRITE && !packet->length) {
+	} else if ((action == VB_ACTION_ATOMIC_WRITE || action == VB_ACTION_FLUSH) &&
+		   !packet->length) {
 		outcome = VB_DONE;
 	} else if (action == VB_ACTION_READ) {
 		outcome = vb_answer_check_size(own->qp, wqe, offset, packet->length);

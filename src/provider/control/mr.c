@@ -13,6 +13,7 @@
 #include "provider/control/dm.h"
 #include "provider/control/pd.h"
 #include "provider/control/pinning.h"
+#include "transport/pace.h"
 
 /* A stopped exporter answers when it runs again. */
 #define IMPORT_PATIENCE VB_SECOND
@@ -21,7 +22,7 @@ enum {
 	KNOWN_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
 		       IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED |
 		       IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | VB_ACCESS_FLUSH |
-		       VB_ACCESS_OWNS_MAPPING,
+		       IBV_ACCESS_RELAXED_ORDERING | VB_ACCESS_OWNS_MAPPING,
 };
 
 /* What a program asks to register. */
@@ -372,6 +373,7 @@ int vb_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, 
 	struct vb_proxy *proxy = &vb_soft_mr(mr)->proxy;
 	struct vb_key_record *record;
 
+	vb_pace_let_out();
 	if (!vb_attach_process() ||
 	    vb_key_lock(proxy->context->allocator.arena, proxy->handle, &record))
 		return ENOENT;
@@ -388,6 +390,7 @@ int vb_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, 
 
 int vb_dereg_mr(struct ibv_mr *mr)
 {
+	vb_pace_let_out();
 	return vb_key_destroy(&vb_soft_mr(mr)->proxy);
 }
 

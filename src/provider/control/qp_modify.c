@@ -8,6 +8,7 @@
 #include "provider/data/progress.h"
 #include "provider/device/limits.h"
 #include "transport/qp_states.h"
+#include "transport/timetable.h"
 
 #define CONTROLLED_QKEY UINT32_C(0x80000000)
 
@@ -95,6 +96,7 @@ static int modify(struct vb_soft_qp *qp, const struct ibv_qp_attr *attr, int mas
 		return EINVAL;
 	store_attributes(record, attr, mask);
 	vb_link_configure(qp->requester.arena, record, mask);
+	vb_timetable_configure(&qp->requester);
 	if (to != from || to != IBV_QPS_SQD)
 		qp->owes_drained_event =
 			(mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) && attr->en_sqd_async_notify;

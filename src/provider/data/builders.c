@@ -4,14 +4,17 @@
 #include "base/explain.h"
 #include "provider/data/progress.h"
 #include "provider/data/wqe.h"
+#include "transport/flush.h"
 #include "transport/words.h"
 
-/* Each flag of enum ibv_qp_create_send_ops_flags is the bit of its opcode, but for this one. */
+/* Each flag of enum ibv_qp_create_send_ops_flags is the bit of its opcode, but for these two. */
 static uint64_t opcodes_in(uint64_t send_ops)
 {
 	uint64_t atomic_write = send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE;
+	uint64_t flush = send_ops & VB_QP_EX_WITH_FLUSH;
 
-	return (send_ops ^ atomic_write) | (atomic_write ? 1U << IBV_WR_ATOMIC_WRITE : 0);
+	return (send_ops ^ atomic_write ^ flush) | (atomic_write ? 1U << IBV_WR_ATOMIC_WRITE : 0) |
+	       (flush ? 1U << VB_WR_FLUSH : 0);
 }
 
 bool vb_builders_exist(enum ibv_qp_type type, uint64_t send_ops)
@@ -211,6 +214,21 @@ static void atomic_write(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, 
 	qp_of(qp)->batch.dataless = NULL;
 }
 
+static void flush(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, size_t length,
+		  uint8_t type, uint8_t level)
+{
+	struct vb_batch *batch = &qp_of(qp)->batch;
+
+	begin_remote(qp, (enum ibv_wr_opcode)VB_WR_FLUSH, 0, rkey, address, length,
+		     vb_flush_terms(type, level));
+	batch->dataless = NULL;
+	if (!batch->err &&
+	    (!type || type > (VB_FLUSH_GLOBAL | VB_FLUSH_PERSISTENT) || level > VB_FLUSH_MR ||
+	     (level == VB_FLUSH_RANGE && length > UINT32_MAX)))
+		note(batch, vb_refuse(EINVAL, "a FLUSH takes a known type and level, and a range "
+					      "below 4 GiB"));
+}
+
 static void rdma_read(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
 {
 	begin_remote(qp, IBV_WR_RDMA_READ, 0, rkey, address, 0, 0);
@@ -365,6 +383,7 @@ void vb_builders_install(struct vb_soft_qp *qp, uint64_t send_ops)
 	table->wr_atomic_cmp_swp = compare_and_swap;
 	table->wr_atomic_fetch_add = fetch_and_add;
 	table->wr_atomic_write = atomic_write;
+	*vb_flush_builder_of(table) = flush;
 	table->wr_bind_mw = bind_window;
 	table->wr_local_inv = local_invalidate;
 	table->wr_rdma_read = rdma_read;

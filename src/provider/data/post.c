@@ -43,6 +43,8 @@ static int set_target(const struct vb_soft_qp *qp, struct vb_send_wqe *wqe,
 				       &wr->bind_mw.bind_info);
 	if (vb_unlikely(operation->action == VB_ACTION_ATOMIC_WRITE))
 		return set_atomic_write(wqe, wr);
+	if (vb_unlikely(operation->action == VB_ACTION_FLUSH))
+		return vb_refuse(EINVAL, "only ibv_wr_flush can give a FLUSH its type");
 	if (vb_unlikely(wqe->opcode == IBV_WR_TSO))
 		return vb_wqe_set_tso(qp, wqe, wr->tso.hdr, wr->tso.hdr_sz, wr->tso.mss);
 	if (qp->verbs.qp_type == IBV_QPT_UD)
