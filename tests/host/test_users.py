@@ -68,12 +68,13 @@ def test_a_stranger_of_the_same_user_gains_no_way_in(sandbox, build):
         assert stranger.output(["sh", "-c", script, "sh", *files]) == ""
 
 
-def start_qemu(sandbox, name, *options):
+def start_qemu(sandbox, name, *options, flags=()):
     """The guest has no disk: its firmware runs, and that is what migrates."""
     monitor = sandbox.home / name
     machine = ["-accel", "tcg", "-m", 32, "-display", "none", "-nodefaults", "-runas", "nobody"]
     control = ["-qmp", f"unix:{monitor},server=on,wait=off"]
-    qemu = sandbox.start(sandbox.verbena_run("qemu-system-x86_64", *machine, *control, *options))
+    command = ["qemu-system-x86_64", *machine, *control, *options]
+    qemu = sandbox.start(sandbox.verbena_run(*command, flags=flags))
     qemu.wait_until(monitor.exists, "its monitor")
     connection = sandbox.enter_context(socket.socket(socket.AF_UNIX))
     qemu.wait_until(lambda: connection.connect_ex(str(monitor)) == 0, "its monitor")
