@@ -52,7 +52,7 @@ _verbena() {
 	help=$("$verbena" "${COMP_WORDS[1]}" --help 2>/dev/null) || return
 	while read -r option value; do
 		value_of[$option]=$value
-	done < <(sed -n 's/^  \(--[a-z-]* [^ ]*\).*/\1/p' <<<"$help")
+	done < <(sed -n 's/\[=[A-Z]*\]/ /; s/^  \(--[a-z-]* [^ ]*\).*/\1/p' <<<"$help")
 
 	# Bash makes a word of each = and :, so a value may take several.
 	for ((at = 2; at < COMP_CWORD; at++)); do

@@ -13,6 +13,7 @@
 #include "base/lifecycle.h"
 #include "base/spin.h"
 #include "base/spool.h"
+#include "check/describer.h"
 #include "check/settings.h"
 #include "fabric/service.h"
 #include "fault/tally.h"
@@ -65,7 +66,7 @@ void verbena_vacate_descriptor(int fd)
 	errno = saved_errno;
 }
 
-/* The files that a process opens by path when it has something to write. */
+/* The files that a process opens by path when it has something to report. */
 static const struct output {
 	const char *variable;
 	int flags;
@@ -78,10 +79,12 @@ static const struct output {
 	{ "VERBENA_CAPTURE", O_WRONLY | O_CREAT | O_APPEND, 0600 },
 	{ VB_REPORT_VARIABLE, O_RDWR | O_CREAT, DEFFILEMODE },
 	{ VB_ERRORS_VARIABLE, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW, 0600 },
+	{ VB_SUPPRESS_VARIABLE, O_RDONLY | O_NONBLOCK, 0 },
 	{ VB_TALLY_VARIABLE, O_RDWR, 0 },
 };
 
-_Static_assert(VB_COUNT(outputs) < VB_HANDOVER_FILES, "the fabric is handed over too");
+_Static_assert(VB_COUNT(outputs) + 2 <= VB_HANDOVER_FILES,
+	       "the fabric and the command are handed over too");
 
 /* The process may open its first device only later, or its children may. */
 static void hand_over(void)
@@ -116,6 +119,12 @@ static void hand_over(void)
 			files[count++] = (struct vb_handover_file){
 				path, vb_handover_open(path, output->flags | O_NOCTTY, output->mode)
 			};
+	}
+	if (vb_check_wanted()) {
+		const char *path = vb_describer_path();
+
+		files[count++] =
+			(struct vb_handover_file){ path, vb_handover_open(path, O_RDONLY, 0) };
 	}
 	vb_handover_set(files, count);
 }

@@ -35,6 +35,7 @@ def line_of(comment):
 
 def run_accepting(sandbox, entries, *program, flags=()):
     (sandbox.home / "known").write_bytes(entries if isinstance(entries, bytes) else entries.encode())
+    sandbox.give(sandbox.home / "known")
     return sandbox.run(sandbox.verbena_run(*program, flags=["--suppress", "known", *flags]))
 
 

@@ -68,12 +68,12 @@ def test_a_stranger_of_the_same_user_gains_no_way_in(sandbox, build):
         assert stranger.output(["sh", "-c", script, "sh", *files]) == ""
 
 
-def start_qemu(sandbox, name, *options, flags=()):
+def start_qemu(sandbox, name, *options, flags=(), launcher=()):
     """The guest has no disk: its firmware runs, and that is what migrates."""
     monitor = sandbox.home / name
     machine = ["-accel", "tcg", "-m", 32, "-display", "none", "-nodefaults", "-runas", "nobody"]
     control = ["-qmp", f"unix:{monitor},server=on,wait=off"]
-    command = ["qemu-system-x86_64", *machine, *control, *options]
+    command = [*launcher, "qemu-system-x86_64", *machine, *control, *options]
     qemu = sandbox.start(sandbox.verbena_run(*command, flags=flags))
     qemu.wait_until(monitor.exists, "its monitor")
     connection = sandbox.enter_context(socket.socket(socket.AF_UNIX))
@@ -94,12 +94,33 @@ def start_qemu(sandbox, name, *options, flags=()):
     return qemu, execute
 
 
-def test_qemu_migrates_a_guest_after_dropping_root(sandbox):
+def migrate(sandbox, **source_options):
+    """Returns how the source ended."""
     address = "rdma:127.0.0.1:4444"
     target, ask_target = start_qemu(sandbox, "target", "-incoming", address)
-    source, ask_source = start_qemu(sandbox, "source")
+    source, ask_source = start_qemu(sandbox, "source", **source_options)
     ask_source("migrate", uri=address)
     ends = ("completed", "failed")
     source.wait_until(lambda: ask_source("query-migrate").get("status") in ends, "the migration")
     assert ask_source("query-migrate")["status"] == "completed"
     target.wait_until(lambda: ask_target("query-status")["running"], "the guest to run")
+    ask_target("quit")
+    ask_source("quit")
+    target.wait().check()
+    return source.wait()
+
+
+def test_qemu_migrates_a_guest_after_dropping_root(sandbox):
+    migrate(sandbox).check()
+
+
+def test_qemu_passes_with_a_baseline_which_hides_no_new_mistake(sandbox):
+    migrate(sandbox, flags=["--write-suppressions", "known"])
+    print((sandbox.home / "known").read_text())
+    print(migrate(sandbox, flags=["--suppress", "known"]).check().stderr)
+    # The same check, in a program of the same name.
+    twins = sandbox.build / "tests/check/test_twins"
+    script = f'(BUGGY=1 exec -a "$0" {twins} changed_buffer); exec "$0" "$@"'
+    planted = migrate(sandbox, flags=["--suppress", "known"], launcher=["bash", "-c", script])
+    assert planted.status == 99, str(planted)
+    assert "--check found 1 error\n" in planted.stderr
