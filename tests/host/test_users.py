@@ -114,10 +114,16 @@ def test_qemu_migrates_a_guest_after_dropping_root(sandbox):
     migrate(sandbox).check()
 
 
+@pytest.mark.slow
 def test_qemu_passes_with_a_baseline_which_hides_no_new_mistake(sandbox):
-    migrate(sandbox, flags=["--write-suppressions", "known"])
-    print((sandbox.home / "known").read_text())
-    print(migrate(sandbox, flags=["--suppress", "known"]).check().stderr)
+    # Whether the guest changes a page while it is being sent is up to chance.
+    for _ in range(5):
+        if migrate(sandbox, flags=["--write-suppressions", "known"]).status == 99:
+            break
+    else:
+        pytest.skip("the guest changed no page during its migration")
+    assert "check=changed-buffer" in (sandbox.home / "known").read_text()
+    migrate(sandbox, flags=["--suppress", "known"]).check()
     # The same check, in a program of the same name.
     twins = sandbox.build / "tests/check/test_twins"
     script = f'(BUGGY=1 exec -a "$0" {twins} changed_buffer); exec "$0" "$@"'
