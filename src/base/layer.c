@@ -25,13 +25,20 @@ static void store(void *table, size_t offset, any_function function)
 int vb_chain_build(struct vb_context *context, struct vb_device *device,
 		   vb_layer_attach *const layers[VB_LAYERS])
 {
+	return vb_chain_build_beside(context, &context->verbs.context, device->provider->insight,
+				     vb_device_number(device), layers);
+}
+
+int vb_chain_build_beside(struct vb_context *context, struct ibv_context *verbs,
+			  const struct vb_insight *insight_or_null, int device_number,
+			  vb_layer_attach *const layers[VB_LAYERS])
+{
 	static const struct vb_insight no_insight;
-	const struct vb_insight *insight = device->provider->insight;
 	struct vb_chain *chain = &context->chain;
 
 	*chain = (struct vb_chain){ .top = vb_default_ops,
-				    .insight = insight ? insight : &no_insight,
-				    .device_number = vb_device_number(device) };
+				    .insight = insight_or_null ? insight_or_null : &no_insight,
+				    .device_number = device_number };
 	for (size_t offset = 0; offset < sizeof(chain->top); offset += sizeof(any_function)) {
 		if (load(context->ops, offset))
 			store(&chain->top, offset, load(context->ops, offset));
@@ -42,10 +49,10 @@ int vb_chain_build(struct vb_context *context, struct vb_device *device,
 		link->below = chain->top;
 		vb_spin_init(&link->lock, VB_RANK_LEAF);
 
-		int err = layers[layer](&context->verbs.context, &chain->top);
+		int err = layers[layer] ? layers[layer](verbs, &chain->top) : 0;
 
 		if (err) {
-			link->below.close_context(&context->verbs.context);
+			link->below.close_context(verbs);
 			return err;
 		}
 	}
@@ -156,7 +163,7 @@ void vb_cover_object(struct ibv_context *context, enum vb_layer_place layer,
 	const struct member *const end = members + VB_COUNT(members);
 	struct vb_object_ops found = { 0 };
 
-	if (!object)
+	if (!object || (kind == VB_OBJECT_CQ_EX && !vb_cq_has_iterator(object)))
 		return;
 	for (const struct member *each = members; each < end; each++) {
 		if (each->kind == kind)

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/foreign.h"
 #include "base/provider.h"
 
 /* `ops` starts as a copy of the table below. Returns 0 or an errno value. */
@@ -15,6 +16,11 @@ typedef int vb_layer_attach(struct ibv_context *context, struct vb_ops *ops);
 /* Builds the chain of a context that its provider has just opened. On failure it is closed. */
 int vb_chain_build(struct vb_context *context, struct vb_device *device,
 		   vb_layer_attach *const layers[VB_LAYERS]);
+
+/* The same, where `verbs` is not inside `context`. A layer may be NULL. */
+int vb_chain_build_beside(struct vb_context *context, struct ibv_context *verbs,
+			  const struct vb_insight *insight_or_null, int device_number,
+			  vb_layer_attach *const layers[VB_LAYERS]);
 
 /* Closes the context, through every layer. */
 void vb_chain_close(struct ibv_context *context);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cli/libraries.h"
+#include "cli/real.h"
 #include "cli/report.h"
 #include "shim/dat_registry.h"
 
@@ -28,12 +29,13 @@ static void visit_settings(void (*visit)(const struct vb_variable *variable))
 void vb_environment_visit(void (*visit)(const struct vb_variable *variable))
 {
 	char *directory = vb_library_directory();
-	char *preload = vb_preload_list(directory);
+	bool is_real = vb_real_wanted();
+	char *preload = is_real ? vb_real_preload_list(directory) : vb_preload_list(directory);
 	const struct vb_variable lists[] = {
 		/*
 		 * For dlopen("libibverbs.so"), a name that a preloaded library does not answer to.
 		 */
-		{ "LD_LIBRARY_PATH", directory, ":", NULL },
+		{ "LD_LIBRARY_PATH", is_real ? NULL : directory, ":", NULL },
 		/* For programs whose DT_RPATH would win over LD_LIBRARY_PATH. */
 		{ "LD_PRELOAD", preload, ": ", vb_is_preloaded_library },
 		/* GCC's ASan otherwise refuses to start behind any preloaded library. */
@@ -42,11 +44,13 @@ void vb_environment_visit(void (*visit)(const struct vb_variable *variable))
 		 */
 		{ "TSAN_OPTIONS", "die_after_fork=0", ":", NULL },
 		/* Adds our uDAPL provider to those that libdat2 would have found. */
-		{ "DAT_OVERRIDE", VB_DAT_REGISTRY, ":", NULL },
+		{ "DAT_OVERRIDE", is_real ? NULL : VB_DAT_REGISTRY, ":", NULL },
 	};
 
-	for (size_t i = 0; i < VB_COUNT(lists); i++)
-		visit(&lists[i]);
+	for (size_t i = 0; i < VB_COUNT(lists); i++) {
+		if (lists[i].value)
+			visit(&lists[i]);
+	}
 	visit_settings(visit);
 	free(preload);
 	free(directory);
