@@ -1,6 +1,7 @@
 /* Turns what happens to a request into events and counts. */
 #include "transport/telling.h"
 
+#include "base/witness.h"
 #include "fabric/stats.h"
 
 static struct vb_trace_event event_of(enum vb_trace_kind kind, const struct vb_arena *arena,
@@ -17,6 +18,8 @@ VB_APART void vb_tell_finished(const struct vb_requester *requester, const struc
 {
 	const struct vb_qp_record *qp = requester->qp;
 
+	if (!outcome && !vb_operations[wqe->opcode].is_local)
+		vb_witness_request();
 	if (!outcome)
 		vb_stats_count(vb_device_of(vb_port_of(requester->arena))->key.name, wqe->opcode, 1,
 			       wqe->length);

@@ -24,8 +24,8 @@ def cases(test_class, names):
 
 
 NO_DMA_BUF = Skips(
-    "needs a GPU's dma-buf, which the device cannot register",
-    r"/dev/dri/renderD|Reg dma-buf MR is not supported",
+    "the suite takes its dma-buf from a GPU",
+    r"/dev/dri/renderD",
     cases(
         "test_mr.DmaBufMRTest",
         """dmabuf_dereg_mr dmabuf_dereg_mr_twice dmabuf_lkey dmabuf_read dmabuf_reg_mr

@@ -12,7 +12,7 @@ from harness.sandbox import Configuration
 from tests.wire.captures import check_icrcs, dissect, ip_packets
 from tests.wire.hosts import EXCHANGE_PORT, Host, is_readable
 from tools.launch import TIMEOUT_SECONDS
-from tools.network import INTERFACE, Network, ipv4_of
+from tools.network import INTERFACE, Network, ipv4_of, ipv6_of
 
 OURS, GUEST = ipv4_of(1), ipv4_of(2)
 COMMAND_PORT = 7000
@@ -123,3 +123,43 @@ def test_against_soft_roce(host, guest, program, server):
 
     check_icrcs(ip_packets(host.home / "run.pcap"))
     assert {source for (source,) in dissect(host, "run.pcap", "ip.src")} == {OURS, GUEST}
+
+
+def serve(guest, program):
+    output = guest.start(f"timeout 60 {program} & {UNTIL_LISTENING}; echo {LISTENING}; wait $!")
+    read_up_to(output, LISTENING)
+    return output
+
+
+def run_in(guest, command):
+    with guest.start(command) as output:
+        said = read_up_to(output, STATUS)
+    assert said.endswith(f"{STATUS}0\n"), said
+
+
+def test_a_connected_qp_sends_with_the_routes_hop_limit(host, guest):
+    """ibv_rc_pingpong asks for a hop limit of 1, which would not cross a router."""
+    words = ["ibv_rc_pingpong", "-n", "10", "-g"]
+    with serve(guest, " ".join([*words, str(GUEST_GID)])):
+        host.output(host.verbena_run(*words, str(OUR_GID), GUEST, flags=["--capture", "hops.pcap"]))
+    sent = {ttl for source, ttl in dissect(host, "hops.pcap", "ip.src", "ip.ttl") if source == OURS}
+    assert sent == {"64"}
+
+
+def test_packets_over_ipv6_need_no_udp_checksum(host, guest):
+    run_in(guest, f"ip address add {ipv6_of(2)}/64 dev eth0 nodad")
+    with serve(guest, f"rping -s -C 10 -a {ipv6_of(2)}"):
+        ours = host.verbena_run("rping", "-c", "-V", "-v", "-C", "10", "-a", ipv6_of(2))
+        assert "rdma-ping-9" in host.output(ours)
+
+
+def test_a_client_that_was_killed_can_connect_again(host, guest):
+    """On this profile each run has the same GUID and the same QP number."""
+    client = ["rping", "-c", "-v", "-p", "7200", "-a", GUEST]
+    flags = ["--profile", "connectx"]
+    run_in(guest, f"timeout 60 rping -s -P -p 7200 -a {GUEST} &>/dev/null & {UNTIL_LISTENING}")
+    for _ in range(3):
+        with host.start(host.verbena_run("stdbuf", "-oL", *client, flags=flags)) as process:
+            process.wait_for_output("rdma-ping-3")
+            process.kill()
+    assert "rdma-ping-9" in host.output(host.verbena_run(*client, "-C", "10", flags=flags))

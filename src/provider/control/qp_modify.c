@@ -5,6 +5,7 @@
 #include "provider/control/ah.h"
 #include "provider/control/qp_refusal.h"
 #include "provider/control/reachability.h"
+#include "provider/control/served.h"
 #include "provider/data/progress.h"
 #include "provider/device/limits.h"
 #include "transport/qp_states.h"
@@ -34,6 +35,7 @@ static const struct field {
 	FIELD(IBV_QP_MIN_RNR_TIMER, min_rnr_timer),
 	FIELD(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
 	FIELD(IBV_QP_DEST_QPN, dest_qp_num),
+	FIELD(IBV_QP_RQ_PSN, rq_psn),
 };
 
 static void store_attributes(struct vb_qp_record *record, const struct ibv_qp_attr *attr, int mask)
@@ -140,6 +142,7 @@ int vb_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 
 	if (err)
 		return err;
+	vb_served_look(qp);
 	if ((mask & IBV_QP_STATE) &&
 	    (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_RESET))
 		vb_progress_let_out(qp);
