@@ -92,14 +92,14 @@ static inline void destroy_qp(struct ibv_qp *qp)
 	check(ibv_destroy_cq(cq), "ibv_destroy_cq");
 }
 
-/* Takes a QP to RTS, facing another on the same port. */
-static inline void connect_qp(struct ibv_qp *qp, uint32_t peer_number)
+/* Takes a QP to RTS, facing another. */
+static inline void connect_qp_to(struct ibv_qp *qp, union ibv_gid peer_gid, uint32_t peer_number)
 {
 	struct ibv_qp_attr attr = {
 		.port_num = PORT,
 		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
 		.ah_attr = { .is_global = 1,
-			     .grh = { .sgid_index = GID_INDEX, .hop_limit = 1 },
+			     .grh = { .dgid = peer_gid, .sgid_index = GID_INDEX, .hop_limit = 1 },
 			     .port_num = PORT },
 		.path_mtu = IBV_MTU_1024,
 		.dest_qp_num = peer_number,
@@ -116,13 +116,21 @@ static inline void connect_qp(struct ibv_qp *qp, uint32_t peer_number)
 	const int to_rts = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 			   IBV_QP_MAX_QP_RD_ATOMIC;
 
-	require(!ibv_query_gid(qp->context, PORT, GID_INDEX, &attr.ah_attr.grh.dgid), "GID");
 	attr.qp_state = IBV_QPS_INIT;
 	check(ibv_modify_qp(qp, &attr, IBV_QP_STATE | to_init), "INIT");
 	attr.qp_state = IBV_QPS_RTR;
 	check(ibv_modify_qp(qp, &attr, IBV_QP_STATE | to_rtr), "RTR");
 	attr.qp_state = IBV_QPS_RTS;
 	check(ibv_modify_qp(qp, &attr, IBV_QP_STATE | to_rts), "RTS");
+}
+
+/* The same, for another on the same port. */
+static inline void connect_qp(struct ibv_qp *qp, uint32_t peer_number)
+{
+	union ibv_gid own;
+
+	require(!ibv_query_gid(qp->context, PORT, GID_INDEX, &own), "GID");
+	connect_qp_to(qp, own, peer_number);
 }
 
 static inline void connect_pair(struct ibv_qp *one, struct ibv_qp *other)

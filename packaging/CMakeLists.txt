@@ -40,7 +40,7 @@ set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 execute_process(COMMAND ${CMAKE_C_COMPILER} -E -dM -include features.h -x c /dev/null
                 OUTPUT_VARIABLE libc_macros)
 string(REGEX MATCH "define __GLIBC_MINOR__ ([0-9]+)" _ "${libc_macros}")
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.${CMAKE_MATCH_1}), libdw1, libjansson4")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.${CMAKE_MATCH_1}), libdw1, libjansson4, libmnl0")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ibverbs-utils, perftest, libdapl2")
 # A shlibs file would offer our libibverbs to other packages.
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS OFF)

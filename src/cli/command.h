@@ -3,7 +3,8 @@
 
 struct vb_option {
 	const char *name;  /* With its dashes. NULL ends a table. */
-	const char *value; /* What help calls the value. NULL if the option takes none. */
+	/* What help calls the value. NULL if it takes none, and "[=NAME]" if that is optional. */
+	const char *value;
 	const char *help;
 	const char *variable; /* The environment variable that carries it, if it is a setting. */
 	/* Called for each occurrence, in order. Fails the command on a bad value. */
@@ -25,6 +26,8 @@ extern const struct vb_command vb_status_command;
 extern const struct vb_command vb_doctor_command;
 extern const struct vb_command vb_fault_command;
 extern const struct vb_command vb_sweep_command;
+extern const struct vb_command vb_cluster_command;
+extern const struct vb_command vb_on_command;
 
 /* Applies the leading options of `arguments` and returns the rest. Handles --help itself. */
 char **vb_command_parse(const struct vb_command *command, char **arguments);

@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #include "base/phrase.h"
+#include "cli/cluster/node.h"
 #include "cli/libraries.h"
 #include "cli/report.h"
 #include "cli/setting_options.h"
@@ -197,6 +198,16 @@ static enum finding try_udp(struct vb_phrase *note)
 	return GOOD;
 }
 
+static enum finding try_namespaces(struct vb_phrase *note)
+{
+	struct vb_error error;
+
+	if (!vb_namespaces_work(&error))
+		return FOUND(LIMITED, note, "%s; so in a cluster " VB_LOST_WITHOUT_NAMESPACES,
+			     error.text);
+	return FOUND(GOOD, note, "each node of a cluster has a network of its own");
+}
+
 static const struct examination {
 	const char *name;
 	enum finding (*make)(struct vb_phrase *note);
@@ -210,6 +221,7 @@ static const struct examination {
 	{ "CPUs", count_cpus },
 	{ "descriptors", count_descriptors },
 	{ "UDP", try_udp },
+	{ "namespaces", try_namespaces },
 };
 
 static void examine(char **operands VB_UNUSED)

@@ -82,6 +82,7 @@ static void empty(int home_fd)
 
 	vb_directory_find(home_fd, VB_ARENA_FILE_PREFIX, remove_file);
 	vb_directory_find(home_fd, VB_PROCESS_FILE_PREFIX, remove_file);
+	vb_directory_find(home_fd, VB_CLUSTER_FILE_PREFIX, remove_file);
 	if (guests_fd < 0)
 		return;
 	vb_directory_find(guests_fd, "", remove_file);

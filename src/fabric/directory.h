@@ -8,6 +8,7 @@
 #define VB_FABRIC_FILE "vb-fabric"
 #define VB_ARENA_FILE_PREFIX "vb-context-"
 #define VB_PROCESS_FILE_PREFIX "vb-process-"
+#define VB_CLUSTER_FILE_PREFIX "vb-cluster-"
 
 enum {
 	VB_FILE_NAME_MAX = 64

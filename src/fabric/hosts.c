@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/address.h"
-#include "fabric/hardware.h"
+#include "fabric/cluster.h"
 
 #ifndef SO_NETNS_COOKIE
 #define SO_NETNS_COOKIE 71
@@ -64,6 +64,8 @@ static uint32_t network_namespace(void)
 
 struct vb_node_key vb_own_node(void)
 {
+	if (vb_in_cluster())
+		return vb_cluster()->own_key;
 	return (struct vb_node_key){ .network = network_namespace() };
 }
 
@@ -100,7 +102,10 @@ int vb_host_port_with(vb_pid id, const uint8_t address[16])
 bool vb_host_has_address(const uint8_t address[16])
 {
 	struct vb_process *self = vb_process_get(vb_self);
+	uint32_t node = vb_cluster_node_at(address);
 
+	if (node)
+		return node == vb_cluster()->own_node;
 	return vb_gid_is_loopback(address) || is_announced(self, address) ||
 	       (atomic_load(&self->host) && vb_host_port_with(vb_self, address) >= 0) ||
 	       read_interfaces(self, address);

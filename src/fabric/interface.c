@@ -11,6 +11,7 @@
 
 #include "base/address.h"
 #include "base/compiler.h"
+#include "fabric/cluster.h"
 
 enum {
 	SMALLEST_MTU = 256,
@@ -130,6 +131,12 @@ bool vb_interface_find(const struct vb_settings *settings, struct vb_interface *
 	struct ifaddrs *all = NULL;
 	bool found = true;
 
+	if (vb_in_cluster() && settings->netdev[0])
+		return vb_fail(error, EINVAL, "a cluster has a network of its own: leave out --netdev");
+	/* If the last device has its interface, so have the others. */
+	if (vb_in_cluster())
+		return vb_cluster_interface(settings->devices - 1, interface, error) &&
+		       vb_cluster_interface(0, interface, error);
 	*interface = (struct vb_interface){ .mtu = LARGEST_MTU };
 	if (getifaddrs(&all))
 		all = NULL;
@@ -166,8 +173,15 @@ static unsigned add_interface(const struct ifaddrs *all, const struct ifaddrs *e
 unsigned vb_interfaces_list(struct vb_interface *interfaces, unsigned room)
 {
 	struct ifaddrs *all;
+	struct vb_error ignored;
 	unsigned count = 0;
 
+	if (vb_in_cluster()) {
+		while (count < VB_MIN(room, vb_settings()->devices) &&
+		       vb_cluster_interface(count, &interfaces[count], &ignored))
+			count++;
+		return count;
+	}
 	if (getifaddrs(&all))
 		return 0;
 	for (enum rank rank = RUNNING; rank > (count ? LOOPBACK : UNUSABLE); rank--) {

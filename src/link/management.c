@@ -9,6 +9,7 @@
 #include "base/lifecycle.h"
 #include "base/mutex.h"
 #include "base/ordering.h"
+#include "fabric/cluster.h"
 #include "fabric/hosts.h"
 #include "fabric/mailbox.h"
 #include "fabric/service.h"
@@ -183,6 +184,12 @@ bool vb_management_locate(const uint8_t address[16], struct vb_cm_peer *peer, ui
 		return true;
 	}
 
+	/* A cluster's node is there whether or not a program runs on it. */
+	*peer = (struct vb_cm_peer){ .host = vb_cluster_node_at(address) };
+	memcpy(peer->gid, address, sizeof(peer->gid));
+	if (peer->host)
+		return choose_source(address, peer, source);
+
 	vb_pid holder = is_group ? vb_self : vb_host_find_neighbour(address);
 
 	if (!holder)
@@ -286,15 +293,15 @@ static vb_pid chooser_of(uint64_t id)
 	return vb_process_id(&vb_fabric->processes[slot]);
 }
 
-static bool shares_our_socket(vb_pid id)
+/* Whether a process can take what came to our socket for a node. */
+static bool serves(vb_pid id, uint32_t node)
 {
-	return id && vb_process_alive(id) &&
+	return id && vb_process_alive(id) && atomic_load(&vb_process_get(id)->host) == node &&
 	       vb_process_get(id)->wire == vb_process_get(vb_self)->wire;
 }
 
-static vb_pid addressee_of(const struct vb_mad *mad)
+static vb_pid addressee_of(const struct vb_mad *mad, uint32_t node)
 {
-	const struct vb_wire_record *wire = &vb_fabric->wires[vb_process_get(vb_self)->wire - 1];
 	bool is_resolution = vb_mad_get(mad, VB_MAD_KIND) == VB_MAD_SIDR_REP;
 	struct vb_port_name source, destination;
 
@@ -303,12 +310,15 @@ static vb_pid addressee_of(const struct vb_mad *mad)
 			vb_mad_get(mad, is_resolution ? VB_CM_SENDER_ID : VB_CM_RECEIVER_ID));
 	if (!vb_mad_read_ends(mad, &source, &destination))
 		return 0;
-	return vb_port_find_listener((uint32_t)(wire->place >> 32), &destination);
+	return vb_port_find_listener(node, &destination);
 }
 
 bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *packet)
 {
-	int sgid_index = vb_interface_index_of(route->destination);
+	const struct vb_wire_record *wire = &vb_fabric->wires[vb_process_get(vb_self)->wire - 1];
+	uint32_t cluster_node = vb_cluster_node_at(route->destination);
+	uint32_t node = cluster_node ? cluster_node : (uint32_t)(wire->place >> 32);
+	int sgid_index = cluster_node ? 0 : vb_interface_index_of(route->destination);
 	struct vb_cm_message message = { .sender.sgid_index = (uint8_t)sgid_index };
 	const struct vb_mad *mad = &message.mad;
 
@@ -323,26 +333,26 @@ bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *
 	if (vb_mad_get(mad, VB_MAD_METHOD) != VB_MAD_CM_SEND || kind < VB_MAD_REQ ||
 	    kind > VB_MAD_SIDR_REP)
 		return false;
-	/* From this very host: knowing the sender's process lets us see it die. */
-	if (vb_interface_index_of(route->source) >= 0 && kind != VB_MAD_SIDR_REP &&
+	/* From this very machine: knowing the sender's process lets us see it die. */
+	if ((cluster_node || vb_interface_index_of(route->source) >= 0) && kind != VB_MAD_SIDR_REP &&
 	    vb_mad_get(mad, VB_CM_SENDER_ID))
 		message.sender.process = chooser_of(vb_mad_get(mad, VB_CM_SENDER_ID));
 
 	/* A REJ from an end that never learnt our id could be for anyone. */
 	bool for_all = kind == VB_MAD_REJ && !vb_mad_get(mad, VB_CM_RECEIVER_ID);
-	vb_pid receiver = for_all ? 0 : addressee_of(mad);
+	vb_pid receiver = for_all ? 0 : addressee_of(mad, node);
 
 	/* Any connection manager of the host can refuse what is for nobody. None is queued for. */
 	for (uint64_t slot = atomic_load(&vb_fabric->process_count);
-	     !shares_our_socket(receiver) && slot--;) {
+	     !serves(receiver, node) && slot--;) {
 		vb_pid other = chooser_of(slot << VB_CM_ID_SERIAL_BITS);
 
-		if (for_all && shares_our_socket(other))
+		if (for_all && serves(other, node))
 			post(other, &message);
 		else
 			receiver = other;
 	}
-	if (!for_all && shares_our_socket(receiver))
+	if (!for_all && serves(receiver, node))
 		post(receiver, &message);
 	return true;
 }
@@ -360,7 +370,11 @@ void vb_management_send(struct vb_cm_peer *peer, const struct vb_mad *mad)
 	if (vb_mad_is_request(mad) && !peer->process && peer->host &&
 	    vb_mad_read_ends(mad, &source, &destination))
 		peer->process = vb_port_find_listener(peer->host, &destination);
-	if (way.by_wire && !peer->is_on_other_link)
+
+	/* A node may have no process that could refuse a request, so we do that for it. */
+	bool is_unheard = vb_in_cluster() && vb_mad_is_request(mad) && !peer->process;
+
+	if (way.by_wire && !peer->is_on_other_link && !is_unheard)
 		send_as_packet(peer, mad);
 	else
 		deliver(peer->process ? peer->process : vb_self, &message);

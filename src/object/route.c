@@ -2,7 +2,7 @@
 #include "object/route.h"
 
 #include "base/address.h"
-#include "fabric/settings.h"
+#include "fabric/cluster.h"
 #include "object/qp.h"
 
 /* Whether the QP is in the fabric. If so, and it can be read, `to` gains its node. */
@@ -34,6 +34,12 @@ struct vb_way vb_route_find(const struct vb_port_record *from, struct vb_route_t
 	bool is_group = vb_gid_is_multicast(to.gid);
 	bool is_own = vb_gid_index(from, to.gid) >= 0;
 	bool has_paths = vb_paths_exist();
+	/* In a cluster the address alone names the node, and one socket serves them all. */
+	uint32_t cluster_node = vb_cluster_node_at(to.gid);
+
+	if (cluster_node)
+		to.node = cluster_node;
+
 	/* Another container's QP is in the fabric too, under an address that is not ours. */
 	bool is_in_fabric =
 		to.node || (to.qpn && !is_group && (has_paths || !is_own) && locate_qp(&to));
@@ -42,7 +48,7 @@ struct vb_way vb_route_find(const struct vb_port_record *from, struct vb_route_t
 	if (has_paths)
 		way.conditions = vb_path_conditions(from, to.node);
 	way.conditions.is_cut |= from->is_down;
-	way.by_wire = is_own ? forces_wire : has_wire && (is_group || !is_in_fabric);
+	way.by_wire = is_own || cluster_node ? forces_wire : has_wire && (is_group || !is_in_fabric);
 	/* When the wire is forced, the socket loops a multicast back to this host's members. */
 	way.by_memory = is_group ? !forces_wire : !way.by_wire;
 	return way;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "fabric/cluster.h"
 #include "fabric/hosts.h"
 #include "fabric/lock.h"
 #include "fabric/service.h"
@@ -115,7 +116,7 @@ static struct vb_wire_record *unused_record(void)
 static int obtain(const struct vb_interface *interface, struct vb_wire_record **record,
 		  struct vb_error *error)
 {
-	uint64_t place = (uint64_t)vb_host_id() << 32 | (interface ? interface->index : 0);
+	uint64_t place = (uint64_t)(vb_in_cluster() ? 0 : vb_host_id()) << 32 | (interface ? interface->index : 0);
 	uint64_t start = vb_now();
 	unsigned rounds = 0;
 	int fd;

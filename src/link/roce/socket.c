@@ -10,6 +10,7 @@
 
 #include "base/address.h"
 #include "base/ordering.h"
+#include "fabric/cluster.h"
 
 enum {
 	/* The kernel grants less, unless net.core.rmem_max has been raised. */
@@ -96,8 +97,30 @@ static bool hear_only_itself(int fd)
 	       !connect(fd, (struct sockaddr *)&own, size);
 }
 
+/*
+ * A cluster's socket has many addresses, so it cannot be connected to its own. It takes only what
+ * comes over loopback, and vb_socket_receive() only what comes from its own port.
+ */
+static int bind_for_cluster(struct vb_error *error)
+{
+	const struct sockaddr_in any = { .sin_family = AF_INET };
+	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	configure(fd, AF_INET);
+	if (fd >= 0 && !setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "lo", sizeof("lo")) &&
+	    !bind(fd, (const struct sockaddr *)&any, sizeof(any)))
+		return fd;
+	vb_fail(error, errno, "cannot bind a UDP port to loopback, which needs Linux 5.7: %m");
+	if (fd >= 0)
+		close(fd);
+	return -1;
+}
+
 int vb_socket_bind(const struct vb_interface *interface, struct vb_error *error)
 {
+	if (vb_in_cluster())
+		return bind_for_cluster(error);
+
 	struct sockaddr_storage address;
 	uint8_t gid[16] = { 0 };
 	int family;
@@ -180,9 +203,13 @@ static void describe_route(const struct vb_socket *socket, const struct vb_route
 	if (traffic_class)
 		add_control(message, ipv4 ? IPPROTO_IP : IPPROTO_IPV6, ipv4 ? IP_TOS : IPV6_TCLASS,
 			    &traffic_class, sizeof(traffic_class));
-	if (socket->is_loopback)
+	if (socket->is_loopback && !vb_in_cluster())
 		return;
 	memcpy(&source4.ipi_spec_dst, route->source + VB_IPV4_IN_GID, sizeof(source4.ipi_spec_dst));
+	if (socket->is_loopback) {
+		source4.ipi_ifindex = 0;
+		*(uint8_t *)&source4.ipi_spec_dst = VB_NETWORK_OF_LOOPBACK;
+	}
 	memcpy(&source6.ipi6_addr, route->source, sizeof(source6.ipi6_addr));
 	if (ipv4)
 		add_control(message, IPPROTO_IP, IP_PKTINFO, &source4, sizeof(source4));
@@ -213,6 +240,10 @@ static bool send_once(const struct vb_socket *socket, const struct vb_route *rou
 	uint8_t loopback[16];
 
 	vb_gid_from_ipv4(loopback, htonl(INADDR_LOOPBACK));
+	if (vb_cluster_node_at(route->destination)) {
+		memcpy(loopback, route->destination, sizeof(loopback));
+		loopback[VB_IPV4_IN_GID] = VB_NETWORK_OF_LOOPBACK;
+	}
 	message.msg_namelen =
 		name_address(socket->family, socket->is_loopback ? loopback : route->destination,
 			     socket->port, socket->interface->index, &address);
@@ -229,7 +260,7 @@ void vb_socket_send(struct vb_socket *socket, const struct vb_batch_of_packets *
 	const struct vb_route *route = &batch->route;
 	bool is_group = vb_gid_is_multicast(route->destination);
 
-	if (socket->is_loopback && !is_group &&
+	if (socket->is_loopback && !is_group && !vb_cluster_node_at(route->destination) &&
 	    memcmp(route->source, route->destination, sizeof(route->source)) != 0)
 		return;
 	/* A batch that is refused is lost, as its ICRCs count on segmentation's IP ids. */
@@ -290,9 +321,16 @@ bool vb_socket_receive(const struct vb_socket *socket, struct vb_batch_of_packet
 	*source_port = ntohs(sender.sin6_port);
 	if (!socket->is_loopback)
 		return true;
+	if (*source_port != socket->port)
+		return false;
 	*source_port = VB_ROCE_PORT;
-	memcpy(route->source, socket->interface->addresses[0], sizeof(route->source));
-	memcpy(route->destination, route->source, sizeof(route->source));
+	if (vb_in_cluster()) {
+		route->source[VB_IPV4_IN_GID] = vb_cluster()->network;
+		route->destination[VB_IPV4_IN_GID] = vb_cluster()->network;
+	} else {
+		memcpy(route->source, socket->interface->addresses[0], sizeof(route->source));
+		memcpy(route->destination, route->source, sizeof(route->source));
+	}
 	if (names_its_group(socket, batch->bytes, batch->size)) {
 		batch->segment = batch->size -= sizeof(route->destination);
 		memcpy(route->destination, batch->bytes + batch->size, sizeof(route->destination));

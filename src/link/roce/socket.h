@@ -7,7 +7,8 @@
 
 /*
  * Without an interface to serve, the socket has a loopback port of its own. Packets are still built
- * for the port's address and UDP port 4791, and all of them come back to it.
+ * for the port's address and UDP port 4791, and all of them come back to it. All the nodes of
+ * a cluster share one such socket, and their addresses travel as loopback addresses.
  */
 struct vb_socket {
 	struct vb_descriptor descriptor;

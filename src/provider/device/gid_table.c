@@ -3,6 +3,8 @@
 
 #include <pthread.h>
 
+#include "fabric/cluster.h"
+
 #include "base/explain.h"
 
 static const struct layout {
@@ -38,14 +40,16 @@ const struct vb_interface *vb_device_interface(unsigned device)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	/* The wire has one socket, which serves one interface. */
-	if (vb_settings()->netdev[0] || vb_settings_force_wire(vb_settings()))
+	/* The wire has one socket, which serves one interface, or else a whole cluster. */
+	if (!vb_in_cluster() && (vb_settings()->netdev[0] || vb_settings_force_wire(vb_settings())))
 		return vb_interface();
 	pthread_once(&once, list_interfaces);
 	if (!interface_count)
 		return vb_interface();
 	/* With the default layout, programs count on all devices having one GID 0. */
-	return &interfaces[vb_model.gid_layout == VB_GIDS_PLAIN ? 0 : device % interface_count];
+	if (vb_model.gid_layout == VB_GIDS_PLAIN && !vb_in_cluster())
+		return &interfaces[0];
+	return &interfaces[device % interface_count];
 }
 
 /* Puts an address at `index` as programs see it, if there is room, and returns the next index. */

@@ -1,0 +1,235 @@
+/* The process that builds a cluster, serves requests in it, and clears it away. */
+#include "cli/cluster/keeper.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/list.h"
+#include "cli/cluster/network.h"
+#include "cli/cluster/processes.h"
+#include "cli/cluster/session.h"
+#include "cli/report.h"
+#include "fabric/keeper.h"
+
+struct child {
+	struct vb_list link;
+	pid_t pid;
+	uint32_t node;
+};
+
+static const struct vb_topology *topology;
+static struct vb_list sessions = VB_LIST_INIT(sessions);
+static int listener, signals;
+/* Joins the command and the keeper. Each takes its end for the other's. */
+static int lifeline = -1;
+static pid_t keeper;
+
+static void forget(struct child *session)
+{
+	vb_list_remove(&session->link);
+	free(session);
+}
+
+static void reap(void)
+{
+	struct signalfd_siginfo ignored;
+
+	if (read(signals, &ignored, sizeof(ignored)) < 0)
+		return;
+	for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;) {
+		vb_list_for_each(link, &sessions) {
+			struct child *session = vb_container_of(link, struct child, link);
+
+			if (session->pid == pid)
+				forget(session);
+		}
+	}
+}
+
+static void start_session(uint32_t node, int client)
+{
+	struct child *session = malloc(sizeof(*session));
+	pid_t pid = session ? fork() : -1;
+
+	if (!pid) {
+		close(listener);
+		close(signals);
+		close(lifeline);
+		vb_session_serve(topology, node, client);
+	}
+	if (pid < 0) {
+		free(session);
+		return;
+	}
+	*session = (struct child){ .pid = pid, .node = node };
+	vb_list_append(&sessions, &session->link);
+}
+
+static void end_processes(uint32_t node)
+{
+	vb_list_for_each(link, &sessions) {
+		const struct child *session = vb_container_of(link, struct child, link);
+
+		if (session->node == node)
+			kill(session->pid, SIGTERM);
+	}
+	vb_list_for_each(link, &sessions) {
+		struct child *session = vb_container_of(link, struct child, link);
+
+		if (session->node == node) {
+			waitpid(session->pid, NULL, 0);
+			forget(session);
+		}
+	}
+}
+
+static void answer(int client, const struct vb_keeper_request *request)
+{
+	uint32_t node = request->path.to_node;
+	int err = 0;
+
+	if (request->task == VB_KEEPER_CUT || request->task == VB_KEEPER_RESTORE) {
+		if (!vb_network_cut(topology, request->path, request->task == VB_KEEPER_CUT))
+			err = errno;
+	} else if (!node || node > topology->node_count) {
+		return;
+	} else if (request->task == VB_KEEPER_END) {
+		end_processes(node);
+	} else {
+		start_session(node, client);
+		return;
+	}
+	send(client, &err, sizeof(err), MSG_NOSIGNAL);
+}
+
+/* A client that is stopped before it has asked must not keep us from noticing the command's end. */
+static void serve_client(void)
+{
+	int client = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+	struct pollfd ready[] = { { client, POLLIN, 0 }, { lifeline, POLLIN, 0 } };
+	struct vb_keeper_request request;
+
+	if (client < 0)
+		return;
+	poll(ready, VB_COUNT(ready), -1);
+	if (recv(client, &request, sizeof(request), MSG_DONTWAIT) == sizeof(request))
+		answer(client, &request);
+	close(client);
+}
+
+static bool listen_in_fabric(struct vb_error *error)
+{
+	const struct sockaddr_un address = vb_keeper_address();
+
+	listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+	if (listener < 0 || bind(listener, (const struct sockaddr *)&address, sizeof(address)) ||
+	    listen(listener, SOMAXCONN))
+		return vb_fail(error, errno, "cannot listen in fabric '%s': %s", vb_settings()->fabric,
+			       errno == EADDRINUSE ? "it has a cluster already" : strerror(errno));
+	return true;
+}
+
+/* The nodes must be the fabric's first, so that their numbers are their records' ids. */
+static bool enter_hardware(struct vb_error *error)
+{
+	for (uint32_t node = 1; node <= topology->node_count; node++) {
+		struct vb_node_key key = { .network = node };
+
+		memcpy(key.name, topology->nodes[node].name, strlen(topology->nodes[node].name));
+		if (vb_hardware_obtain(VB_RECORD_NODE, &key) != node)
+			return vb_fail(error, EBUSY,
+				       "fabric '%s' is in use, and a cluster needs one of its own: "
+				       "choose another --fabric",
+				       vb_settings()->fabric);
+	}
+	for (size_t i = 0; i < topology->path_count; i++) {
+		const struct vb_topology_path *path = &topology->paths[i];
+
+		if (!vb_path_set(path->key, path->conditions) ||
+		    (path->conditions.is_cut && !vb_network_cut(topology, path->key, true)))
+			return vb_fail(error, errno, "cannot set a path's conditions: %m");
+	}
+	return true;
+}
+
+static void serve(void)
+{
+	struct pollfd ready[] = { { lifeline, POLLIN, 0 },
+				  { signals, POLLIN, 0 },
+				  { listener, POLLIN, 0 } };
+
+	while (poll(ready, VB_COUNT(ready), -1) < 0 || !ready[0].revents) {
+		if (ready[1].revents)
+			reap();
+		if (ready[2].revents)
+			serve_client();
+	}
+}
+
+static _Noreturn void keep(void)
+{
+	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	struct vb_error error = { 0 };
+	sigset_t all;
+
+	/* A signal to the command's whole process group must leave us to clear up. */
+	setpgid(0, 0);
+	sigfillset(&all);
+	signals = vb_signals_as_descriptor(&all);
+	prctl(PR_SET_CHILD_SUBREAPER, 1);
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		dup2(null, fd);
+
+	bool listens = listen_in_fabric(&error);
+	bool is_ready = listens &&
+			(!topology->has_namespaces || vb_network_build(topology, &error)) &&
+			enter_hardware(&error);
+
+	send(lifeline, &error, sizeof(error), MSG_NOSIGNAL);
+	if (is_ready)
+		serve();
+	vb_end_descendants();
+	if (listens)
+		unlinkat(vb_fabric_dir(), VB_KEEPER_FILE, 0);
+	vb_fabric_close();
+	_exit(0);
+}
+
+void vb_keeper_start(const struct vb_topology *wanted)
+{
+	struct vb_error error;
+	int ends[2];
+
+	topology = wanted;
+	/* If it is the keeper that is killed, its descendants come to us. */
+	prctl(PR_SET_CHILD_SUBREAPER, 1);
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) || (keeper = fork()) < 0)
+		vb_die(VB_EXIT_SETUP, "cannot start the cluster: %s", strerror(errno));
+	lifeline = ends[!keeper];
+	close(ends[!!keeper]);
+	if (!keeper)
+		keep();
+	if (recv(lifeline, &error, sizeof(error), 0) != sizeof(error))
+		vb_fail(&error, ESRCH, "the process that makes the cluster was killed");
+	if (error.code)
+		vb_die(VB_EXIT_SETUP, "%s", error.text);
+}
+
+void vb_keeper_stop(void)
+{
+	int status = 0;
+
+	if (keeper <= 0)
+		return;
+	close(lifeline);
+	waitpid(keeper, &status, 0);
+	keeper = 0;
+	if (status)
+		vb_end_descendants();
+}
