@@ -105,9 +105,9 @@ static void print_subject(FILE *out, const json_t *journal, const json_t *event)
 	if (is_request(event))
 		vb_print_line(out,
 			      "  %s (QP %#" PRIx64 " of process %" PRIu64 ", %" PRIu64
-			      " bytes, wr_id %s)%s",
+			      " byte%s, wr_id %s)%s",
 			      name, vb_number_of(event, "qpn"), vb_number_of(event, "pid"),
-			      vb_number_of(event, "length"), vb_string_of(event, "wr_id"),
+			      vb_number_of(event, "length"), vb_plural(vb_number_of(event, "length")), vb_string_of(event, "wr_id"),
 			      !call				      ? ""
 			      : vb_finding_has(call, "event", "post") ? ", posted at:"
 								      : ", at:");
@@ -177,6 +177,8 @@ static void print_timeline(FILE *out, const json_t *journal, const json_t *subje
 		if (is_event(event) && is_among(event, subjects))
 			rows[count++] = event;
 	}
+	if (count < 2)
+		return;
 	qsort((void *)rows, count, sizeof(const json_t *), compare_times);
 	fprintf(out, "\n        µs  %-*sThe card\n", COLUMN, "The program");
 	for (size_t i = 0; i < VB_MIN(count, MOST_ROWS); i++) {

@@ -13,6 +13,7 @@
 #include "cli/fault_options.h"
 #include "cli/hostile_options.h"
 #include "cli/junit.h"
+#include "cli/real.h"
 #include "cli/report.h"
 #include "cli/setting_options.h"
 #include "cli/text.h"
@@ -24,6 +25,7 @@ enum {
 	USUAL_RUNS = 100,
 	TIMES_THE_FIRST_RUN = 30,
 	REPLAYS = 3,
+	PLAIN_RUNS_IF_FLAKY = 10,
 };
 
 static uint64_t most_runs, most_time;
@@ -67,20 +69,25 @@ static uint32_t take_behaviours(void)
 	return list.behaviours;
 }
 
-/* A program that fails by itself now and then would have the card blamed for it. */
-static void require_innocence(const struct vb_failure *failure, const char *program)
-{
-	struct vb_failure plain = { 0 };
+static unsigned plain_runs = 1, plain_failures;
 
-	vb_trial_announce("checking that a plain run still passes");
-	if (!vb_fails(0, "", failure->seed, &plain))
-		return;
-	fputs(plain.output, stderr);
-	vb_trial_print_evidence(stderr, &plain.trial);
+static _Noreturn void reject_as_flaky(const char *program)
+{
 	vb_die(VB_EXIT_SETUP,
-	       "'%s' passed one plain run, but %s in another, with --seed %" PRIu64
-	       "; exploring needs a program that passes every time",
-	       program, plain.problem, failure->seed);
+	       "'%s' fails in %u of %u plain runs too, so no behaviour can be blamed; "
+	       "exploring needs a program that passes",
+	       program, plain_failures, plain_runs);
+}
+
+/* A program that fails by itself now and then would have the card blamed for it. */
+static void run_plainly_again(const struct vb_failure *failure, const char *program)
+{
+	do {
+		vb_trial_announce("checking that a plain run still passes");
+		plain_failures += vb_fails(0, "", failure->seed, NULL);
+	} while (++plain_runs < PLAIN_RUNS_IF_FLAKY && plain_failures);
+	if (2 * plain_failures >= plain_runs)
+		reject_as_flaky(program);
 }
 
 static unsigned count_replays(const struct vb_failure *failure)
@@ -99,6 +106,10 @@ static void report(const struct vb_failure *failure, const char *program)
 	char *list = vb_hostile_list_text(failure->behaviours, failure->subjects);
 	char *name = vb_hostile_list_text(failure->behaviours, "");
 	unsigned failed = count_replays(failure);
+
+	if (plain_failures && failed < REPLAYS)
+		reject_as_flaky(program);
+
 	struct vb_draft text;
 	FILE *out = vb_draft_open(&text);
 
@@ -114,6 +125,9 @@ static void report(const struct vb_failure *failure, const char *program)
 	if (failed < REPLAYS)
 		fprintf(out, "           That failed in %u of %d more runs: timing matters too.\n",
 			failed, REPLAYS);
+	if (plain_failures)
+		fprintf(out, "           It also failed in %u of %u plain runs.\n", plain_failures,
+			plain_runs);
 	fputs(vb_draft_close(&text), stdout);
 	vb_junit_add(name, VB_CASE_FAILED, failure->problem, text.text);
 	free(text.text);
@@ -142,6 +156,9 @@ static void explore(char **operands)
 	if (!operands[0])
 		vb_die(VB_EXIT_USAGE, "no program given; try 'verbena explore -- ./my_test'");
 
+	if (vb_real_wanted())
+		vb_die(VB_EXIT_USAGE, "exploring needs the software device: unset VERBENA_REAL");
+
 	const char *given = getenv(VB_SEED_VARIABLE);
 	uint64_t seed = given && *given ? vb_require_seed(VB_SEED_VARIABLE, given) : 1;
 	uint32_t behaviours = take_behaviours();
@@ -150,7 +167,7 @@ static void explore(char **operands)
 	vb_junit_start("verbena.explore");
 
 	const struct vb_trial *first = vb_trials_start(
-		operands, TIMES_THE_FIRST_RUN, "plainly; exploring needs a run that succeeds");
+		operands, TIMES_THE_FIRST_RUN, "plainly; exploring needs a run that succeeds. 'verbena run --check' may say why");
 	uint64_t calls = 0;
 
 	/* Otherwise a program that never reached Verbena would pass. */
@@ -163,9 +180,9 @@ static void explore(char **operands)
 	bool has_found = failure.problem;
 
 	if (has_found) {
-		require_innocence(&failure, operands[0]);
+		run_plainly_again(&failure, operands[0]);
 		vb_shrink(&failure);
-		require_innocence(&failure, operands[0]);
+		run_plainly_again(&failure, operands[0]);
 		report(&failure, operands[0]);
 	} else {
 		printf("No failure in %" PRIu64 " hostile run%s, from seed %" PRIu64 ".\n", runs,

@@ -62,7 +62,10 @@ void vb_run_prepare(struct vb_settings *settings)
 	vb_require_settings(settings);
 	vb_require_fault_settings();
 	vb_require_hostile_settings();
-	vb_require_fabric(settings);
+	if (vb_real_wanted())
+		vb_require_real(settings);
+	else
+		vb_require_fabric(settings);
 	require_stats_file(settings->stats);
 	vb_require_check_settings(true);
 	vb_start_recording(settings->stats);

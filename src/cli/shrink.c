@@ -14,6 +14,7 @@
 
 enum {
 	SEEDS_FOR_A_BEHAVIOUR = 3,
+	CONFIRMATIONS = 3,
 	RUNS_FOR_SUBJECTS = 100,
 	OUTPUT_LINES = 5,
 	LONGEST_LIST = 32 << 10,
@@ -104,39 +105,63 @@ static uint32_t applied_behaviours(const struct vb_failure *failure)
 }
 
 /* A race may need luck too, so one run that passes clears no behaviour. */
-static bool fails_with(uint32_t behaviours, unsigned seeds, struct vb_failure *failure)
+static bool fails_with(uint32_t behaviours, uint64_t seed, struct vb_failure *failure)
 {
-	for (unsigned i = 0; i < seeds; i++) {
-		if (vb_fails(behaviours, failure->subjects, failure->seed + i, failure))
+	for (unsigned i = 0; i < SEEDS_FOR_A_BEHAVIOUR; i++) {
+		if (vb_fails(behaviours, "", seed + i, failure))
 			return true;
 	}
 	return false;
+}
+
+/* 0 if the behaviour alone does no harm; 1 if it fails every time; between if it needs luck. */
+static double try_alone(int behaviour, uint64_t seed, struct vb_failure *failure)
+{
+	vb_trial_announce("shrinking: %s alone", vb_behaviours[behaviour].name);
+	if (!fails_with(vb_behaviour_bit(behaviour), seed, failure))
+		return 0;
+
+	/* A hang takes long to wait for. */
+	unsigned repeats = failure->trial.hung ? 1 : CONFIRMATIONS, failed = 0;
+
+	while (failed < repeats && vb_fails(failure->behaviours, "", failure->seed, NULL))
+		failed++;
+	return (1.0 + failed) / (1 + repeats);
+}
+
+/* In the table's order, which puts the most telling first. A failure by chance may not win. */
+static bool find_one_behaviour(uint32_t candidates, struct vb_failure *failure)
+{
+	uint64_t seed = failure->seed;
+	double best = 0;
+
+	for (int i = 0; i < VB_BEHAVIOURS && best < 1; i++) {
+		struct vb_failure run = { 0 };
+		double score = candidates & vb_behaviour_bit(i) ? try_alone(i, seed, &run) : 0;
+
+		vb_failure_free(score > best ? failure : &run);
+		if (score > best) {
+			*failure = run;
+			best = score;
+		}
+	}
+	return best > 0;
 }
 
 static void shrink_behaviours(struct vb_failure *failure)
 {
 	uint32_t applied = applied_behaviours(failure);
 
-	/* In the table's order, which puts the most telling first. */
-	for (int i = 0; i < VB_BEHAVIOURS; i++) {
-		uint32_t bit = vb_behaviour_bit(i);
-
-		if (failure->behaviours == bit)
-			return;
-		if (!(applied & bit))
-			continue;
-		vb_trial_announce("shrinking: %s alone", vb_behaviours[i].name);
-		if (fails_with(bit, SEEDS_FOR_A_BEHAVIOUR, failure))
-			return;
-	}
+	if (__builtin_popcount(failure->behaviours) == 1 || find_one_behaviour(applied, failure))
+		return;
 	if (applied && applied != failure->behaviours)
-		fails_with(applied, 1, failure);
+		fails_with(applied, failure->seed, failure);
 	for (int i = VB_BEHAVIOURS - 1; i >= 0; i--) {
 		uint32_t rest = failure->behaviours & ~vb_behaviour_bit(i);
 
 		if (rest && rest != failure->behaviours) {
 			vb_trial_announce("shrinking: without %s", vb_behaviours[i].name);
-			fails_with(rest, SEEDS_FOR_A_BEHAVIOUR, failure);
+			fails_with(rest, failure->seed, failure);
 		}
 	}
 }

@@ -50,7 +50,7 @@ def test_a_crash_that_the_script_ignores_is_placed(sandbox, example):
 def test_a_program_that_fails_by_itself_is_not_blamed_on_the_card(sandbox, example):
     result = explore(sandbox, "sh", "-c", f"{example} fixed && mkdir only-once")
     assert (result.status, result.stdout) == (SETUP, "")
-    assert "passed one plain run, but exited with 1 in another" in result.stderr
+    assert "fails in 9 of 10 plain runs too" in result.stderr
 
 
 @pytest.mark.parametrize(
