@@ -14,6 +14,7 @@
 #include "cli/report.h"
 #include "cli/supervisor.h"
 #include "cli/sysfs_mount.h"
+#include "cli/required_traffic.h"
 #include "fabric/traffic.h"
 
 static void export_list(const struct vb_variable *variable)
@@ -94,6 +95,7 @@ static void run(char **operands)
 		vb_die(VB_EXIT_USAGE, "no program given; try 'verbena run -- ibv_devices'");
 	vb_run_prepare(&settings);
 	vb_sysfs_mount_if_wanted(&settings);
+	vb_require_traffic_of(operands[0]);
 	vb_supervise();
 	vb_run_exec(operands);
 }
@@ -102,6 +104,6 @@ const struct vb_command vb_run_command = {
 	.name = "run",
 	.operands = "[--] PROGRAM [ARGUMENT...]",
 	.summary = "Run a program, and all that it starts, on Verbena's devices",
-	.option_tables = (const struct vb_option *const[]){ VB_RUN_OPTIONS, vb_sysfs_options, NULL },
+	.option_tables = (const struct vb_option *const[]){ VB_RUN_OPTIONS, vb_sysfs_options, vb_traffic_options, NULL },
 	.run = run,
 };
