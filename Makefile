@@ -21,7 +21,7 @@ build_tests = JOBS=$(JOBS) $(PYTHON) -m tools.build_tests $(1)
 # After `sudo make install` this file is root's, and CMake could not rewrite it.
 forget_last_install = rm -f build/install_manifest.txt
 
-.PHONY: all product install deb cross demo test test-all soak fuzz test-newer interop bench lint clean
+.PHONY: all product install deb cross demo test test-all soak hostile fuzz test-newer interop bench lint clean
 .NOTPARALLEL:
 
 all:
@@ -88,6 +88,16 @@ soak: all
 		TEST_LENGTH=$${TEST_LENGTH:-5000} build/bin/verbena run --fabric soak-$$$$ \
 			--memory $$memory -- build/tests/soak/test_stops; done
 	@build/bin/verbena run --fabric soak-$$$$ --link wire -- build/tests/scale/test_processes
+
+hostile:
+	@tools/setup build test
+	@$(call build_tests,tests/hostile)
+	@set -e; for flags in "--memory auto" "--memory copy" "--link wire"; do echo "With $$flags:"; \
+		for suite in ordering requests completions early_completion; do \
+			TEST_LENGTH=$${TEST_LENGTH:-100000} build/bin/verbena run --fabric hostile-$$$$ \
+				$$flags -- build/tests/hostile/test_$$suite; done; done
+	@HOSTILE_SEEDS=$${HOSTILE_SEEDS:-20} $(PYTHON) -m pytest -n $(JOBS) \
+		tests/hostile/test_stock_programs.py $(ARGS)
 
 fuzz:
 	@tools/setup build test

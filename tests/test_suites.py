@@ -12,7 +12,7 @@ from harness.wire import EXEMPTIONS
 TESTS = Path(__file__).parent
 THREADED_SUITES = (TESTS / "threaded_suites.txt").read_text().split()
 UNDER_TSAN = [Configuration(tsan=True), Configuration(tsan=True, wire=True)]
-FOLDERS_ON_THE_WIRE = ("verbs", "extended", "cm", "rsocket", "dat", "faults")
+FOLDERS_ON_THE_WIRE = ("verbs", "extended", "cm", "rsocket", "dat", "faults", "hostile")
 # What these test does not depend on how memory is reached.
 FOLDERS_APART_FROM_MEMORY = ("cm", "protocol", "faults", "explain", "check")
 # These are costly, so they run only where they can differ.

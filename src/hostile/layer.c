@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/foreign.h"
 #include "base/journal.h"
 #include "base/list.h"
 #include "hostile/junk.h"
@@ -177,9 +178,9 @@ READERS(DEFINE_READER)
 
 static void cover_iterator(struct cq *cq, struct ibv_cq_ex *verbs)
 {
-	cq->below = *verbs;
-	if (!verbs->start_poll)
+	if (!vb_cq_has_iterator(verbs))
 		return;
+	cq->below = *verbs;
 	verbs->start_poll = start_poll;
 	verbs->next_poll = next_poll;
 	READERS(INSTALL_READER)

@@ -1,6 +1,10 @@
 /* Moves a hostile card's time on, and runs the queues whose tick has come. */
 #include "transport/pace.h"
 
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
 #include "base/clock.h"
 #include "base/lifecycle.h"
 #include "base/mutex.h"
@@ -164,6 +168,33 @@ void vb_pace_poll(void)
 	atomic_store_explicit(&grace, VB_MIN(2 * grace, LONGEST_GRACE), memory_order_relaxed);
 }
 
+static bool main_thread_is_runnable(void)
+{
+	char text[128] = "";
+	int fd = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return false;
+
+	const char *name_end = read(fd, text, sizeof(text) - 1) > 0 ? strrchr(text, ')') : NULL;
+
+	close(fd);
+	return name_end && !strncmp(name_end, ") R", 3);
+}
+
+/* A program that waits for a CPU has not stopped polling, and its run must not depend on the load. */
+static bool waits_for_a_cpu(bool was_idle_before)
+{
+	static uint64_t used_before;
+	uint64_t used =
+		vb_clock_read(CLOCK_PROCESS_CPUTIME_ID) - vb_clock_read(CLOCK_THREAD_CPUTIME_ID);
+
+	if (!was_idle_before)
+		used_before = used;
+	return (int64_t)(used - used_before) < (int64_t)LONGEST_GRACE / 2 &&
+	       main_thread_is_runnable();
+}
+
 /* Goes on to the next step, and returns how long to wait before the one after it. */
 static uint64_t keep_time(void)
 {
@@ -180,9 +211,12 @@ static uint64_t keep_time(void)
 
 static void watch_for_idleness(struct vb_timer *timer)
 {
-	bool is_idle = !atomic_exchange(&was_active, false) && !nappers;
-	uint64_t pause = is_idle && vb_paced_count ? keep_time() : grace;
+	static bool was_idle;
+	bool is_idle = !atomic_exchange(&was_active, false) && !nappers && vb_paced_count;
+	bool steps_in = is_idle && (grace < LONGEST_GRACE || !waits_for_a_cpu(was_idle));
+	uint64_t pause = steps_in ? keep_time() : grace;
 
+	was_idle = is_idle;
 	vb_spin_lock(&lock);
 
 	bool goes_on = is_watching = vb_paced_count;

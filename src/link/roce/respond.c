@@ -1,5 +1,6 @@
 /* The responder: packet order, duplicates and acknowledgements. transport/ does the rest. */
 #include "link/roce/protocol.h"
+#include "link/roce/relaxed.h"
 #include "transport/explanation.h"
 #include "transport/hazards.h"
 #include "transport/responder.h"
@@ -33,18 +34,28 @@ static void send_response(const struct serving *serving, const struct vb_packet 
 	vb_outbox_add(serving->arrival->outbox, &serving->back, packet);
 }
 
+/* Whether every byte that has been taken has landed, or does so now. */
+static bool has_landed_all(const struct serving *serving)
+{
+	return vb_likely(!serving->state->withheld.length) ||
+	       vb_roce_land_withheld(serving->responder, &serving->state->withheld);
+}
+
 static void acknowledge(const struct serving *serving)
 {
 	struct vb_packet ack = response(serving, VB_PACKET_ACK, vb_acknowledged_psn(serving->qp),
 					VB_SYNDROME_NO_CREDITS);
 
-	vb_outbox_acknowledge(serving->arrival->outbox, &serving->back, &ack);
+	if (has_landed_all(serving))
+		vb_outbox_acknowledge(serving->arrival->outbox, &serving->back, &ack);
 }
 
 static void send_nak(const struct serving *serving, uint32_t psn, uint8_t syndrome)
 {
 	struct vb_packet nak = response(serving, VB_PACKET_ACK, psn, syndrome);
 
+	if (!has_landed_all(serving))
+		return;
 	serving->state->nak_sent = true;
 	send_response(serving, &nak);
 }
@@ -220,7 +231,12 @@ static enum vb_outcome serve_message(const struct serving *serving)
 				  ? state->length - state->offset - packet->length
 				  : !packet->last;
 
-	enum vb_outcome outcome = vb_respond(serving->responder, &request);
+	bool may_be_relaxed = (vb_hostile_does(VB_RELAXED_ORDER) || state->withheld.length) &&
+			      packet->kind == IBV_WR_RDMA_WRITE && vb_is_reliable(serving->qp->type);
+	enum vb_outcome outcome =
+		may_be_relaxed
+			? vb_roce_write_relaxed(serving->responder, &state->withheld, &request)
+			: vb_respond(serving->responder, &request);
 
 	if (!outcome) {
 		state->offset += packet->length;
@@ -310,6 +326,8 @@ bool vb_roce_take_request(struct vb_arrival *arrival, const struct vb_responder 
 	enum vb_sequence sequence = vb_sequence_of(qp, packet->psn);
 
 	arrival->asked = qp->object.number;
+	if (packet->kind != IBV_WR_RDMA_WRITE && !has_landed_all(&serving))
+		return false;
 	if (!vb_is_reliable(qp->type)) {
 		/* A loss costs the message that it is in, and the next one starts afresh. */
 		if (sequence != VB_IN_SEQUENCE || packet->first)
