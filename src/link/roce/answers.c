@@ -46,20 +46,15 @@ static bool acknowledge_before(struct answer *answer, uint32_t psn)
 	return true;
 }
 
-static enum vb_outcome take_data(struct answer *answer, const struct vb_packet *packet)
+static enum vb_outcome store_data(const struct answer *answer, const struct vb_packet *packet)
 {
 	const struct vb_send_wqe *wqe = current(answer);
 	const struct vb_responder *own = answer->requester;
 	enum vb_action action = vb_operations[wqe->opcode].action;
 	uint32_t mtu = vb_mtu_bytes(own->qp->attr.path_mtu);
 	uint32_t offset = (uint32_t)vb_psn_distance(wqe->psn, packet->psn) * mtu;
-	_Atomic uint32_t *lost = &vb_roce_connection(own->arena, own->qp)->sending.lost_response;
 	enum vb_outcome outcome = VB_BAD_RESPONSE;
 
-	if (vb_unlikely(*lost == packet->psn + 1)) {
-		*lost = 0;
-		return VB_DONE;
-	}
 	if (packet->kind == VB_PACKET_ATOMIC_ACK) {
 		if (action == VB_ACTION_ATOMIC)
 			outcome = vb_answer_store(own, wqe, &packet->original, 0,
@@ -73,9 +68,24 @@ static enum vb_outcome take_data(struct answer *answer, const struct vb_packet *
 			outcome =
 				vb_answer_store(own, wqe, packet->payload, offset, packet->length);
 	}
-	if (!outcome)
-		advance(answer, 1);
 	return outcome;
+}
+
+/* A hostile card may store a READ's responses and yet ask for them again. */
+static enum vb_outcome take_data(struct answer *answer, const struct vb_packet *packet)
+{
+	const struct vb_responder *own = answer->requester;
+	_Atomic uint32_t *read_twice = &vb_roce_connection(own->arena, own->qp)->sending.read_twice;
+	enum vb_outcome outcome = store_data(answer, packet);
+
+	if (outcome)
+		return outcome;
+	answer->answers->unconfirmed = vb_unlikely(*read_twice == packet->psn + 1);
+	if (answer->answers->unconfirmed)
+		*read_twice = 0;
+	else
+		advance(answer, 1);
+	return VB_DONE;
 }
 
 static enum vb_outcome meaning_of(uint8_t syndrome)
@@ -95,12 +105,38 @@ static enum vb_outcome meaning_of(uint8_t syndrome)
 	}
 }
 
+/* Returns whether that is all there is to do with the packet. */
+VB_COLD static bool take_after_unconfirmed(struct answer *answer, const struct vb_packet *packet)
+{
+	const struct vb_send_wqe *wqe = current(answer);
+	uint32_t *count = &answer->answers->unconfirmed;
+	uint32_t next = vb_psn_add(answer->acked, *count);
+
+	if (next != vb_psn_add(wqe->psn, wqe->packets)) {
+		bool is_stored = packet->kind == VB_PACKET_READ_RESPONSE && packet->psn == next &&
+				 !store_data(answer, packet);
+
+		*count += is_stored;
+		return is_stored;
+	}
+	/* A responder that has failed a later request will not answer again, so what we have counts. */
+	if (packet->kind == VB_PACKET_ACK && vb_psn_distance(next, packet->psn) >= 0 &&
+	    (packet->syndrome == VB_NAK_INVALID_REQUEST || packet->syndrome == VB_NAK_ACCESS ||
+	     packet->syndrome == VB_NAK_OPERATION)) {
+		advance(answer, *count);
+		*count = 0;
+	}
+	return false;
+}
+
 /* What is wrong with the packet at `answer->acked`, once this response has been taken. */
 static enum vb_outcome take(struct answer *answer, const struct vb_packet *packet)
 {
 	bool is_ack = packet->kind == VB_PACKET_ACK &&
 		      (packet->syndrome & VB_SYNDROME_KIND) == VB_SYNDROME_ACK;
 
+	if (vb_unlikely(answer->answers->unconfirmed) && take_after_unconfirmed(answer, packet))
+		return VB_DONE;
 	if (!acknowledge_before(answer, is_ack ? vb_psn_add(packet->psn, 1) : packet->psn)) {
 		/* Responses were lost. Those already on their way all show it: ask again once. */
 		bool is_news = !answer->answers->gap_reported;

@@ -15,7 +15,7 @@ enum {
 struct vb_roce_sending {
 	_Atomic uint32_t begun;	  /* the position after the last request that has PSNs */
 	_Atomic uint32_t highest; /* the PSN after the last that was ever sent */
-	_Atomic uint32_t lost_response; /* one more than a PSN whose response is to be lost once */
+	_Atomic uint32_t read_twice; /* one more than the PSN from which a READ is to be done again */
 	atomic_bool wake_owner;	  /* it is not polling, so a response has to wake it */
 
 	uint32_t position, psn; /* what is sent next; loss moves them back */
@@ -37,6 +37,7 @@ struct vb_roce_answers {
 	uint32_t position;	   /* of the request that it is in */
 	_Atomic uint32_t received; /* the tail of the QP's receive CQ, when `acked` last moved */
 	bool gap_reported;
+	uint32_t unconfirmed; /* responses from `acked` on, which were stored but count as lost */
 	_Atomic uint64_t complaint; /* see vb_complaint() */
 };
 

@@ -242,8 +242,8 @@ static bool is_followed(const struct run *run)
 }
 
 /*
- * Loses the response to the piece of a READ that is about to be asked for. The piece is then asked
- * for again, and read after the next request has landed. That is how a card's READ is passed too.
+ * Has the responses to the piece of a READ that is about to be asked for count as lost. The piece is
+ * then read again after the next request has landed, which is how a card's READ is passed too.
  */
 VB_COLD static void let_next_pass(const struct run *run, const struct vb_send_wqe *wqe)
 {
@@ -255,9 +255,11 @@ VB_COLD static void let_next_pass(const struct run *run, const struct vb_send_wq
 		return;
 
 	const struct vb_send_wqe *next = request_at(run, sending->position + 1);
+	bool has_room = !vb_operations[next->opcode].fetches ||
+			sending->fetch_count + 1 < run->qp->attr.max_rd_atomic;
 
-	if (!vb_operations[next->opcode].fetches && is_followed(run)) {
-		sending->lost_response = sending->psn + 1;
+	if (next->opcode != IBV_WR_RDMA_READ && has_room && is_followed(run)) {
+		sending->read_twice = sending->psn + 1;
 		vb_timetable_note(run->requester, wqe, "answer", 0,
 				  "loses a response, and is read again after the next request");
 	}
