@@ -23,7 +23,7 @@ def _hostile(request, sandbox):
     "command",
     [
         "ib_send_bw",
-        "ib_send_lat -e",
+        "ib_send_lat",
         "ib_send_lat -c UD",
         "ib_write_lat",
         "ib_write_bw -q 2",
