@@ -34,9 +34,11 @@ static void apply_suppress(const struct vb_option *option, const char *value)
 	vb_environment_set(VB_CHECK_VARIABLE, "1");
 }
 
-#define SUPPRESS_OPTION \
-	{ "--suppress", "FILE", "Accept the findings that this file lists; implies --check", \
-	  VB_SUPPRESS_VARIABLE, apply_suppress }
+#define SUPPRESS_OPTION                                                                            \
+	{                                                                                          \
+		"--suppress", "FILE", "Accept the findings that this file lists; implies --check", \
+			VB_SUPPRESS_VARIABLE, apply_suppress                                       \
+	}
 
 const struct vb_option vb_suppress_options[] = { SUPPRESS_OPTION, { 0 } };
 

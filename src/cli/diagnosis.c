@@ -107,7 +107,9 @@ static void print_subject(FILE *out, const json_t *journal, const json_t *event)
 			      "  %s (QP %#" PRIx64 " of process %" PRIu64 ", %" PRIu64
 			      " byte%s, wr_id %s)%s",
 			      name, vb_number_of(event, "qpn"), vb_number_of(event, "pid"),
-			      vb_number_of(event, "length"), vb_plural(vb_number_of(event, "length")), vb_string_of(event, "wr_id"),
+			      vb_number_of(event, "length"),
+			      vb_plural(vb_number_of(event, "length")),
+			      vb_string_of(event, "wr_id"),
 			      !call				      ? ""
 			      : vb_finding_has(call, "event", "post") ? ", posted at:"
 								      : ", at:");
@@ -184,11 +186,12 @@ static void print_timeline(FILE *out, const json_t *journal, const json_t *subje
 	for (size_t i = 0; i < VB_MIN(count, MOST_ROWS); i++) {
 		char *name = name_of(rows[i]);
 
-		vb_print_line(out, "%10.1f  %*s%s %s",
-			      (double)(vb_number_of(rows[i], "time") - vb_number_of(rows[0], "time")) /
-				      1e3,
-			      vb_finding_has(rows[i], "event", "post") ? 0 : COLUMN, "", name,
-			      vb_string_of(rows[i], "text"));
+		vb_print_line(
+			out, "%10.1f  %*s%s %s",
+			(double)(vb_number_of(rows[i], "time") - vb_number_of(rows[0], "time")) /
+				1e3,
+			vb_finding_has(rows[i], "event", "post") ? 0 : COLUMN, "", name,
+			vb_string_of(rows[i], "text"));
 		free(name);
 	}
 	if (count > MOST_ROWS)

@@ -1,4 +1,5 @@
-/* verbena explore: runs a program on a hostile card with seed after seed, and explains a failure. */
+/* verbena explore: runs a program on a hostile card with seed after seed, and explains a failure.
+ */
 #include "cli/explore.h"
 
 #include <inttypes.h>
@@ -167,7 +168,8 @@ static void explore(char **operands)
 	vb_junit_start("verbena.explore");
 
 	const struct vb_trial *first = vb_trials_start(
-		operands, TIMES_THE_FIRST_RUN, "plainly; exploring needs a run that succeeds. 'verbena run --check' may say why");
+		operands, TIMES_THE_FIRST_RUN,
+		"plainly; exploring needs a run that succeeds. 'verbena run --check' may say why");
 	uint64_t calls = 0;
 
 	/* Otherwise a program that never reached Verbena would pass. */
@@ -199,9 +201,9 @@ const struct vb_command vb_explore_command = {
 	.name = "explore",
 	.operands = "[--] PROGRAM [ARGUMENT...]",
 	.summary = "Find a legal order of events that makes a program fail, and name its cause",
-	.option_tables = (const struct vb_option *const[]){ options, vb_trial_options, vb_hostile_options,
-							    vb_suppress_options, vb_junit_options,
-							    vb_setting_options, vb_fault_options,
-							    NULL },
+	.option_tables =
+		(const struct vb_option *const[]){ options, vb_trial_options, vb_hostile_options,
+						   vb_suppress_options, vb_junit_options,
+						   vb_setting_options, vb_fault_options, NULL },
 	.run = explore,
 };

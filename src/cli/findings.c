@@ -2,9 +2,11 @@
 #include "cli/findings.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/frames.h"
+#include "cli/report.h"
 #include "cli/text.h"
 
 enum {
@@ -40,27 +42,39 @@ bool vb_finding_has(const json_t *finding, const char *key, const char *value)
 	return !strcmp(vb_string_of(finding, key), value);
 }
 
-char *vb_finding_origin(const json_t *finding)
+/* A new string, or NULL if the stack has nothing of the program's. */
+static char *innermost_functions(const json_t *moment)
 {
-	const json_t *earlier = json_array_get(json_object_get(finding, "related"), 0);
-	const json_t *posted = json_object_get(earlier, "stack");
-	json_t *frames =
-		vb_frames_flatten(vb_finding_has(earlier, "event", "posted") && json_array_size(posted)
-					  ? posted
-					  : json_object_get(finding, "stack"));
-	struct vb_draft origin;
+	json_t *frames = vb_frames_flatten(json_object_get(moment, "stack"));
+	struct vb_draft names;
+	size_t taken = 0;
 
-	vb_draft_open(&origin);
-	for (size_t i = 0, taken = 0; i < json_array_size(frames) && taken < ORIGIN_DEPTH; i++) {
+	vb_draft_open(&names);
+	for (size_t i = 0; i < json_array_size(frames) && taken < ORIGIN_DEPTH; i++) {
 		const json_t *frame = json_array_get(frames, i);
 
 		if (!vb_frame_is_plumbing(frame))
-			fprintf(origin.out, "%s%s", taken++ ? "<" : "", vb_string_of(frame, "name"));
+			fprintf(names.out, "%s%s", taken++ ? "<" : "", vb_string_of(frame, "name"));
 		if (vb_finding_has(frame, "function", "main"))
 			break;
 	}
 	json_decref(frames);
-	return vb_draft_close(&origin);
+	vb_draft_close(&names);
+	if (taken)
+		return names.text;
+	free(names.text);
+	return NULL;
+}
+
+char *vb_finding_origin(const json_t *finding)
+{
+	const json_t *earlier = json_array_get(json_object_get(finding, "related"), 0);
+	char *origin =
+		vb_finding_has(earlier, "event", "posted") ? innermost_functions(earlier) : NULL;
+
+	/* A post keeps one frame, which in an unoptimized program is ibv_post_send() itself. */
+	origin = origin ? origin : innermost_functions(finding);
+	return origin ? origin : vb_text("nowhere");
 }
 
 void vb_finding_print(FILE *out, const json_t *finding)

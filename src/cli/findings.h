@@ -14,8 +14,9 @@ void vb_finding_name_frames(json_t *finding);
 bool vb_finding_has(const json_t *finding, const char *key, const char *value);
 
 /*
- * Where the mistake was made, as a new string: up to three innermost functions, as "post<flush<main".
- * For a request that is where it was posted, because any poll may be the one that finds it.
+ * Where the mistake was made, as a new string: up to three innermost functions, as
+ * "post<flush<main". For a request that is where it was posted, because any poll may be the one
+ * that finds it.
  */
 char *vb_finding_origin(const json_t *finding);
 

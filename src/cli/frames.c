@@ -19,7 +19,7 @@ static struct module {
 	char *path;
 	Dwfl *session;
 	Dwfl_Module *contents; /* NULL if it cannot be read */
-} *modules;
+} * modules;
 
 static bool is_libc(const char *path)
 {
@@ -83,9 +83,10 @@ struct place {
 static void set_place(json_t *frame, struct place place, Dwarf_Die *unit)
 {
 	Dwarf_Attribute attribute;
-	const char *directory = place.file && *place.file != '/'
-					? dwarf_formstring(dwarf_attr(unit, DW_AT_comp_dir, &attribute))
-					: NULL;
+	const char *directory =
+		place.file && *place.file != '/'
+			? dwarf_formstring(dwarf_attr(unit, DW_AT_comp_dir, &attribute))
+			: NULL;
 	bool joins = directory && *directory == '/';
 	char *path = vb_text("%s%s%s", joins ? directory : "", joins ? "/" : "",
 			     place.file ? place.file : "");
@@ -178,7 +179,8 @@ static void name_frame(json_t *frame)
 	struct place place = { 0 };
 	json_t *inlined = json_array();
 
-	set_function(frame, name && within < symbol.st_size ? name : vb_string_of(frame, "function"));
+	set_function(frame,
+		     name && within < symbol.st_size ? name : vb_string_of(frame, "function"));
 	if (line && !dwarf_lineno(line, &place.line)) {
 		place.file = dwarf_linesrc(line, NULL, NULL);
 		add_inlined(inlined, unit, address - bias, unit, &place);
@@ -203,8 +205,8 @@ static void add_flat(json_t *flat, json_t *call, const json_t *frame)
 
 	json_array_append_new(flat, json_pack("{ss ss ss ss ss sI sb}", "name",
 					      *function ? function : basename(address), "function",
-					      function, "module", module, "address", address, "file",
-					      vb_string_of(call, "file"), "line",
+					      function, "module", module, "address", address,
+					      "file", vb_string_of(call, "file"), "line",
 					      (json_int_t)vb_number_of(call, "line"), "is_inlined",
 					      call != frame));
 	free(address);
@@ -245,8 +247,9 @@ void vb_frames_print(FILE *out, const json_t *stack)
 			vb_print_line(out, "    #%zu %s (%s:%" PRIu64 "%s)", i,
 				      *function ? function : "?", vb_string_of(frame, "file"),
 				      vb_number_of(frame, "line"),
-				      json_is_true(json_object_get(frame, "is_inlined")) ? ", inlined"
-											 : "");
+				      json_is_true(json_object_get(frame, "is_inlined"))
+					      ? ", inlined"
+					      : "");
 		else
 			vb_print_line(out, "    #%zu %s (%s)", i, *function ? function : "?",
 				      vb_string_of(frame, "address"));

@@ -12,9 +12,9 @@
 #include "cli/command.h"
 #include "cli/environment.h"
 #include "cli/report.h"
+#include "cli/required_traffic.h"
 #include "cli/supervisor.h"
 #include "cli/sysfs_mount.h"
-#include "cli/required_traffic.h"
 #include "fabric/traffic.h"
 
 static void export_list(const struct vb_variable *variable)
@@ -104,6 +104,7 @@ const struct vb_command vb_run_command = {
 	.name = "run",
 	.operands = "[--] PROGRAM [ARGUMENT...]",
 	.summary = "Run a program, and all that it starts, on Verbena's devices",
-	.option_tables = (const struct vb_option *const[]){ VB_RUN_OPTIONS, vb_sysfs_options, vb_traffic_options, NULL },
+	.option_tables = (const struct vb_option *const[]){ VB_RUN_OPTIONS, vb_sysfs_options,
+							    vb_traffic_options, NULL },
 	.run = run,
 };

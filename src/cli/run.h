@@ -10,9 +10,9 @@
 #include "cli/recording.h"
 #include "cli/setting_options.h"
 
-#define VB_RUN_OPTIONS \
+#define VB_RUN_OPTIONS                                                               \
 	vb_setting_options, vb_check_options, vb_baseline_options, vb_junit_options, \
-	vb_fault_options, vb_hostile_options, vb_recording_options, vb_real_options
+		vb_fault_options, vb_hostile_options, vb_recording_options, vb_real_options
 
 /* Checks the settings, sets the variables and gives the supervisor its hooks. */
 void vb_run_prepare(struct vb_settings *settings);

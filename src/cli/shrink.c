@@ -90,7 +90,8 @@ uint32_t vb_behaviours_of(const json_t *event)
 		const char *name = json_string_value(json_array_get(names, i));
 
 		for (int known = 0; name && known < VB_BEHAVIOURS; known++)
-			bits |= strcmp(name, vb_behaviours[known].name) ? 0 : vb_behaviour_bit(known);
+			bits |= strcmp(name, vb_behaviours[known].name) ? 0
+									: vb_behaviour_bit(known);
 	}
 	return bits;
 }

@@ -126,7 +126,9 @@ const struct vb_command vb_sweep_command = {
 	.operands = "[--] PROGRAM [ARGUMENT...]",
 	.summary =
 		"Fail each call that a program makes, and list the runs that crash, hang or leak",
-	.option_tables = (const struct vb_option *const[]){ vb_trial_options, options, vb_suppress_options, vb_junit_options, vb_real_options, vb_setting_options,
-							    vb_fault_options, NULL },
+	.option_tables =
+		(const struct vb_option *const[]){ vb_trial_options, options, vb_suppress_options,
+						   vb_junit_options, vb_real_options,
+						   vb_setting_options, vb_fault_options, NULL },
 	.run = sweep_program,
 };

@@ -206,8 +206,9 @@ static void read_findings(struct vb_trial *trial)
 	for (size_t i = 0; i < json_array_size(all); i++) {
 		json_t *finding = json_array_get(all, i);
 
-		if (!is_crash(finding) && (vb_suppressions_match(vb_given_suppressions(), finding) ||
-					   json_object_get(finding, "suppressed")))
+		if (!is_crash(finding) &&
+		    (vb_suppressions_match(vb_given_suppressions(), finding) ||
+		     json_object_get(finding, "suppressed")))
 			continue;
 		if (vb_finding_has(finding, "check", "leak"))
 			trial->leaks += vb_number_of(finding, "count");

@@ -34,7 +34,9 @@ def line_of(comment):
 
 
 def run_accepting(sandbox, entries, *program, flags=()):
-    (sandbox.home / "known").write_bytes(entries if isinstance(entries, bytes) else entries.encode())
+    (sandbox.home / "known").write_bytes(
+        entries if isinstance(entries, bytes) else entries.encode()
+    )
     sandbox.give(sandbox.home / "known")
     return sandbox.run(sandbox.verbena_run(*program, flags=["--suppress", "known", *flags]))
 
@@ -157,7 +159,8 @@ def test_a_bad_entry_stops_the_run(sandbox, entries, mentions):
 
 
 @pytest.mark.parametrize(
-    ("option", "status"), [("--suppress", USAGE), ("--junit", SETUP), ("--write-suppressions", SETUP)]
+    ("option", "status"),
+    [("--suppress", USAGE), ("--junit", SETUP), ("--write-suppressions", SETUP)],
 )
 def test_a_bad_path_stops_the_run(sandbox, option, status):
     result = sandbox.run(sandbox.verbena_run("echo", flags=[option, "missing/file"]))

@@ -30,7 +30,9 @@ def test_it_names_the_behaviour_the_post_and_the_way_to_replay(sandbox, example)
 
     flags = re.search(r"Replay: +verbena run (.*) -- ", result.stdout)[1].split()
     assert flags[0].startswith("--hostile=qp-order")
-    assert any(sandbox.run(sandbox.verbena_run(example, flags=flags)).status == 1 for _ in range(20))
+    assert any(
+        sandbox.run(sandbox.verbena_run(example, flags=flags)).status == 1 for _ in range(20)
+    )
 
 
 def test_the_fixed_twin_passes(sandbox, example):

@@ -21,7 +21,9 @@ def test_it_finds_the_planted_leak_and_the_planted_crash(sandbox):
         "leaked 2 objects --check --fault fail:verb=ibv_create_cq,nth=1",
         "crashed (Segmentation fault) --fault fail:verb=ibv_create_qp,nth=1",
     ]
-    assert re.search(r"\(faulty_cleanup\) crashed at:\n +#0 use_qp \(.*cleanup\.c:32", result.stdout)
+    assert re.search(
+        r"\(faulty_cleanup\) crashed at:\n +#0 use_qp \(.*cleanup\.c:32", result.stdout
+    )
     assert "[11/11] " in result.stderr
     assert not list(sandbox.home.iterdir())
 

@@ -54,7 +54,9 @@ def test_a_finding_of_another_user_reaches_roots_report(sandbox):
     program = sandbox.build / "tests/tools/send_to_self"
     flags = ["--report", report, "--quiet"]
     sandbox.output(sandbox.verbena_run(*as_user(NOBODY), program, flags=flags))
-    assert "unsignaled-queue" in {finding["check"] for finding in json.loads(report.read_text())["findings"]}
+    assert "unsignaled-queue" in {
+        finding["check"] for finding in json.loads(report.read_text())["findings"]
+    }
 
 
 def test_a_stranger_of_the_same_user_gains_no_way_in(sandbox, build):
