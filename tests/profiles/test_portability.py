@@ -2,6 +2,7 @@
 
 import errno
 import os
+from pathlib import Path
 
 import pytest
 
@@ -25,7 +26,7 @@ PORTABLE = ["shared_memory", "released_memory"]
 
 
 def make(sandbox, call, *flags):
-    if call == "shared_file" and not os.major(os.stat("/var/tmp").st_dev):
+    if call == "shared_file" and not os.major(Path("/var/tmp").stat().st_dev):
         pytest.skip("/var/tmp is not on a disk")
     program = sandbox.build / "tests/tools/unportable"
     return sandbox.run(sandbox.verbena_run(program, call, flags=flags))
