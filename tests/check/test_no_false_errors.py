@@ -10,13 +10,20 @@ from tests.middleware.test_libfabric import CONTROL_PORT
 from tests.middleware.ucx import check_perftest
 from tools.launch import LOOPBACK, finish_pair
 
+CHECK_FAILED = 99
+# These test on purpose some calls that only the default profile accepts.
+NOT_PORTABLE = {"verbs/test_qp_states", "cm/test_connections"}
+
 
 @pytest.fixture(autouse=True)
-def findings(sandbox):
+def findings(sandbox, request):
     """Checks every run. An error would fail it, as the helpers require status 0."""
+    suite = request.getfixturevalue("suite") if "suite" in request.fixturenames else None
     sandbox.environment["VERBENA_REPORT"] = report = sandbox.home / "report.json"
     yield lambda: json.loads(report.read_text())["findings"]
-    assert '"severity": "error"' not in report.read_text()
+    found = json.loads(report.read_text())["findings"]
+    errors = {each["check"] for each in found if each["severity"] == "error"}
+    assert errors == ({"not-portable"} if suite in NOT_PORTABLE else set())
 
 
 @pytest.mark.parametrize(
@@ -83,6 +90,7 @@ def test_libfabric(sandbox, endpoint):
     ],
 )
 def test_our_suites_pass_and_each_refusal_has_a_reason(sandbox, findings, suite):
-    sandbox.run(sandbox.verbena_run(sandbox.build / "tests" / suite)).check()
+    result = sandbox.run(sandbox.verbena_run(sandbox.build / "tests" / suite))
+    assert result.status == (CHECK_FAILED if suite in NOT_PORTABLE else 0), str(result)
     refusals = [found["message"] for found in findings() if found["check"] == "refused"]
     assert [message for message in refusals if "): " not in message] == []
