@@ -9,6 +9,7 @@
 #include "base/cancellation.h"
 #include "base/clock.h"
 #include "base/journal.h"
+#include "base/own_node.h"
 
 enum {
 	/* Each behaviour has one draw of each of these kinds, beside vb_subject_draw(). */
@@ -173,6 +174,7 @@ __attribute__((constructor)) static void name_process(int argument_count)
 		return;
 	lineage = (uint64_t)argument_count;
 	add_to_lineage(program_invocation_short_name);
+	add_to_lineage(vb_own_node_name());
 	for (size_t i = 0; i < VB_COUNT(ranks); i++)
 		add_to_lineage(getenv(ranks[i]));
 	/* A fork counts even before the first verb, when no room has its hooks yet. */

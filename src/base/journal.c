@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "base/handover.h"
 #include "base/json.h"
+#include "base/own_node.h"
 #include "check/stack.h"
 
 enum {
@@ -80,6 +81,7 @@ static void print_event(FILE *out, const struct vb_journal_event *event, uint64_
 		}
 	}
 	fputc(']', out);
+	vb_write_node_field(out, vb_own_node_name());
 	if (request)
 		fprintf(out,
 			", \"qpn\": %u, \"opcode\": \"%s\", \"length\": %u, \"wr_id\": \"0x%" PRIx64

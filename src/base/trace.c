@@ -38,6 +38,7 @@ VB_APART static void take_chunk(struct vb_spool *spool)
 	chunk->pid = own.pid;
 	chunk->tid = own.tid;
 	strncpy(chunk->program, program_invocation_short_name, sizeof(chunk->program) - 1);
+	strncpy(chunk->node, vb_own_node_name(), sizeof(chunk->node) - 1);
 	atomic_store_explicit(&chunk->ticket, own.ticket, memory_order_release);
 }
 

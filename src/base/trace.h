@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "base/own_node.h"
 #include "base/spool.h"
 
 enum vb_trace_kind {
@@ -69,7 +70,7 @@ struct vb_trace_chunk {
 	_Atomic uint32_t used;
 	int32_t pid, tid;
 	char program[36];
-	char node[64]; /* empty unless the process is on a named node */
+	char node[VB_NODE_NAME_SIZE]; /* empty unless the process is on a named node */
 	struct vb_trace_event events[VB_TRACE_CHUNK_EVENTS];
 };
 

@@ -8,6 +8,7 @@
 
 #include "base/compiler.h"
 #include "base/json.h"
+#include "base/own_node.h"
 #include "check/finding.h"
 #include "check/report_file.h"
 #include "check/settings.h"
@@ -30,6 +31,7 @@ static void write_note(int number)
 	fprintf(out, "{\"check\": \"crash\", \"signal\": %d, \"pid\": %d, \"program\": ", number,
 		getpid());
 	vb_json_write_string(out, program_invocation_short_name);
+	vb_write_node_field(out, vb_own_node_name());
 	fputs(", \"stack\": ", out);
 	vb_stack_write_json(out, &stack);
 	fputc('}', out);

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/explain.h"
 #include "base/json.h"
+#include "base/own_node.h"
 #include "base/random.h"
 #include "base/trace.h"
 #include "check/describer.h"
@@ -145,6 +146,7 @@ static void write_finding(FILE *out, const struct vb_finding *finding, const str
 	write_text(out, ", \"object\": ", finding->object);
 	fprintf(out, ", \"count\": %u, \"pid\": %d", finding->count, getpid());
 	write_text(out, ", \"program\": ", program_invocation_short_name);
+	vb_write_node_field(out, vb_own_node_name());
 	write_text(out, ", \"message\": ", finding->message);
 	write_stack(out, stack);
 	fputs(", \"related\": [", out);

@@ -103,10 +103,8 @@ static void print_subject(FILE *out, const json_t *journal, const json_t *event)
 	char *name = name_of(event);
 
 	if (is_request(event))
-		vb_print_line(out,
-			      "  %s (QP %#" PRIx64 " of process %" PRIu64 ", %" PRIu64
-			      " byte%s, wr_id %s)%s",
-			      name, vb_number_of(event, "qpn"), vb_number_of(event, "pid"),
+		vb_print_line(out, "  %s (QP %#" PRIx64 " of %s, %" PRIu64 " byte%s, wr_id %s)%s",
+			      name, vb_number_of(event, "qpn"), vb_process_of(event).text,
 			      vb_number_of(event, "length"),
 			      vb_plural(vb_number_of(event, "length")),
 			      vb_string_of(event, "wr_id"),
@@ -114,9 +112,8 @@ static void print_subject(FILE *out, const json_t *journal, const json_t *event)
 			      : vb_finding_has(call, "event", "post") ? ", posted at:"
 								      : ", at:");
 	else
-		vb_print_line(out, "  %s of process %" PRIu64 " %s%s", name,
-			      vb_number_of(event, "pid"), vb_string_of(event, "text"),
-			      call ? ", at:" : "");
+		vb_print_line(out, "  %s of %s %s%s", name, vb_process_of(event).text,
+			      vb_string_of(event, "text"), call ? ", at:" : "");
 	if (call)
 		print_stack(out, journal, call);
 	free(name);

@@ -77,13 +77,23 @@ char *vb_finding_origin(const json_t *finding)
 	return origin ? origin : vb_text("nowhere");
 }
 
+struct vb_phrase vb_process_of(const json_t *record)
+{
+	const char *node = vb_string_of(record, "node");
+	struct vb_phrase phrase = { 0 };
+
+	vb_say(&phrase, "process %" PRIu64 "%s%s", vb_number_of(record, "pid"), *node ? " on " : "",
+	       node);
+	return phrase;
+}
+
 void vb_finding_print(FILE *out, const json_t *finding)
 {
 	const json_t *related = json_object_get(finding, "related");
 
-	vb_print_line(out, "%s: %s [%s, process %" PRIu64 "]", vb_string_of(finding, "severity"),
+	vb_print_line(out, "%s: %s [%s, %s]", vb_string_of(finding, "severity"),
 		      vb_string_of(finding, "message"), vb_string_of(finding, "check"),
-		      vb_number_of(finding, "pid"));
+		      vb_process_of(finding).text);
 	vb_frames_print(out, json_object_get(finding, "stack"));
 	for (size_t i = 0; i < json_array_size(related); i++) {
 		vb_print_line(out, "  %s at:", vb_string_of(json_array_get(related, i), "event"));

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+#include "base/phrase.h"
+
 /* Reads the file that VB_ERRORS_VARIABLE names, and names the frames. A broken line is an error. */
 json_t *vb_findings_read(const char *path);
 
@@ -21,3 +23,6 @@ bool vb_finding_has(const json_t *finding, const char *key, const char *value);
 char *vb_finding_origin(const json_t *finding);
 
 void vb_finding_print(FILE *out, const json_t *finding);
+
+/* "process 12", or "process 12 on node3", for a finding or a line of a journal. */
+struct vb_phrase vb_process_of(const json_t *record);

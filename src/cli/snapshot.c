@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "cli/report.h"
 #include "cli/setting_options.h"
+#include "fabric/cluster.h"
 #include "transport/responder.h"
 
 #define FIRST_INTERVAL (200 * VB_MILLISECOND)
@@ -46,6 +47,7 @@ static void take_processes(struct vb_snapshot *snapshot, const struct vb_snapsho
 		struct vb_process_row row = { .id = vb_process_id(process),
 					      .identity = process->identity };
 
+		memcpy(row.node, process->node_name, sizeof(row.node) - 1);
 		for (enum vb_traffic_kind kind = 0; kind < VB_TRAFFIC_KINDS; kind++)
 			row.total[kind] = vb_traffic_of(row.id, kind);
 		for (enum vb_drop reason = 0; reason < VB_DROPS; reason++)
@@ -91,6 +93,11 @@ static void note_oldest(struct vb_qp_row *row, const struct vb_snapshot *snapsho
 				      : snapshot->time;
 }
 
+static const char *node_of(const struct vb_arena *arena)
+{
+	return vb_node_name(vb_device_of(vb_port_of(arena))->key.node);
+}
+
 static void take_qp(struct vb_snapshot *snapshot, struct vb_arena *arena, void *record)
 {
 	struct vb_qp_record *qp = record;
@@ -102,6 +109,7 @@ static void take_qp(struct vb_snapshot *snapshot, struct vb_arena *arena, void *
 		.pid = vb_process_get(qp->object.owner)->identity.pid,
 		.number = qp->qpn,
 		.device = vb_device_of(vb_port_of(arena))->key.name,
+		.node = node_of(arena),
 		.type = qp->type,
 		.state = vb_qp_state(qp),
 		.has_peer = vb_is_connected(qp->type) && qp->attr.path_mtu,
@@ -137,6 +145,7 @@ static void take_mr(struct vb_snapshot *snapshot, struct vb_arena *arena, void *
 		return;
 	row.pid = vb_process_get(mr->object.owner)->identity.pid;
 	row.device = vb_device_of(vb_port_of(arena))->key.name;
+	row.node = node_of(arena);
 	row.access = mr->access;
 	row.address = mr->iova;
 	row.length = mr->length;

@@ -9,6 +9,7 @@
 struct vb_process_row {
 	vb_pid id;
 	struct vb_identity identity;
+	char node[VB_NODE_NAME_SIZE];
 	struct vb_traffic_total total[VB_TRAFFIC_KINDS];
 	uint64_t drops[VB_DROPS];
 	double requests_per_second, bytes_per_second;
@@ -21,7 +22,8 @@ struct vb_queue_use {
 struct vb_qp_row {
 	int32_t pid;
 	uint32_t number, peer;
-	const char *device; /* in its record, which lasts as long as the fabric */
+	/* In their records, which last as long as the fabric. A node that has no name has "". */
+	const char *device, *node;
 	enum ibv_qp_type type;
 	enum ibv_qp_state state;
 	union ibv_gid peer_gid;
@@ -37,7 +39,7 @@ struct vb_qp_row {
 struct vb_mr_row {
 	int32_t pid;
 	uint32_t key, access;
-	const char *device;
+	const char *device, *node;
 	uint64_t address, length, shared_bytes;
 	const char *reached;
 };

@@ -15,6 +15,7 @@ static void print_process(const void *item)
 	memcpy(program, row->identity.program, sizeof(row->identity.program));
 	printf("\"pid\": %d, \"program\": ", row->identity.pid);
 	vb_json_write_string(stdout, program);
+	vb_write_node_field(stdout, row->node);
 	for (int kind = 0; kind < VB_TRAFFIC_KINDS; kind++)
 		printf(", \"%s\": {\"requests\": %" PRIu64 ", \"bytes\": %" PRIu64 "}",
 		       vb_traffic_names[kind], row->total[kind].requests, row->total[kind].bytes);
@@ -42,6 +43,7 @@ static void print_qp(const void *item)
 		       row->on_wire ? "wire" : "local");
 	else
 		printf("null");
+	vb_write_node_field(stdout, row->node);
 }
 
 static void print_mr(const void *item)
@@ -55,6 +57,7 @@ static void print_mr(const void *item)
 	       "\"shared_bytes\": %" PRIu64,
 	       row->pid, row->key, row->device, row->address, row->length, access.text,
 	       row->reached, row->shared_bytes);
+	vb_write_node_field(stdout, row->node);
 }
 
 static void print_number(const char *name, int64_t number)

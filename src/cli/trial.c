@@ -336,8 +336,7 @@ void vb_trial_print_evidence(FILE *out, const struct vb_trial *trial)
 		const json_t *finding = json_array_get(trial->findings, i);
 
 		if (is_crash(finding)) {
-			vb_print_line(out, "  process %" PRIu64 " (%s) crashed at:",
-				      vb_number_of(finding, "pid"),
+			vb_print_line(out, "  %s (%s) crashed at:", vb_process_of(finding).text,
 				      vb_string_of(finding, "program"));
 			vb_frames_print(out, json_object_get(finding, "stack"));
 		} else {

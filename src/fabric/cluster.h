@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "base/own_node.h"
 #include "fabric/hardware.h"
 #include "fabric/interface.h"
 
@@ -15,7 +16,6 @@ enum {
 	VB_NETWORK_OF_LOOPBACK = 127,
 };
 
-#define VB_NODE_VARIABLE "VERBENA_NODE"
 #define VB_NODES_VARIABLE "VERBENA_NODES"
 #define VB_ISOLATION_VARIABLE "VERBENA_ISOLATION"
 

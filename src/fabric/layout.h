@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #include "base/compiler.h"
+#include "base/own_node.h"
 
 /* Raise it whenever anything in shared memory changes shape or meaning. */
 enum {
@@ -107,6 +108,7 @@ struct vb_process {
 	uint8_t addresses[VB_HOST_ADDRESSES][16];
 	_Atomic uint32_t wire; /* one more than the index of its vb_wire_record; 0 for none */
 	struct vb_identity identity;
+	char node_name[VB_NODE_NAME_SIZE]; /* empty outside a cluster */
 	VB_OWN_LINE _Atomic uint64_t drops[VB_DROPS];
 	struct vb_bells receive_bells, qp_bells;
 };

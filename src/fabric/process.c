@@ -99,6 +99,7 @@ static void describe_self(struct vb_process *process)
 	process->identity = (struct vb_identity){ .pid = process->linux_pid };
 	memcpy(process->identity.program, program_invocation_short_name,
 	       strnlen(program_invocation_short_name, sizeof(process->identity.program)));
+	strncpy(process->node_name, vb_own_node_name(), sizeof(process->node_name) - 1);
 	process->pid_namespace =
 		stat("/proc/thread-self/ns/pid", &pid_namespace) ? 0 : pid_namespace.st_ino;
 }

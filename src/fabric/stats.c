@@ -81,6 +81,7 @@ VB_COLD static void start(void)
 			stats = memset(&unspooled, 0, sizeof(unspooled));
 		stats->pid = owner = getpid();
 		copy_name(stats->program, sizeof(stats->program), program_invocation_short_name);
+		copy_name(stats->node, sizeof(stats->node), vb_own_node_name());
 		stats->stage = VB_STATS_COUNTING;
 		own = stats;
 	}
@@ -192,8 +193,10 @@ static void print_traffic(FILE *out, const struct vb_device_stats *devices, size
 
 static void print_line(FILE *out, const struct vb_stats *stats, bool has_exited)
 {
-	fprintf(out, "{\"pid\": %d, \"program\": \"%.*s\", ", stats->pid,
-		(int)sizeof(stats->program), stats->program);
+	fprintf(out, "{\"pid\": %d, \"program\": \"%.*s\"", stats->pid, (int)sizeof(stats->program),
+		stats->program);
+	vb_write_node_field(out, stats->node);
+	fputs(", ", out);
 	print_traffic(out, stats->devices, VB_STATS_DEVICES);
 	for (enum vb_drop reason = 0; reason < VB_DROPS; reason++)
 		fprintf(out, "%s\"%s\": %" PRIu64, reason ? ", " : ", \"dropped\": {",

@@ -33,6 +33,7 @@ struct vb_stats {
 	_Atomic uint32_t stage;
 	int32_t pid;
 	char program[64];
+	char node[VB_NODE_NAME_SIZE];
 	_Atomic uint64_t drops[VB_DROPS];
 	struct vb_device_stats devices[VB_STATS_DEVICES];
 };

@@ -108,10 +108,13 @@ void vb_say_process(struct vb_phrase *phrase, vb_pid id)
 {
 	const struct vb_process *process = vb_process_get(id);
 
-	if (vb_process_id(process) == id)
-		vb_say_identity(phrase, &process->identity);
-	else
+	if (vb_process_id(process) != id) {
 		vb_say(phrase, "an earlier process");
+		return;
+	}
+	vb_say_identity(phrase, &process->identity);
+	if (*process->node_name)
+		vb_say(phrase, " on %s", process->node_name);
 }
 
 bool vb_process_is_suspended(vb_pid id)

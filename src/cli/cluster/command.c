@@ -14,6 +14,7 @@
 #include "cli/command.h"
 #include "cli/environment.h"
 #include "cli/report.h"
+#include "cli/required_traffic.h"
 #include "cli/run.h"
 #include "cli/setting_options.h"
 #include "cli/supervisor.h"
@@ -54,18 +55,19 @@ static void choose_isolation(const struct vb_option *option, const char *value)
 	if (strcmp(value, "auto") != 0 && strcmp(value, "namespaces") != 0 &&
 	    strcmp(value, "loopback") != 0)
 		vb_die(VB_EXIT_USAGE,
-		       "%s: '%.80s' is not a way to keep nodes apart: use auto, namespaces or loopback",
+		       "%s: '%.80s' is not a way to keep nodes apart: use auto, namespaces or "
+		       "loopback",
 		       option->name, value);
 	isolation = value;
 }
 
 static const struct vb_option options[] = {
-	{ "--nodes", "N|NAME,...", "How many nodes, or their names (default: " DEFAULT_NODES ")", NULL,
-	  choose_nodes },
+	{ "--nodes", "N|NAME,...", "How many nodes, or their names (default: " DEFAULT_NODES ")",
+	  NULL, choose_nodes },
 	{ "--nics", "N", "How many devices a node has, one on each rail (default: 1)",
 	  "VERBENA_DEVICES", choose_nics },
-	{ "--topology", "FILE", "Read the nodes, their profiles and their paths from this file", NULL,
-	  choose_file },
+	{ "--topology", "FILE", "Read the nodes, their profiles and their paths from this file",
+	  NULL, choose_file },
 	{ "--each", NULL, "Run a copy on every node, and label its output", NULL, choose_each },
 	{ "--isolation", "auto|namespaces|loopback",
 	  "With loopback, the nodes share one network stack", NULL, choose_isolation },
@@ -105,7 +107,8 @@ static void require_ethernet(struct vb_settings settings, const char *profile)
 	if (!vb_profile_load(&settings, &loaded, &error))
 		vb_die(VB_EXIT_USAGE, "%s", error.text);
 	if (loaded.limits.is_infiniband)
-		vb_die(VB_EXIT_USAGE, "an InfiniBand profile is for one host, and not for a cluster");
+		vb_die(VB_EXIT_USAGE,
+		       "an InfiniBand profile is for one host, and not for a cluster");
 }
 
 static void choose_namespaces(void)
@@ -113,9 +116,11 @@ static void choose_namespaces(void)
 	struct vb_error error;
 
 	if (strcmp(isolation, "loopback") != 0) {
-		topology.has_namespaces = !strcmp(isolation, "namespaces") || vb_namespaces_work(&error);
+		topology.has_namespaces =
+			!strcmp(isolation, "namespaces") || vb_namespaces_work(&error);
 		if (!topology.has_namespaces)
-			fprintf(stderr, "verbena: %s; so " VB_LOST_WITHOUT_NAMESPACES "\n", error.text);
+			fprintf(stderr, "verbena: %s; so " VB_LOST_WITHOUT_NAMESPACES "\n",
+				error.text);
 	}
 	vb_environment_set(VB_ISOLATION_VARIABLE,
 			   topology.has_namespaces ? "namespaces" : "loopback");
@@ -139,17 +144,22 @@ static void run_cluster(char **operands)
 	struct vb_error error;
 
 	if (!operands[0])
-		vb_die(VB_EXIT_USAGE, "no program given; try 'verbena cluster --each -- ibv_devices'");
-	if (getenv(VB_NODE_VARIABLE))
-		vb_die(VB_EXIT_USAGE, "this is a node of a cluster already; see 'verbena on --help'");
+		vb_die(VB_EXIT_USAGE,
+		       "no program given; try 'verbena cluster --each -- ibv_devices'");
+	if (*vb_own_node_name())
+		vb_die(VB_EXIT_USAGE,
+		       "this is a node of a cluster already; see 'verbena on --help'");
 	if (netdev && *netdev)
 		vb_die(VB_EXIT_USAGE, "a cluster has a network of its own: leave out --netdev");
+	if (vb_real_wanted())
+		vb_die(VB_EXIT_USAGE, "a cluster has devices of its own: leave out --real");
 	vb_client_fill_streams();
 	describe_nodes();
 	vb_run_prepare(&settings);
 	topology.nics = settings.devices;
 	for (uint32_t node = 1; node <= topology.node_count; node++)
 		require_ethernet(settings, topology.nodes[node].profile);
+	vb_require_traffic_of(operands[0]);
 	vb_supervise();
 
 	vb_inheritance_save();
@@ -161,7 +171,8 @@ static void run_cluster(char **operands)
 	vb_mpi_configure(&topology);
 	vb_keeper_start(&topology);
 
-	int status = on_each ? vb_run_on_each(&topology, operands) : vb_client_run(1, operands, true);
+	int status =
+		on_each ? vb_run_on_each(&topology, operands) : vb_client_run(1, operands, true);
 
 	clear_up();
 	vb_exit_like(status);
@@ -171,6 +182,7 @@ const struct vb_command vb_cluster_command = {
 	.name = "cluster",
 	.operands = "[--] PROGRAM [ARGUMENT...]",
 	.summary = "Make a cluster of nodes on this machine, and run a program on the first",
-	.option_tables = (const struct vb_option *const[]){ options, VB_RUN_OPTIONS, NULL },
+	.option_tables = (const struct vb_option *const[]){ options, VB_RUN_OPTIONS,
+							    vb_traffic_options, NULL },
 	.run = run_cluster,
 };
