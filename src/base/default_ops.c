@@ -99,7 +99,7 @@ REFUSED_POST(post_send, ibv_qp, ibv_send_wr)
 REFUSED_POST(post_recv, ibv_qp, ibv_recv_wr)
 REFUSED_WITH_NULL(ibv_ah, create_ah, struct ibv_pd *pd, const struct ibv_ah_attr *attr)
 REFUSED(destroy_ah, struct ibv_ah *ah)
-REFUSED(init_ah_from_grh, struct ibv_context *context, const struct ibv_grh *grh,
+REFUSED(init_ah_from_grh, struct ibv_context *context, uint32_t port_num, const struct ibv_grh *grh,
 	struct ibv_global_route *route)
 REFUSED(attach_mcast, struct ibv_qp *qp, const union ibv_gid *gid)
 REFUSED(detach_mcast, struct ibv_qp *qp, const union ibv_gid *gid)

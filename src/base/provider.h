@@ -105,8 +105,8 @@ struct vb_ops {
 
 	struct ibv_ah *(*create_ah)(struct ibv_pd *pd, const struct ibv_ah_attr *attr);
 	int (*destroy_ah)(struct ibv_ah *ah);
-	int (*init_ah_from_grh)(struct ibv_context *context, const struct ibv_grh *grh,
-				struct ibv_global_route *route);
+	int (*init_ah_from_grh)(struct ibv_context *context, uint32_t port_num,
+				const struct ibv_grh *grh, struct ibv_global_route *route);
 	int (*attach_mcast)(struct ibv_qp *qp, const union ibv_gid *gid);
 	int (*detach_mcast)(struct ibv_qp *qp, const union ibv_gid *gid);
 

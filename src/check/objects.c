@@ -200,8 +200,9 @@ CALL(query_qp, "ibv_query_qp", qp,
 CALL(attach_mcast, "ibv_attach_mcast", qp, (struct ibv_qp *qp, const union ibv_gid *gid), (qp, gid))
 CALL(detach_mcast, "ibv_detach_mcast", qp, (struct ibv_qp *qp, const union ibv_gid *gid), (qp, gid))
 CALL(init_ah_from_grh, "ibv_init_ah_from_wc", context,
-     (struct ibv_context *context, const struct ibv_grh *grh, struct ibv_global_route *route),
-     (context, grh, route))
+     (struct ibv_context *context, uint32_t port_num, const struct ibv_grh *grh,
+      struct ibv_global_route *route),
+     (context, port_num, grh, route))
 /* clang-format on */
 
 DESTROYER(dealloc_pd, "ibv_dealloc_pd", ibv_pd)

@@ -1,6 +1,7 @@
 /* Turns the options that choose settings into environment variables. */
 #include "cli/setting_options.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "cli/environment.h"
@@ -33,6 +34,22 @@ static void apply_capture(const struct vb_option *option, const char *value)
 	starts_capture = true;
 }
 
+/* The first flag replaces what the run inherits, and each further one adds to it. */
+static void apply_netdev(const struct vb_option *option, const char *value)
+{
+	static bool is_further;
+	const char *earlier = is_further ? getenv(option->variable) : NULL;
+	char *all = NULL;
+
+	if (earlier && asprintf(&all, "%s %s", earlier, value) < 0)
+		vb_die(VB_EXIT_SETUP, "there is no memory for %s", option->name);
+	vb_apply_setting(option, value);
+	if (all)
+		vb_apply_setting(option, all);
+	free(all);
+	is_further = true;
+}
+
 const struct vb_option vb_setting_options[] = {
 	{ "--fabric", "NAME", "Join this isolated fabric instead of the default one",
 	  "VERBENA_FABRIC", vb_apply_setting },
@@ -41,10 +58,12 @@ const struct vb_option vb_setting_options[] = {
 	{ "--devices", "N", "How many devices the program sees (default: 1)", "VERBENA_DEVICES",
 	  vb_apply_setting },
 	{ "--profile", "NAME|FILE",
-	  "The device's limits and features: default, minimal, infiniband or a file",
+	  "The device's limits and features: default, minimal, infiniband, connectx, soft-roce or "
+	  "a file",
 	  "VERBENA_PROFILE", vb_apply_setting },
-	{ "--netdev", "IFACE", "Reach other hosts over RoCEv2 through this interface",
-	  "VERBENA_NETDEV", vb_apply_setting },
+	{ "--netdev", "IFACE",
+	  "Reach other hosts over RoCEv2 through this interface; repeat it for a device on each",
+	  "VERBENA_NETDEV", apply_netdev },
 	{ "--link", "auto|wire", "With wire, traffic within the host goes as packets too",
 	  "VERBENA_LINK", vb_apply_setting },
 	{ "--capture", "FILE", "Write the packets to this pcap file; implies --link wire",

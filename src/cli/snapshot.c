@@ -95,7 +95,7 @@ static void note_oldest(struct vb_qp_row *row, const struct vb_snapshot *snapsho
 
 static const char *node_of(const struct vb_arena *arena)
 {
-	return vb_node_name(vb_device_of(vb_port_of(arena))->key.node);
+	return vb_node_name(vb_context_device(arena)->key.node);
 }
 
 static void take_qp(struct vb_snapshot *snapshot, struct vb_arena *arena, void *record)
@@ -108,7 +108,7 @@ static void take_qp(struct vb_snapshot *snapshot, struct vb_arena *arena, void *
 	struct vb_qp_row row = {
 		.pid = vb_process_get(qp->object.owner)->identity.pid,
 		.number = qp->qpn,
-		.device = vb_device_of(vb_port_of(arena))->key.name,
+		.device = vb_context_device(arena)->key.name,
 		.node = node_of(arena),
 		.type = qp->type,
 		.state = vb_qp_state(qp),
@@ -144,7 +144,7 @@ static void take_mr(struct vb_snapshot *snapshot, struct vb_arena *arena, void *
 	if (mr->object.kind != VB_KIND_MR || !row.key || !vb_process_alive(mr->object.owner))
 		return;
 	row.pid = vb_process_get(mr->object.owner)->identity.pid;
-	row.device = vb_device_of(vb_port_of(arena))->key.name;
+	row.device = vb_context_device(arena)->key.name;
 	row.node = node_of(arena);
 	row.access = mr->access;
 	row.address = mr->iova;

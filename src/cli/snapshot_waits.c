@@ -45,7 +45,7 @@ static void explain_request(struct vb_wait_row *wait, const struct vb_responder 
 		is_connected ? vb_find_peer(own->guard, qp, &arena) : NULL;
 	bool peer_is_unable =
 		peer ? vb_qp_is_orphaned(peer) || !vb_state_receives(vb_qp_state(peer))
-		     : is_connected && vb_port_has_gid(own->arena, qp->attr.ah_attr.grh.dgid.raw);
+		     : is_connected && vb_qp_has_gid(qp, qp->attr.ah_attr.grh.dgid.raw);
 
 	if (peer) {
 		wait->peer_pid = vb_process_get(peer->object.owner)->identity.pid;

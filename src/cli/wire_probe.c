@@ -38,15 +38,15 @@ static bool fabric_has_socket(const struct vb_settings *settings)
 
 static bool probe_port(const struct vb_settings *settings, struct vb_error *error)
 {
-	struct vb_interface interface;
+	struct vb_interfaces interfaces;
 
-	if (!vb_interface_find(settings, &interface, error))
+	if (!vb_interface_find(settings, &interfaces, error))
 		return false;
 	for (int attempt = 0; attempt < BIND_ATTEMPTS; attempt++) {
 		if (fabric_has_socket(settings))
 			return true;
 
-		int fd = vb_socket_bind(&interface, error);
+		int fd = vb_socket_bind(&interfaces, error);
 
 		if (fd >= 0)
 			return !close(fd);

@@ -183,7 +183,7 @@ void vb_id_build_path(struct vb_id *id)
 	struct ibv_port_attr port = { 0 };
 
 	verbena_cm.spare_from_faults(true);
-	ibv_query_port(id->public.verbs, VB_CM_PORT, &port);
+	ibv_query_port(id->public.verbs, verbena_cm.port_number(&id->peer), &port);
 	verbena_cm.spare_from_faults(false);
 	id->path = (struct ibv_sa_path_rec){
 		.dgid = ends->dgid,
@@ -234,7 +234,7 @@ struct ibv_ah_attr vb_id_address_vector(const struct vb_id *id, const uint8_t gi
 								     : id->traffic_class },
 		.dlid = be16toh(id->path.dlid),
 		.is_global = 1,
-		.port_num = VB_CM_PORT,
+		.port_num = verbena_cm.port_number(&id->peer),
 	};
 
 	memcpy(&vector.grh.dgid, gid, sizeof(vector.grh.dgid));

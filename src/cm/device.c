@@ -182,24 +182,25 @@ void vb_id_use_device(struct vb_id *id)
 
 	verbena_cm.use_source(&id->peer, id->own.address);
 
-	int index = id->peer.device;
+	int index = verbena_cm.device_index(&id->peer);
 	struct ibv_context *context = contexts[index];
 
 	devices[index].is_seen = true;
 	id->public.verbs = context;
-	id->public.port_num = VB_CM_PORT;
+	id->public.port_num = verbena_cm.port_number(&id->peer);
 	verbena_cm.spare_from_faults(true);
 	if (!id->public.pd)
 		id->public.pd = default_pd_of(index);
-	ibv_query_gid(context, VB_CM_PORT, verbena_cm.gid_index(&id->peer), &address->sgid);
-	ibv_query_pkey(context, VB_CM_PORT, 0, &address->pkey);
+	ibv_query_gid(context, id->public.port_num, verbena_cm.gid_index(&id->peer),
+		      &address->sgid);
+	ibv_query_pkey(context, id->public.port_num, 0, &address->pkey);
 	verbena_cm.spare_from_faults(false);
 	memcpy(&address->dgid, id->peer.gid, sizeof(address->dgid));
 }
 
 const struct ibv_device_attr *vb_id_device_attr(const struct vb_id *id)
 {
-	return &devices[id->peer.device].attr;
+	return &devices[verbena_cm.device_index(&id->peer)].attr;
 }
 
 VB_EXPORT struct ibv_context **rdma_get_devices(int *num_devices)

@@ -3,10 +3,6 @@
 
 #include "cm/id.h"
 
-enum {
-	VB_CM_PORT = 1
-};
-
 /* With the lock: opens the devices and starts receiving messages, unless that has been done. */
 int vb_cm_attach(void);
 
@@ -16,7 +12,7 @@ void vb_cm_count_users(int change);
 /* Without the lock: once there are none, lets go of all that the program cannot still refer to. */
 void vb_cm_detach_if_unused(void);
 
-/* With the lock. Gives the id the device that its own address and its route lead to. */
+/* With the lock. Gives the id the device and port that its own address and its route lead to. */
 void vb_id_use_device(struct vb_id *id);
 
 const struct ibv_device_attr *vb_id_device_attr(const struct vb_id *id);

@@ -14,7 +14,7 @@ static bool has_terms(const struct vb_id *id)
 
 static int describe_init(const struct vb_id *id, struct ibv_qp_attr *attr)
 {
-	attr->port_num = VB_CM_PORT;
+	attr->port_num = verbena_cm.port_number(&id->peer);
 	if (vb_id_is_datagram(id)) {
 		attr->qkey = RDMA_UDP_QKEY;
 		return IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;

@@ -78,7 +78,7 @@ uint32_t vb_host_id(void)
 
 void vb_host_announce(const uint32_t ports[VB_PROCESS_PORTS])
 {
-	const uint8_t *gid = vb_port_record(ports[0])->key.gids[0].raw;
+	const uint8_t *gid = vb_port_address(vb_port_record(ports[0]));
 	struct vb_process *self = vb_process_get(vb_self);
 
 	memcpy(self->ports, ports, sizeof(self->ports));

@@ -125,29 +125,50 @@ static bool describe_named(const struct ifaddrs *all, const char *name,
 		       name, mtu, SMALLEST_MTU + PACKET_OVERHEAD);
 }
 
-bool vb_interface_find(const struct vb_settings *settings, struct vb_interface *interface,
+bool vb_interface_find(const struct vb_settings *settings, struct vb_interfaces *found,
 		       struct vb_error *error)
 {
 	struct ifaddrs *all = NULL;
-	bool found = true;
+	bool is_valid = true;
 
+	found->count = VB_MAX(settings->netdev_count, 1U);
 	if (vb_in_cluster() && settings->netdev[0])
-		return vb_fail(error, EINVAL, "a cluster has a network of its own: leave out --netdev");
+		return vb_fail(error, EINVAL,
+			       "a cluster has a network of its own: leave out --netdev");
 	/* If the last device has its interface, so have the others. */
 	if (vb_in_cluster())
-		return vb_cluster_interface(settings->devices - 1, interface, error) &&
-		       vb_cluster_interface(0, interface, error);
-	*interface = (struct vb_interface){ .mtu = LARGEST_MTU };
+		return vb_cluster_interface(settings->devices - 1, found->list, error) &&
+		       vb_cluster_interface(0, found->list, error);
 	if (getifaddrs(&all))
 		all = NULL;
-	if (settings->netdev[0])
-		found = describe_named(all, settings->netdev, interface, error);
-	else
-		choose_any(all, interface);
-	make_link_local(all, interface);
+	for (unsigned i = 0; is_valid && i < found->count; i++) {
+		struct vb_interface *interface = &found->list[i];
+
+		*interface = (struct vb_interface){ .mtu = LARGEST_MTU };
+		if (settings->netdev[0])
+			is_valid = describe_named(all, settings->netdevs[i], interface, error);
+		else
+			choose_any(all, interface);
+		make_link_local(all, interface);
+	}
 	if (all)
 		freeifaddrs(all);
-	return found;
+	return is_valid;
+}
+
+bool vb_interface_read(unsigned index, struct vb_interface *interface)
+{
+	struct ifaddrs *all;
+
+	*interface = (struct vb_interface){ .index = index };
+	if (!if_indextoname(index, interface->name))
+		return errno == ENXIO;
+	if (getifaddrs(&all))
+		return false;
+	add_addresses(all, AF_INET, interface);
+	add_addresses(all, AF_INET6, interface);
+	freeifaddrs(all);
+	return true;
 }
 
 /* Returns how many interfaces there are now. */
@@ -194,13 +215,13 @@ unsigned vb_interfaces_list(struct vb_interface *interfaces, unsigned room)
 	return count;
 }
 
-static struct vb_interface own_interface;
+static struct vb_interfaces own_interfaces;
 static struct vb_error own_error;
 
 static void find_own_interface(void)
 {
 	if (vb_settings_init(&own_error))
-		vb_interface_find(vb_settings(), &own_interface, &own_error);
+		vb_interface_find(vb_settings(), &own_interfaces, &own_error);
 }
 
 bool vb_interface_init(struct vb_error *error)
@@ -213,17 +234,21 @@ bool vb_interface_init(struct vb_error *error)
 	return !own_error.code;
 }
 
-const struct vb_interface *vb_interface(void)
+const struct vb_interfaces *vb_own_interfaces(void)
 {
-	return &own_interface;
+	return &own_interfaces;
 }
 
-int vb_interface_index_of(const uint8_t address[16])
+const struct vb_interface *vb_interface(void)
 {
-	for (unsigned i = 0; i < own_interface.count; i++) {
-		if (!memcmp(own_interface.addresses[i], address,
-			    sizeof(own_interface.addresses[i])))
-			return (int)i;
+	return own_interfaces.list;
+}
+
+bool vb_interface_has(const struct vb_interface *interface, const uint8_t address[16])
+{
+	for (unsigned i = 0; i < interface->count; i++) {
+		if (!memcmp(interface->addresses[i], address, sizeof(interface->addresses[i])))
+			return true;
 	}
-	return -1;
+	return false;
 }

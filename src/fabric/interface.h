@@ -1,4 +1,4 @@
-/* The network interface that the devices' port stands on. */
+/* The network interfaces that the devices' ports stand on. */
 #pragma once
 
 #include <net/if.h>
@@ -19,8 +19,13 @@ struct vb_interface {
 	uint8_t link_local[16]; /* made from its MAC address, as Linux makes a port's first GID */
 };
 
-/* With --netdev, that interface and its addresses. Otherwise one IPv4 address, for show. */
-bool vb_interface_find(const struct vb_settings *settings, struct vb_interface *interface,
+struct vb_interfaces {
+	unsigned count;
+	struct vb_interface list[VB_MAX_DEVICES];
+};
+
+/* With --netdev, those interfaces and their addresses. Otherwise one IPv4 address, for show. */
+bool vb_interface_find(const struct vb_settings *settings, struct vb_interfaces *found,
 		       struct vb_error *error);
 
 /*
@@ -33,7 +38,12 @@ unsigned vb_interfaces_list(struct vb_interface *interfaces, unsigned room);
 bool vb_interface_init(struct vb_error *error);
 
 /* Valid once vb_interface_init() has succeeded. */
+const struct vb_interfaces *vb_own_interfaces(void);
+
+/* The first of those. */
 const struct vb_interface *vb_interface(void);
 
-/* The index of one of its addresses, or -1. */
-int vb_interface_index_of(const uint8_t address[16]);
+/* The addresses that an interface has now, and none if it has gone. False if we cannot find out. */
+bool vb_interface_read(unsigned index, struct vb_interface *interface);
+
+bool vb_interface_has(const struct vb_interface *interface, const uint8_t address[16]);

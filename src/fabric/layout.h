@@ -37,7 +37,8 @@ enum {
 	VB_QP_BLOCK_SIZE = 256,
 	VB_RECORD_CHAINS = 256,
 	VB_GID_TABLE_SIZE = 8,
-	VB_PROCESS_PORTS = 16,
+	VB_DEVICE_PORTS = 2,
+	VB_PROCESS_PORTS = 32,
 };
 
 /* Names a process within its fabric: a slot and that slot's generation. 0 is nobody. */
@@ -63,7 +64,7 @@ enum vb_drop {
 
 /* What the processes that have one UDP socket share. */
 struct vb_wire_record {
-	VB_OWN_LINE uint64_t place; /* the node, and its interface or 0 */
+	VB_OWN_LINE uint64_t place; /* the node, above a hash of its interfaces */
 	atomic_bool is_shared;
 	struct vb_lock receiver;
 	_Atomic uint32_t serving; /* see struct vb_arrival */
@@ -212,6 +213,7 @@ enum vb_record_kind {
 	VB_RECORD_NODE,
 	VB_RECORD_DEVICE,
 	VB_RECORD_PORT,
+	VB_RECORD_GID_TABLE,
 	VB_RECORD_PATH,
 	VB_RECORD_QP_BLOCK,
 	VB_RECORD_KINDS
@@ -246,10 +248,20 @@ struct vb_device_record {
 	_Atomic uint32_t qpn_cursor, qpn_doublings;
 };
 
+struct vb_gid_table {
+	union ibv_gid gids[VB_GID_TABLE_SIZE]; /* zero if unused */
+	uint8_t types[VB_GID_TABLE_SIZE];      /* enum ibv_gid_type */
+};
+
+/* A table never changes. A port takes another instead, so nobody can read half of a change. */
+struct vb_gid_table_record {
+	struct vb_gid_table key;
+	uint32_t next;
+};
+
 struct vb_port_record {
 	struct vb_port_key {
-		union ibv_gid gids[VB_GID_TABLE_SIZE]; /* zero if unused */
-		uint8_t gid_types[VB_GID_TABLE_SIZE];  /* enum ibv_gid_type */
+		struct vb_gid_table first_gids; /* vb_gids_of() has the present ones */
 		uint32_t device;
 		uint32_t interface; /* its index; 0 on InfiniBand */
 		uint16_t number;
@@ -258,6 +270,7 @@ struct vb_port_record {
 	} key;
 	uint32_t next;
 	atomic_bool is_down;
+	_Atomic uint32_t gid_table; /* its id; 0 while the port has its first GIDs */
 	VB_OWN_LINE struct vb_port_count counts[VB_DIRECTIONS]; /* see fabric/port_counters.h */
 };
 
@@ -316,6 +329,7 @@ struct vb_fabric {
 	struct vb_node_record nodes[VB_MAX_RECORDS];
 	struct vb_device_record devices[VB_MAX_RECORDS];
 	struct vb_port_record device_ports[VB_MAX_RECORDS];
+	struct vb_gid_table_record gid_tables[VB_MAX_RECORDS];
 	struct vb_path_record paths[VB_MAX_RECORDS];
 	struct vb_qp_block qp_blocks[VB_MAX_QP_BLOCKS];
 	_Atomic uint64_t numbers[VB_TABLES][1 << VB_MAX_SLOT_BITS];

@@ -1,6 +1,7 @@
 /* Counting a device's QP numbers, and finding the QP that has one. */
 #include "fabric/qp_numbers.h"
 
+#include "base/address.h"
 #include "base/explain.h"
 
 /* A device goes round a span of numbers, which doubles when a search meets too many in use. */
@@ -37,16 +38,18 @@ static bool take(_Atomic uint32_t *claim, uint32_t number)
 				    atomic_compare_exchange_strong(claim, &holder, number));
 }
 
-/* Claims `qpn` under all the port's GIDs or none. Returns 0, EBUSY or ENOMEM. */
-static int claim_everywhere(const struct vb_port_record *port, uint32_t qpn, uint32_t number)
+/* Claims `qpn` under all the ports' GIDs or none. Returns 0, EBUSY or ENOMEM. */
+static int claim_everywhere(const uint32_t ports[VB_DEVICE_PORTS], uint32_t qpn, uint32_t number)
 {
-	_Atomic uint32_t *taken[VB_GID_TABLE_SIZE];
+	_Atomic uint32_t *taken[VB_DEVICE_PORTS * VB_GID_TABLE_SIZE];
 	unsigned count = 0;
 	int err = 0;
 
-	for (const union ibv_gid *gid = port->key.gids;
-	     !err && gid < port->key.gids + VB_GID_TABLE_SIZE; gid++) {
-		if (!gid->global.subnet_prefix && !gid->global.interface_id)
+	for (unsigned i = 0; !err && i < VB_COUNT(taken) && ports[i / VB_GID_TABLE_SIZE]; i++) {
+		const struct vb_port_record *port = vb_port_record(ports[i / VB_GID_TABLE_SIZE]);
+		const union ibv_gid *gid = &vb_gids_of(port)->gids[i % VB_GID_TABLE_SIZE];
+
+		if (vb_gid_is_wildcard(gid->raw))
 			continue;
 		taken[count] = claim_of(gid->raw, qpn, vb_hardware_obtain);
 		err = !taken[count] ? ENOMEM : take(taken[count], number) ? 0 : EBUSY;
@@ -57,9 +60,23 @@ static int claim_everywhere(const struct vb_port_record *port, uint32_t qpn, uin
 	return err;
 }
 
-uint32_t vb_qpn_assign(const struct vb_port_record *port, uint32_t number)
+void vb_qpn_claim_again(const struct vb_port_record *port, uint32_t qpn, uint32_t number)
 {
-	struct vb_device_record *device = vb_device_of(port);
+	const union ibv_gid *gids = vb_gids_of(port)->gids;
+
+	for (unsigned i = 0; qpn < VB_COUNTED_QPNS && i < VB_GID_TABLE_SIZE; i++) {
+		_Atomic uint32_t *claim = vb_gid_is_wildcard(gids[i].raw)
+						  ? NULL
+						  : claim_of(gids[i].raw, qpn, vb_hardware_obtain);
+
+		if (claim)
+			take(claim, number);
+	}
+}
+
+uint32_t vb_qpn_assign(const uint32_t ports[VB_DEVICE_PORTS], uint32_t number)
+{
+	struct vb_device_record *device = vb_device_of(vb_port_record(ports[0]));
 	uint32_t first = device->key.first_qpn, most = VB_COUNTED_QPNS - first;
 
 	if (!first)
@@ -68,7 +85,7 @@ uint32_t vb_qpn_assign(const struct vb_port_record *port, uint32_t number)
 		uint32_t doublings = atomic_load(&device->qpn_doublings);
 		uint32_t span = VB_MIN((uint32_t)FIRST_SPAN << doublings, most);
 		uint32_t qpn = first + atomic_fetch_add(&device->qpn_cursor, 1) % span;
-		int err = claim_everywhere(port, qpn, number);
+		int err = claim_everywhere(ports, qpn, number);
 
 		if (err != EBUSY)
 			return err ? 0 : qpn;

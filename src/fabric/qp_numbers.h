@@ -4,16 +4,22 @@
  *
  * A device that has no `first_qpn` shows those, which start at a random place in each fabric. One
  * that has counts from there, so like devices have the same numbers. The two kinds lie on either
- * side of VB_COUNTED_QPNS, and a counted number is claimed under each GID of its port. So a GID and
- * a number never name two QPs, whatever profiles the processes of a fabric have.
+ * side of VB_COUNTED_QPNS, and a counted number is claimed under each GID of its device. So a GID
+ * and a number never name two QPs, whatever profiles the processes of a fabric have.
  */
 #pragma once
 
 #include "fabric/hardware.h"
 #include "fabric/numbers.h"
 
-/* The visible number for a new QP of the port, whose fabric-wide one is `number`. 0 if none. */
-uint32_t vb_qpn_assign(const struct vb_port_record *port, uint32_t number);
+/*
+ * The visible number for a new QP, whose fabric-wide one is `number`; 0 if there is none. `ports`
+ * has the ids of its device's ports, and then 0.
+ */
+uint32_t vb_qpn_assign(const uint32_t ports[VB_DEVICE_PORTS], uint32_t number);
+
+/* Makes a QP's number hold at the GIDs that its port has gained since, where no other QP has it. */
+void vb_qpn_claim_again(const struct vb_port_record *port, uint32_t qpn, uint32_t number);
 
 uint32_t vb_qpn_resolve_counted(const uint8_t gid[16], uint32_t qpn);
 

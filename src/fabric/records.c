@@ -25,6 +25,7 @@ static const struct table {
 	[VB_RECORD_NODE] = TABLE(nodes, "nodes"),
 	[VB_RECORD_DEVICE] = TABLE(devices, "devices"),
 	[VB_RECORD_PORT] = TABLE(device_ports, "ports"),
+	[VB_RECORD_GID_TABLE] = TABLE(gid_tables, "GID tables"),
 	[VB_RECORD_PATH] = TABLE(paths, "paths"),
 	[VB_RECORD_QP_BLOCK] = TABLE(qp_blocks, "blocks of QP numbers"),
 };

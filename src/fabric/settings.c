@@ -102,14 +102,41 @@ static bool set_quiet(struct vb_settings *settings, const char *value, struct vb
 	       vb_fail(error, EINVAL, "'%.80s' is not a switch: use 0 or 1", value);
 }
 
+static bool add_netdev(struct vb_settings *settings, const char *name, size_t length,
+		       struct vb_error *error)
+{
+	if (!length || length >= IF_NAMESIZE)
+		return vb_fail(error, EINVAL, "'%.*s' is not the name of a network interface",
+			       length < 80 ? (int)length : 80, name);
+	for (unsigned i = 0; i < settings->netdev_count; i++) {
+		if (!strncmp(settings->netdevs[i], name, length) && !settings->netdevs[i][length])
+			return true;
+	}
+	if (settings->netdev_count == VB_MAX_DEVICES)
+		return vb_fail(error, EINVAL, "there can be at most %d interfaces", VB_MAX_DEVICES);
+
+	char *end = strchr(settings->netdev, 0);
+
+	if (settings->netdev_count)
+		*end++ = ' ';
+	*(char *)mempcpy(end, name, length) = 0;
+	memcpy(settings->netdevs[settings->netdev_count++], end, length + 1);
+	return true;
+}
+
+/* Spaces part the names, because no name can have one. */
 static bool set_netdev(struct vb_settings *settings, const char *value, struct vb_error *error)
 {
-	size_t length = strlen(value);
+	settings->netdev_count = 0;
+	settings->netdev[0] = 0;
+	value += strspn(value, " ");
+	do {
+		size_t length = strcspn(value, " ");
 
-	if (!length || length >= sizeof(settings->netdev))
-		return vb_fail(error, EINVAL, "'%.80s' is not the name of a network interface",
-			       value);
-	memcpy(settings->netdev, value, length + 1);
+		if (!add_netdev(settings, value, length, error))
+			return false;
+		value += length + strspn(value + length, " ");
+	} while (*value);
 	return true;
 }
 
@@ -152,6 +179,7 @@ bool vb_settings_load(struct vb_settings *settings, struct vb_error *error)
 		if (value && *value && !variables[i].set(settings, value, &cause))
 			return vb_fail(error, cause.code, "%s: %s", variables[i].name, cause.text);
 	}
+	settings->devices = VB_MAX(settings->devices, settings->netdev_count);
 	return true;
 }
 

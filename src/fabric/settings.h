@@ -22,8 +22,10 @@ struct vb_settings {
 	char fabric[VB_MAX_FABRIC_NAME + 1];
 	enum vb_memory_mode memory;
 	unsigned devices;
-	char stats[PATH_MAX];	  /* VERBENA_STATS; empty for no report */
-	char netdev[IF_NAMESIZE]; /* the interface to serve; empty for none */
+	char stats[PATH_MAX];			   /* VERBENA_STATS; empty for no report */
+	char netdev[VB_MAX_DEVICES * IF_NAMESIZE]; /* the interfaces to serve; empty for none */
+	char netdevs[VB_MAX_DEVICES][IF_NAMESIZE]; /* each of those */
+	unsigned netdev_count;
 	bool link_is_wire;
 	bool quiet;
 	char log[PATH_MAX];	/* empty for stderr */

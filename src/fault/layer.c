@@ -326,12 +326,12 @@ static int destroy_ah(struct ibv_ah *ah)
 		       : below(ah->context)->destroy_ah(ah);
 }
 
-static int init_ah_from_grh(struct ibv_context *context, const struct ibv_grh *grh,
-			    struct ibv_global_route *route)
+static int init_ah_from_grh(struct ibv_context *context, uint32_t port_num,
+			    const struct ibv_grh *grh, struct ibv_global_route *route)
 {
 	return vb_fault_call(VB_CALL_ibv_init_ah_from_wc, context)
 		       ? errno
-		       : below(context)->init_ah_from_grh(context, grh, route);
+		       : below(context)->init_ah_from_grh(context, port_num, grh, route);
 }
 
 static int attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid)

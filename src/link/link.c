@@ -37,9 +37,9 @@ void vb_link_place(struct vb_arena *arena, struct vb_qp_record *qp, size_t size)
 	qp->open_receive = vb_arena_ref(arena, &vb_roce_connection(arena, qp)->open_receive);
 }
 
-static struct vb_way way_to(const struct vb_arena *arena, const uint8_t gid[16], uint32_t qpn)
+static struct vb_way way_to(const struct vb_qp_record *qp, const uint8_t gid[16], uint32_t qpn)
 {
-	return vb_route_find(vb_port_of(arena), (struct vb_route_target){ .gid = gid, .qpn = qpn });
+	return vb_route_find(vb_qp_port(qp), (struct vb_route_target){ .gid = gid, .qpn = qpn });
 }
 
 void vb_link_configure(struct vb_arena *arena, struct vb_qp_record *qp, int mask)
@@ -50,7 +50,7 @@ void vb_link_configure(struct vb_arena *arena, struct vb_qp_record *qp, int mask
 	if ((mask & IBV_QP_PORT) && qp->type == IBV_QPT_UD && vb_wire_is_open())
 		vb_socket_report_whole_routes(&vb_wire_socket);
 	if ((mask & IBV_QP_DEST_QPN) && qp->link_state)
-		qp->on_wire = way_to(arena, gid, qp->attr.dest_qp_num).by_wire;
+		qp->on_wire = way_to(qp, gid, qp->attr.dest_qp_num).by_wire;
 	if (qp->on_wire && (mask & IBV_QP_SQ_PSN))
 		vb_roce_start_sending(arena, qp);
 	/* On the wire too: a peer that shares our socket may be the one to receive our packets. */
@@ -89,7 +89,7 @@ static bool run_connected(struct vb_requester *requester, struct vb_guard *guard
 static bool send_datagram(struct vb_requester *requester, struct vb_guard *guard,
 			  const struct vb_send_wqe *wqe, struct vb_outbox *outbox)
 {
-	struct vb_way way = way_to(requester->arena, wqe->datagram.path.dgid, wqe->datagram.qpn);
+	struct vb_way way = way_to(requester->qp, wqe->datagram.path.dgid, wqe->datagram.qpn);
 	bool by_wire = way.by_wire && !way.conditions.is_cut;
 	enum vb_outcome outcome = by_wire && !requester->frames_sent
 					  ? vb_roce_send_datagram(requester, guard, wqe, outbox)
@@ -114,7 +114,8 @@ static bool run_datagrams(struct vb_requester *requester, struct vb_guard *guard
 	unsigned budget = outbox->send_window / 2;
 
 	while ((wqe = vb_requester_oldest(requester)) && vb_requester_may_send(requester) &&
-	       vb_timetable_lets_go(requester, wqe) && budget-- && send_datagram(requester, guard, wqe, outbox))
+	       vb_timetable_lets_go(requester, wqe) && budget-- &&
+	       send_datagram(requester, guard, wqe, outbox))
 		;
 	vb_sender_close_outbox(0, VB_NEVER);
 	requester->retry_at = 0;
@@ -141,7 +142,7 @@ VB_APART static bool run_on_wire(struct vb_requester *requester, bool wake_me)
 	if (sends_to_itself_unreliably(qp) && vb_requester_oldest(requester) &&
 	    vb_requester_may_send(requester) && vb_socket_has_input(&vb_wire_socket))
 		return true;
-	requester->flow = vb_flow(vb_context_record(requester->arena)->port, 0);
+	requester->flow = vb_flow(qp->port, 0);
 
 	bool waiting = qp->on_wire ? run_connected(requester, guard, wake_me)
 				   : run_datagrams(requester, guard);

@@ -37,7 +37,7 @@ static struct vb_timer backlog_timer = { .fire = send_backlog };
 
 const struct vb_port_record *vb_management_port(const struct vb_cm_peer *peer)
 {
-	return vb_port_record(vb_process_get(vb_self)->ports[peer->device]);
+	return vb_port_record(vb_process_get(vb_self)->ports[peer->port]);
 }
 
 static struct vb_way way_to(const struct vb_cm_peer *peer)
@@ -48,12 +48,12 @@ static struct vb_way way_to(const struct vb_cm_peer *peer)
 
 void vb_management_use_source(struct vb_cm_peer *peer, const uint8_t source[16])
 {
-	int device = vb_host_port_with(vb_self, source);
+	int port = vb_host_port_with(vb_self, source);
 
-	if (device < 0)
+	if (port < 0)
 		return;
 	if (vb_gid_index(vb_management_port(peer), source) < 0)
-		peer->device = (uint8_t)device;
+		peer->port = (uint8_t)port;
 	/* The main GID is first in every record. Where any other is depends on the profile. */
 	if (peer->sgid_index)
 		peer->sgid_index = (uint8_t)vb_gid_index(vb_management_port(peer), source);
@@ -94,21 +94,21 @@ bool vb_management_is_attached(void)
 }
 
 /* A process's port as others address it: by its first GID. */
-static struct vb_cm_peer peer_at(vb_pid id, int device)
+static struct vb_cm_peer peer_at(vb_pid id, int port)
 {
 	const struct vb_process *process = vb_process_get(id);
 	struct vb_cm_peer peer = { .host = atomic_load(&process->host) };
 
-	memcpy(peer.gid, vb_port_record(process->ports[device])->key.gids, sizeof(peer.gid));
+	memcpy(peer.gid, vb_port_address(vb_port_record(process->ports[port])), sizeof(peer.gid));
 	return peer;
 }
 
-/* An address of the node that no port has, such as the loopback one, leads to its first device. */
+/* An address of the node that no port has, such as the loopback one, leads to its first port. */
 static struct vb_cm_peer peer_with(vb_pid id, const uint8_t address[16])
 {
-	int device = vb_host_port_with(id, address);
+	int port = vb_host_port_with(id, address);
 
-	return peer_at(id, device < 0 ? 0 : device);
+	return peer_at(id, port < 0 ? 0 : port);
 }
 
 /* The first of this host's addresses in the family of `like`, or that family's loopback. */
@@ -142,22 +142,23 @@ static int closeness(const union ibv_gid *ours, const uint8_t address[16])
 	return shared;
 }
 
-/* Picks the device and the GID that are closest to an address. The first wins a tie. */
+/* Picks the port and the GID that are closest to an address. The first wins a tie. */
 static bool choose_source(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16])
 {
 	const uint32_t *ports = vb_process_get(vb_self)->ports;
 	int longest = -1;
 
-	for (int device = 0; device < VB_PROCESS_PORTS && ports[device]; device++) {
-		const union ibv_gid *gids = vb_port_record(ports[device])->key.gids;
+	for (int port = 0; port < VB_PROCESS_PORTS && ports[port]; port++) {
+		const struct vb_gid_table *table = vb_gids_of(vb_port_record(ports[port]));
+		const union ibv_gid *gids = table->gids;
 
 		for (int i = 0; i < VB_GID_TABLE_SIZE; i++) {
 			int shared = closeness(&gids[i], address);
 
-			if (shared <= longest)
+			if (shared <= longest || table->types[i] == IBV_GID_TYPE_ROCE_V1)
 				continue;
 			longest = shared;
-			peer->device = (uint8_t)device;
+			peer->port = (uint8_t)port;
 			peer->sgid_index = (uint8_t)i;
 			memcpy(source, gids[i].raw, sizeof(gids[i].raw));
 		}
@@ -167,10 +168,12 @@ static bool choose_source(const uint8_t address[16], struct vb_cm_peer *peer, ui
 
 static bool locate_outside(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16])
 {
+	uint8_t routed_from[16];
+
 	*peer = (struct vb_cm_peer){ 0 };
 	memcpy(peer->gid, address, sizeof(peer->gid));
-	return vb_wire_is_open() && choose_source(address, peer, source) &&
-	       vb_socket_can_reach(&vb_wire_socket, address);
+	return vb_wire_is_open() && vb_socket_find_source(&vb_wire_socket, address, routed_from) &&
+	       (choose_source(routed_from, peer, source) || choose_source(address, peer, source));
 }
 
 bool vb_management_locate(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16])
@@ -269,7 +272,7 @@ static void send_as_packet(const struct vb_cm_peer *peer, const struct vb_mad *m
 	};
 	struct vb_route route = { 0 };
 
-	memcpy(route.source, &vb_management_port(peer)->key.gids[peer->sgid_index],
+	memcpy(route.source, &vb_gids_of(vb_management_port(peer))->gids[peer->sgid_index],
 	       sizeof(route.source));
 	memcpy(route.destination, peer->gid, sizeof(route.destination));
 	vb_outbox_add(outbox, &route, &packet);
@@ -318,7 +321,9 @@ bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *
 	const struct vb_wire_record *wire = &vb_fabric->wires[vb_process_get(vb_self)->wire - 1];
 	uint32_t cluster_node = vb_cluster_node_at(route->destination);
 	uint32_t node = cluster_node ? cluster_node : (uint32_t)(wire->place >> 32);
-	int sgid_index = cluster_node ? 0 : vb_interface_index_of(route->destination);
+	const struct vb_port_record *port =
+		cluster_node ? NULL : vb_port_with_gid(node, route->destination);
+	int sgid_index = cluster_node ? 0 : port ? vb_gid_index(port, route->destination) : -1;
 	struct vb_cm_message message = { .sender.sgid_index = (uint8_t)sgid_index };
 	const struct vb_mad *mad = &message.mad;
 
@@ -334,7 +339,7 @@ bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *
 	    kind > VB_MAD_SIDR_REP)
 		return false;
 	/* From this very machine: knowing the sender's process lets us see it die. */
-	if ((cluster_node || vb_interface_index_of(route->source) >= 0) && kind != VB_MAD_SIDR_REP &&
+	if ((cluster_node || vb_port_with_gid(node, route->source)) && kind != VB_MAD_SIDR_REP &&
 	    vb_mad_get(mad, VB_CM_SENDER_ID))
 		message.sender.process = chooser_of(vb_mad_get(mad, VB_CM_SENDER_ID));
 
@@ -359,7 +364,7 @@ bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *
 
 void vb_management_send(struct vb_cm_peer *peer, const struct vb_mad *mad)
 {
-	struct vb_cm_message message = { .sender = peer_at(vb_self, peer->device), .mad = *mad };
+	struct vb_cm_message message = { .sender = peer_at(vb_self, peer->port), .mad = *mad };
 	struct vb_way way = way_to(peer);
 	struct vb_port_name source, destination;
 

@@ -10,8 +10,8 @@ struct vb_cm_peer {
 	vb_pid process; /* 0 until a request has been routed */
 	uint32_t host;	/* its node; 0 outside the fabric */
 	uint8_t gid[16];
-	uint8_t device;	       /* the index of our device that reaches it */
-	uint8_t sgid_index;    /* and of the GID on that device's port */
+	uint8_t port;	    /* the index of our port that reaches it, among those of all devices */
+	uint8_t sgid_index; /* and of the GID on that port */
 	bool is_on_other_link; /* we would send it packets, and it has no socket to get them */
 };
 
@@ -25,7 +25,7 @@ struct vb_cm_message {
 /* Runs on the service thread. The message's header has been checked. */
 typedef void vb_cm_receiver(const struct vb_cm_peer *sender, const struct vb_mad *mad);
 
-/* Once each time that the process joins. `ports` has the id of each device's port, and then 0. */
+/* Once each time that the process joins. `ports` has the id of each device's ports, and then 0. */
 int vb_management_attach(const uint32_t ports[VB_PROCESS_PORTS], vb_cm_receiver *receiver);
 bool vb_management_is_attached(void);
 

@@ -27,10 +27,9 @@ enum vb_kind {
 /* The start of an arena. */
 struct vb_context_record {
 	struct vb_arena arena;
-	uint32_t device; /* its index on its node */
-	uint32_t port;	 /* the id of its port's record */
-	uint16_t lid;	 /* the port's, copied here because every request reads it */
-	/* An injected fault reaches only some processes, so it lies over the port's record. */
+	uint32_t device;		 /* its index on its node */
+	uint32_t ports[VB_DEVICE_PORTS]; /* the ids of its ports' records, and then 0 */
+	/* An injected fault reaches only some processes, so it lies over the ports' records. */
 	atomic_bool port_is_down, device_is_dead;
 	_Atomic uint8_t gid_shift; /* how far each GID has moved */
 	VB_OWN_LINE _Atomic uint32_t next_serial;
@@ -44,9 +43,21 @@ static inline struct vb_context_record *vb_context_record(const struct vb_arena 
 	return (struct vb_context_record *)arena;
 }
 
-static inline struct vb_port_record *vb_port_of(const struct vb_arena *arena)
+/* The id of the port that programs know by a number, or 0. */
+static inline uint32_t vb_port_id(const struct vb_arena *arena, uint32_t number)
 {
-	return vb_port_record(vb_context_record(arena)->port);
+	return number && number <= VB_DEVICE_PORTS ? vb_context_record(arena)->ports[number - 1]
+						   : 0;
+}
+
+static inline struct vb_port_record *vb_first_port(const struct vb_arena *arena)
+{
+	return vb_port_record(vb_context_record(arena)->ports[0]);
+}
+
+static inline struct vb_device_record *vb_context_device(const struct vb_arena *arena)
+{
+	return vb_device_of(vb_first_port(arena));
 }
 
 /* The fast path need ask only this: the port's own state moves the fabric's count of changes. */
@@ -55,26 +66,28 @@ static inline bool vb_port_is_down_by_fault(const struct vb_arena *arena)
 	return atomic_load_explicit(&vb_context_record(arena)->port_is_down, memory_order_relaxed);
 }
 
-static inline bool vb_port_is_up(const struct vb_arena *arena)
+static inline bool vb_port_is_up(const struct vb_arena *arena, const struct vb_port_record *port)
 {
 	return !vb_port_is_down_by_fault(arena) &&
-	       !atomic_load_explicit(&vb_port_of(arena)->is_down, memory_order_relaxed);
+	       !atomic_load_explicit(&port->is_down, memory_order_relaxed);
 }
 
-/* Which entry of the port's record the context sees at an index of its GID table now. */
+/* Which entry of a port's table the context sees at an index now. */
 static inline unsigned vb_port_gid_entry(const struct vb_arena *arena, unsigned index)
 {
 	return (index - vb_context_record(arena)->gid_shift) % VB_GID_TABLE_SIZE;
 }
 
-static inline const union ibv_gid *vb_port_gid(const struct vb_arena *arena, unsigned index)
+static inline const union ibv_gid *vb_port_gid(const struct vb_arena *arena,
+					       const struct vb_port_record *port, unsigned index)
 {
-	return &vb_port_of(arena)->key.gids[vb_port_gid_entry(arena, index)];
+	return &vb_gids_of(port)->gids[vb_port_gid_entry(arena, index)];
 }
 
-static inline bool vb_port_has_gid(const struct vb_arena *arena, const uint8_t gid[16])
+static inline enum ibv_gid_type vb_port_gid_type(const struct vb_arena *arena,
+						 const struct vb_port_record *port, unsigned index)
 {
-	return vb_gid_index(vb_port_of(arena), gid) >= 0;
+	return vb_gids_of(port)->types[vb_port_gid_entry(arena, index)];
 }
 
 /* An object's `dependants`: a count of those that are not keys, of keys, and of keys' changes. */

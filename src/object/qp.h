@@ -113,7 +113,9 @@ struct vb_qp_record {
 	struct vb_object object;
 	_Atomic uint32_t state; /* enum ibv_qp_state; a peer may change it to ERR */
 	enum ibv_qp_type type;
-	uint32_t qpn; /* as programs and packets see it: see fabric/qp_numbers.h */
+	uint32_t qpn;  /* as programs and packets see it: see fabric/qp_numbers.h */
+	uint16_t port; /* the id of its port's record; the first port's until it is given one */
+	uint16_t lid;  /* that port's, copied here because every request reads it */
 	uint32_t pd;
 	vb_ref rq;
 	vb_ref intake; /* if `rq` is a plain SRQ: see object/intake.h */
@@ -174,11 +176,26 @@ struct vb_membership_record {
 	uint32_t qpn; /* fabric-wide */
 };
 
-/* Whether a packet for this GID and QP number is for this QP. */
-static inline bool vb_qp_is_at(const struct vb_arena *arena, const struct vb_qp_record *qp,
-			       const uint8_t gid[16], uint32_t qpn)
+static inline struct vb_port_record *vb_qp_port(const struct vb_qp_record *qp)
 {
-	return qp->qpn == qpn && vb_port_has_gid(arena, gid);
+	return vb_port_record(qp->port);
+}
+
+static inline void vb_qp_set_port(struct vb_qp_record *qp, uint32_t id)
+{
+	qp->port = (uint16_t)id;
+	qp->lid = vb_qp_port(qp)->key.lid;
+}
+
+static inline bool vb_qp_has_gid(const struct vb_qp_record *qp, const uint8_t gid[16])
+{
+	return vb_gid_index(vb_qp_port(qp), gid) >= 0;
+}
+
+/* Whether a packet for this GID and QP number is for this QP. */
+static inline bool vb_qp_is_at(const struct vb_qp_record *qp, const uint8_t gid[16], uint32_t qpn)
+{
+	return qp->qpn == qpn && vb_qp_has_gid(qp, gid);
 }
 
 /* The QP at an address, which lasts until the guard drops its name; or NULL. */
@@ -188,7 +205,7 @@ static inline struct vb_qp_record *vb_qp_find(struct vb_guard *guard, const uint
 	struct vb_qp_record *qp =
 		vb_number_find(guard, VB_TABLE_QP, vb_qpn_resolve(gid, qpn), arena);
 
-	return qp && vb_qp_is_at(*arena, qp, gid, qpn) ? qp : NULL;
+	return qp && vb_qp_is_at(qp, gid, qpn) ? qp : NULL;
 }
 
 static inline enum ibv_qp_state vb_qp_state(const struct vb_qp_record *qp)

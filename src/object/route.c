@@ -18,11 +18,11 @@ static bool locate_qp(struct vb_route_target *to)
 	uint32_t number = vb_qpn_resolve(to->gid, to->qpn);
 	const struct vb_qp_record *qp = vb_number_find(guard, VB_TABLE_QP, number, &arena);
 	/* If we cannot map it for now, its number is evidence enough. */
-	bool found = qp ? vb_qp_is_at(arena, qp, to->gid, to->qpn)
-			: vb_number_entry(VB_TABLE_QP, number) != 0;
+	bool found =
+		qp ? vb_qp_is_at(qp, to->gid, to->qpn) : vb_number_entry(VB_TABLE_QP, number) != 0;
 
 	if (qp && found)
-		to->node = vb_device_of(vb_port_of(arena))->key.node;
+		to->node = vb_context_device(arena)->key.node;
 	vb_guard_drop_to(guard, depth);
 	return found;
 }
@@ -48,7 +48,8 @@ struct vb_way vb_route_find(const struct vb_port_record *from, struct vb_route_t
 	if (has_paths)
 		way.conditions = vb_path_conditions(from, to.node);
 	way.conditions.is_cut |= from->is_down;
-	way.by_wire = is_own || cluster_node ? forces_wire : has_wire && (is_group || !is_in_fabric);
+	way.by_wire =
+		is_own || cluster_node ? forces_wire : has_wire && (is_group || !is_in_fabric);
 	/* When the wire is forced, the socket loops a multicast back to this host's members. */
 	way.by_memory = is_group ? !forces_wire : !way.by_wire;
 	return way;

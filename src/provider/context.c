@@ -56,8 +56,10 @@ void *vb_proxy_alloc(struct ibv_context *context, size_t size)
 static bool number_qp(const struct vb_soft_context *context, struct vb_object *record)
 {
 	struct vb_qp_record *qp = (struct vb_qp_record *)record;
+	const uint32_t *ports = vb_context_record(context->allocator.arena)->ports;
 
-	qp->qpn = vb_qpn_assign(vb_port_of(context->allocator.arena), record->number);
+	vb_qp_set_port(qp, ports[0]);
+	qp->qpn = vb_qpn_assign(ports, record->number);
 	if (qp->qpn)
 		return true;
 	vb_object_free(&context->allocator, record);
@@ -223,8 +225,8 @@ static struct vb_context *create_context(struct vb_device *device)
 
 	vb_reap(reclaim_object);
 
-	uint32_t port = vb_device_enter(device);
-	int err = port ? vb_arena_create(&arena, &fd) : ENOMEM;
+	uint32_t ports[VB_DEVICE_PORTS] = { 0 };
+	int err = vb_device_enter(device, ports) ? vb_arena_create(&arena, &fd) : ENOMEM;
 
 	if (err)
 		return vb_null(err);
@@ -232,8 +234,7 @@ static struct vb_context *create_context(struct vb_device *device)
 	struct vb_context_record *record = vb_context_record(arena);
 
 	record->device = vb_device_index(device);
-	record->port = port;
-	record->lid = vb_port_record(port)->key.lid;
+	memcpy(record->ports, ports, sizeof(ports));
 	vb_heap_init(&record->heap, sizeof(*record));
 
 	struct vb_soft_context *context = wrap_arena(arena, fd, true);

@@ -82,7 +82,7 @@ static bool say_absent(struct vb_phrase *why, const struct vb_responder *own)
 	const uint8_t *gid = own->qp->attr.ah_attr.grh.dgid.raw;
 	uint32_t qpn = own->qp->attr.dest_qp_num;
 	uint32_t number = vb_qpn_resolve(gid, qpn);
-	bool is_ours = vb_port_has_gid(own->arena, gid);
+	bool is_ours = vb_qp_has_gid(own->qp, gid);
 	struct vb_destruction destruction;
 	struct vb_arena *arena;
 	const struct vb_qp_record *found = vb_number_find(own->guard, VB_TABLE_QP, number, &arena);
@@ -98,6 +98,9 @@ static bool say_absent(struct vb_phrase *why, const struct vb_responder *own)
 	if (own->qp->on_wire && !is_ours) {
 		vb_say(why, "does not answer: it is unreachable, gone, not in RTR or RTS, or "
 			    "connected elsewhere");
+		if (vb_port_gid_type(own->arena, vb_qp_port(own->qp),
+				     own->qp->attr.ah_attr.grh.sgid_index) == IBV_GID_TYPE_ROCE_V1)
+			vb_say(why, "; the GID at sgid_index is RoCEv1, which crosses no router");
 	} else if (found) {
 		vb_say(why,
 		       "cannot be reached: the port of the QP with that number has no such GID");
@@ -117,9 +120,8 @@ static bool say_absent(struct vb_phrase *why, const struct vb_responder *own)
 	return true;
 }
 
-static bool say_unwilling(struct vb_phrase *why, const struct vb_arena *own_arena,
-			  const struct vb_qp_record *own, const struct vb_qp_record *peer,
-			  uint32_t psn)
+static bool say_unwilling(struct vb_phrase *why, const struct vb_qp_record *own,
+			  const struct vb_qp_record *peer, uint32_t psn)
 {
 	enum ibv_qp_state state = vb_qp_state(peer);
 	uint32_t expected = atomic_load(&peer->expected_psn);
@@ -137,7 +139,7 @@ static bool say_unwilling(struct vb_phrase *why, const struct vb_arena *own_aren
 		       "request, "
 		       "but its answers go there",
 		       peer->attr.dest_qp_num);
-	else if (!vb_port_has_gid(own_arena, peer->attr.ah_attr.grh.dgid.raw))
+	else if (!vb_qp_has_gid(own, peer->attr.ah_attr.grh.dgid.raw))
 		vb_say(why, "takes packets only from its dgid, which is not a GID of this port");
 	else if (((expected - psn) & VB_PSN_MASK) > ((own->sq.next_psn - psn) & VB_PSN_MASK))
 		vb_say(why, "expects PSN 0x%x, not 0x%x: its rq_psn must equal this QP's sq_psn",
@@ -159,15 +161,15 @@ bool vb_diagnose_silence(struct vb_phrase *why, const struct vb_responder *own,
 	const struct vb_qp_record *peer = vb_find_peer(own->guard, own->qp, &arena);
 	struct vb_phrase fault = { 0 };
 
-	if (vb_port_is_down(own->arena)) {
+	if (vb_port_is_down(own->arena, own->qp)) {
 		vb_say(why, "%s", vb_outcome_meaning(VB_PORT_DOWN));
 		return true;
 	}
 	if (!peer)
 		return say_absent(why, own);
-	if (vb_port_is_down(arena) && !vb_qp_is_orphaned(peer))
+	if (vb_port_is_down(arena, peer) && !vb_qp_is_orphaned(peer))
 		vb_say(&fault, "is on a port that is down");
-	else if (!say_unwilling(&fault, own->arena, own->qp, peer,
+	else if (!say_unwilling(&fault, own->qp, peer,
 				own->qp->on_wire ? wqe->psn : own->qp->sq.next_psn))
 		return false;
 	vb_say(why, "peer ");

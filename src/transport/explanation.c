@@ -164,7 +164,7 @@ void vb_explain_if_stray(const struct vb_requester *requester, const struct vb_s
 	/* Sending to a peer that has gone is an ordinary part of these transports. */
 	if ((!is_datagram && qp->type != IBV_QPT_UC) || vb_operations[wqe->opcode].is_local ||
 	    vb_number_was_issued(VB_TABLE_QP, vb_qpn_resolve(gid, qpn)) ||
-	    !vb_port_has_gid(requester->arena, gid) || !vb_explains() ||
+	    !vb_qp_has_gid(qp, gid) || !vb_explains() ||
 	    !vb_throttle_admits(&lines, (uint64_t)qp->object.number << 32 | qpn))
 		return;
 

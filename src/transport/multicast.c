@@ -37,7 +37,7 @@ static bool is_sender(const struct vb_responder *member, const struct vb_request
 	if (request->source_qpn != member->qp->qpn)
 		return false;
 	memcpy(&grh, request->data->bytes, sizeof(grh));
-	return !vb_grh_parse(&grh, &back, &addressed) || vb_port_has_gid(member->arena, back.dgid);
+	return !vb_grh_parse(&grh, &back, &addressed) || vb_qp_has_gid(member->qp, back.dgid);
 }
 
 static enum vb_outcome deliver(struct vb_guard *guard, uint32_t qpn, struct vb_request *request)

@@ -54,9 +54,9 @@ enum vb_outcome vb_responder_find(struct vb_responder *responder, uint32_t qpn, 
 	/* One that exists, but that we cannot map, has to wait. */
 	if (vb_unlikely(!qp))
 		return vb_number_entry(VB_TABLE_QP, number) ? VB_BUSY : VB_NO_SUCH_QP;
-	if (vb_unlikely(vb_port_is_down(responder->arena)))
+	if (vb_unlikely(vb_port_is_down(responder->arena, qp)))
 		return VB_PEER_PORT_DOWN;
-	if (dgid && vb_unlikely(!vb_qp_is_at(responder->arena, qp, dgid, qpn)))
+	if (dgid && vb_unlikely(!vb_qp_is_at(qp, dgid, qpn)))
 		return VB_NO_ROUTE;
 	/* A process that did not ask for packets gets none, whatever else its fabric does. */
 	if (vb_unlikely(request->from_wire) && !qp->on_wire &&

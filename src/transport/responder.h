@@ -66,9 +66,9 @@ static inline enum ibv_qp_type vb_partner_type(enum ibv_qp_type type)
 					  : type;
 }
 
-static inline bool vb_port_is_down(const struct vb_arena *arena)
+static inline bool vb_port_is_down(const struct vb_arena *arena, const struct vb_qp_record *qp)
 {
-	return !vb_port_is_up(arena);
+	return !vb_port_is_up(arena, vb_qp_port(qp));
 }
 
 /* The checks of vb_responder_find() that can begin to fail while the fabric counts no change. */

@@ -125,11 +125,13 @@ static enum vb_outcome obstacle(const struct vb_requester *requester, const stru
 	uint8_t index = qp->type == IBV_QPT_UD ? wqe->datagram.path.sgid_index
 					       : qp->attr.ah_attr.grh.sgid_index;
 
-	if (vb_port_is_down(requester->arena))
+	if (vb_port_is_down(requester->arena, qp))
 		return VB_PORT_DOWN;
 	if (qp->type == IBV_QPT_RAW_PACKET)
 		return VB_DONE;
-	return vb_gid_is_zero(vb_port_gid(requester->arena, index)) ? VB_SOURCE_GID_GONE : VB_DONE;
+	return vb_gid_is_zero(vb_port_gid(requester->arena, vb_qp_port(qp), index))
+		       ? VB_SOURCE_GID_GONE
+		       : VB_DONE;
 }
 
 /*

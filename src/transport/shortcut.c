@@ -138,7 +138,7 @@ static bool send_message(const struct vb_requester *requester, struct vb_guard *
 
 	struct vb_request request = vb_request_of(requester->qp, wqe);
 
-	request.slid = vb_context_record(requester->arena)->lid;
+	request.slid = requester->qp->lid;
 	return vb_receive_known(&shortcut->to, &request, message, &shortcut->receive);
 }
 

@@ -46,13 +46,13 @@ static void add_grh(struct vb_attempt *attempt)
 {
 	const struct vb_send_wqe *wqe = attempt->wqe;
 	const struct vb_path *path = &wqe->datagram.path;
+	const union ibv_gid *source = vb_port_gid(
+		attempt->requester->arena, vb_qp_port(attempt->requester->qp), path->sgid_index);
 	struct vb_request *request = &attempt->request;
 	uint32_t udp_length = DATAGRAM_OVERHEAD + (uint32_t)vb_round_up(request->length, 4) +
 			      (request->operation->has_immediate ? sizeof(wqe->immediate) : 0);
 
-	request->network = vb_grh_build(
-		&attempt->grh, vb_port_gid(attempt->requester->arena, path->sgid_index)->raw, path,
-		udp_length);
+	request->network = vb_grh_build(&attempt->grh, source->raw, path, udp_length);
 	request->length += sizeof(attempt->grh);
 	if (request->slid) {
 		request->sl = path->sl;
@@ -76,7 +76,7 @@ enum vb_outcome vb_stage_fetch(struct vb_attempt *attempt)
 
 	if (vb_unlikely(outcome))
 		return outcome;
-	attempt->request.slid = vb_context_record(requester->arena)->lid;
+	attempt->request.slid = requester->qp->lid;
 	attempt->request.is_retry = requester->waiting_on != VB_FINISHED;
 	if (is_datagram)
 		add_grh(attempt);
@@ -90,8 +90,7 @@ static enum vb_outcome reach(struct vb_attempt *attempt, uint32_t qpn, const uin
 
 	if (!outcome)
 		attempt->requester->flow =
-			vb_flow(vb_context_record(attempt->requester->arena)->port,
-				vb_context_record(attempt->responder.arena)->port);
+			vb_flow(attempt->requester->qp->port, attempt->responder.qp->port);
 	attempt->looped_back = !outcome && attempt->responder.arena == attempt->requester->arena;
 	return outcome;
 }
@@ -134,14 +133,14 @@ VB_COLD static enum vb_outcome arrive_out_of_sequence(struct vb_attempt *attempt
 /* A packet names its sender's address, but not its sender's QP. */
 static bool hears(const struct vb_qp_record *peer, const struct vb_requester *requester)
 {
-	return vb_port_has_gid(requester->arena, peer->attr.ah_attr.grh.dgid.raw);
+	return vb_qp_has_gid(requester->qp, peer->attr.ah_attr.grh.dgid.raw);
 }
 
 static bool is_cut_off(const struct vb_requester *requester)
 {
 	const struct ibv_qp_attr *attr = &requester->qp->attr;
 
-	return vb_route_is_cut(vb_port_of(requester->arena), attr->ah_attr.grh.dgid.raw,
+	return vb_route_is_cut(vb_qp_port(requester->qp), attr->ah_attr.grh.dgid.raw,
 			       attr->dest_qp_num);
 }
 
@@ -185,7 +184,7 @@ enum vb_outcome vb_stage_travel(struct vb_attempt *attempt)
 		return VB_DONE;
 	if (attempt->requester->qp->type != IBV_QPT_UD)
 		return is_cut_off(attempt->requester) ? VB_NO_ROUTE : travel_connected(attempt);
-	if (vb_route_is_cut(vb_port_of(attempt->requester->arena), wqe->datagram.path.dgid,
+	if (vb_route_is_cut(vb_qp_port(attempt->requester->qp), wqe->datagram.path.dgid,
 			    wqe->datagram.qpn))
 		return VB_NO_ROUTE;
 	if (!is_multicast(attempt))
@@ -214,7 +213,8 @@ static void aim_read(struct vb_attempt *attempt)
 		attempt->data.items[0] = (struct vb_span){ .length = wqe->length };
 }
 
-/* Has the responder take the bytes from `start` to `end` of a WRITE, as a packet would bring them. */
+/* Has the responder take the bytes from `start` to `end` of a WRITE, as a packet would bring them.
+ */
 VB_APART static enum vb_outcome write_part(const struct vb_attempt *attempt, uint32_t start,
 					   uint32_t end)
 {

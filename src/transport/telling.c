@@ -21,7 +21,7 @@ VB_APART void vb_tell_finished(const struct vb_requester *requester, const struc
 	if (!outcome && !vb_operations[wqe->opcode].is_local)
 		vb_witness_request();
 	if (!outcome)
-		vb_stats_count(vb_device_of(vb_port_of(requester->arena))->key.name, wqe->opcode, 1,
+		vb_stats_count(vb_context_device(requester->arena)->key.name, wqe->opcode, 1,
 			       wqe->length);
 	if (!vb_trace_spool)
 		return;

@@ -40,7 +40,7 @@ static struct path_delay path_delay(const struct vb_requester *requester,
 	if (qp->type == IBV_QPT_UD)
 		to = (struct vb_route_target){ wqe->datagram.path.dgid, wqe->datagram.qpn, 0 };
 
-	uint64_t latency = vb_route_find(vb_port_of(requester->arena), to).conditions.latency;
+	uint64_t latency = vb_route_find(vb_qp_port(qp), to).conditions.latency;
 
 	return (struct path_delay){ latency, vb_is_reliable(qp->type) ? latency : 0 };
 }
@@ -76,8 +76,8 @@ static uint32_t if_struck(const struct vb_subject *subject, enum vb_behaviour be
 
 static uint32_t choose_behaviours(const struct vb_subject *subject, const struct vb_send_wqe *wqe)
 {
-	uint32_t chosen = BIT(VB_LATE_LANDING) | BIT(VB_QP_ORDER) | BIT(VB_CUT_OFF) |
-			  BIT(VB_FULL_TIMERS);
+	uint32_t chosen =
+		BIT(VB_LATE_LANDING) | BIT(VB_QP_ORDER) | BIT(VB_CUT_OFF) | BIT(VB_FULL_TIMERS);
 
 	/* Reading a buffer late costs nothing, so it is the early read that is rare. */
 	if (has_buffer_to_read(wqe) && vb_subject_draw(subject, VB_LATE_FETCH) % 32)
@@ -97,11 +97,11 @@ static void plan_arrivals(const struct vb_requester *requester, const struct vb_
 {
 	const struct vb_subject *subject = &timing->subject;
 	/* On the wire a READ can be passed only by a request that leaves together with it. */
-	uint32_t delaying = BIT(VB_LATE_FETCH) | BIT(VB_LATE_LANDING) | BIT(VB_QP_ORDER) |
-			    BIT(VB_CUT_OFF) |
-			    (requester->qp->on_wire ? BIT(VB_PASS_READ) | BIT(VB_LATE_ANSWER) |
-							      BIT(VB_RELAXED_ORDER)
-						    : 0);
+	uint32_t delaying =
+		BIT(VB_LATE_FETCH) | BIT(VB_LATE_LANDING) | BIT(VB_QP_ORDER) | BIT(VB_CUT_OFF) |
+		(requester->qp->on_wire
+			 ? BIT(VB_PASS_READ) | BIT(VB_LATE_ANSWER) | BIT(VB_RELAXED_ORDER)
+			 : 0);
 	bool keeps_order = !vb_hostile_does(VB_QP_ORDER);
 	uint64_t tick = vb_pace_now();
 
@@ -155,7 +155,8 @@ void vb_timetable_fetch(struct vb_requester *requester, struct vb_guard *guard,
 	unsigned depth = vb_guard_depth(guard);
 	struct vb_spans data;
 
-	if (timing->copy || !has_buffer_to_read(wqe) || !vb_timing_reserve_copy(timing, wqe->length))
+	if (timing->copy || !has_buffer_to_read(wqe) ||
+	    !vb_timing_reserve_copy(timing, wqe->length))
 		return;
 	data.count = 0;
 	if (!vb_request_add_own_bytes(requester->arena, requester->qp, guard, wqe, &data) ||
@@ -276,8 +277,9 @@ void vb_timetable_release(struct vb_requester *requester)
 		}
 		drop_copy(vb_timing_of(requester, wqe));
 		vb_timetable_note(requester, wqe, "complete", 0,
-				  vb_qp_state(requester->qp) == IBV_QPS_ERR ? "ends; its QP has failed"
-									    : "completes");
+				  vb_qp_state(requester->qp) == IBV_QPS_ERR
+					  ? "ends; its QP has failed"
+					  : "completes");
 	}
 }
 

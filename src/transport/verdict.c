@@ -171,9 +171,10 @@ VB_COLD void vb_verdict_announce_number(const struct vb_arena *home, uint32_t qp
 		return;
 
 	unsigned depth = vb_guard_depth(guard);
-	struct vb_qp_record *qp = vb_qp_find(guard, vb_port_of(home)->key.gids[0].raw, qpn, &arena);
+	uint32_t number = vb_qpn_resolve(vb_port_address(vb_first_port(home)), qpn);
+	struct vb_qp_record *qp = vb_number_find(guard, VB_TABLE_QP, number, &arena);
 
-	if (qp)
+	if (qp && qp->qpn == qpn)
 		vb_verdict_announce(qp);
 	vb_guard_drop_to(guard, depth);
 }

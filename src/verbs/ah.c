@@ -33,7 +33,7 @@ VB_EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num,
 	if (!ah_attr->is_global)
 		return 0;
 	return vb_minus_one_on_error(
-		vb_ops(context)->init_ah_from_grh(context, grh, &ah_attr->grh));
+		vb_ops(context)->init_ah_from_grh(context, port_num, grh, &ah_attr->grh));
 }
 
 VB_EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc,

@@ -13,6 +13,7 @@
 #include "provider/control/pd.h"
 #include "provider/device/condition.h"
 #include "provider/device/device.h"
+#include "provider/device/limits.h"
 
 /* A call may come before its id has a device, so fault rules count them all as this device's. */
 enum {
@@ -31,9 +32,20 @@ static bool serves_interface(void)
 	return vb_settings()->netdev[0];
 }
 
+/* Devices and their ports are announced in order. */
+static uint8_t device_index(const struct vb_cm_peer *peer)
+{
+	return (uint8_t)(peer->port / vb_model.ports);
+}
+
+static uint8_t port_number(const struct vb_cm_peer *peer)
+{
+	return (uint8_t)(peer->port % vb_model.ports + VB_FIRST_PORT);
+}
+
 bool vb_cm_port_is_up(const struct vb_cm_peer *peer)
 {
-	return vb_condition_port_is_up(peer->device) && !vb_management_port(peer)->is_down;
+	return vb_condition_port_is_up(device_index(peer)) && !vb_management_port(peer)->is_down;
 }
 
 static void receive(const struct vb_cm_peer *sender, const struct vb_mad *mad)
@@ -62,7 +74,7 @@ static int fault(enum vb_call call)
 
 static uint8_t gid_index(const struct vb_cm_peer *peer)
 {
-	return vb_condition_gid_index(peer->device, peer->sgid_index);
+	return vb_condition_gid_index(device_index(peer), peer->sgid_index);
 }
 
 static bool is_dead(struct ibv_context *context)
@@ -74,14 +86,13 @@ static int attach(struct ibv_context *const *contexts, vb_cm_receiver *receiver)
 {
 	uint32_t ports[VB_PROCESS_PORTS] = { 0 };
 
-	_Static_assert((int)VB_MAX_DEVICES <= VB_PROCESS_PORTS, "a port for each device");
+	_Static_assert(VB_MAX_DEVICES * VB_DEVICE_PORTS <= VB_PROCESS_PORTS, "room for every port");
 	if (!vb_attach_process())
 		return errno;
-	for (int i = 0; contexts[i]; i++) {
+	for (size_t i = 0; contexts[i]; i++) {
 		/* Not the context's own: a forked child's copy may have lost its arena. */
-		ports[i] = vb_device_enter(
-			vb_container_of(contexts[i]->device, struct vb_device, verbs));
-		if (!ports[i])
+		if (!vb_device_enter(vb_container_of(contexts[i]->device, struct vb_device, verbs),
+				     &ports[i * vb_model.ports]))
 			return ENOMEM;
 	}
 	cm_receiver = receiver;
@@ -110,6 +121,8 @@ const struct vb_cm_services verbena_cm = {
 	.send = send_mad,
 	.fault = fault,
 	.spare_from_faults = vb_fault_spare,
+	.device_index = device_index,
+	.port_number = port_number,
 	.gid_index = gid_index,
 	.on_device_death = vb_condition_on_death,
 	.is_dead = is_dead,

@@ -38,6 +38,8 @@ struct vb_cm_services {
 	 */
 	void (*spare_from_faults)(bool spared);
 	/* Where the GID that a vb_cm_peer names is now. */
+	uint8_t (*device_index)(const struct vb_cm_peer *peer);
+	uint8_t (*port_number)(const struct vb_cm_peer *peer);
 	uint8_t (*gid_index)(const struct vb_cm_peer *peer);
 	/* Has the timer fire whenever a device dies. */
 	void (*on_device_death)(struct vb_timer *timer);

@@ -44,7 +44,7 @@ static void use_profile(const char *text)
 
 static struct vb_port_record *port_of(const struct endpoint *endpoint)
 {
-	return vb_port_of(vb_arena_of(endpoint->context));
+	return vb_first_port(vb_arena_of(endpoint->context));
 }
 
 static void connect_one_way(struct endpoint *from, const struct endpoint *to)
@@ -195,12 +195,12 @@ TEST_ON("", the_connection_manager_takes_the_device_that_has_the_address)
 	for (uint32_t i = 0; i < VB_COUNT(addresses); i++) {
 		struct vb_port_key port = { .number = PORT };
 
-		REQUIRE(inet_pton(AF_INET6, addresses[i], port.gids) == 1);
+		REQUIRE(inet_pton(AF_INET6, addresses[i], port.first_gids.gids) == 1);
 		ports[i] = vb_hardware_enter(&(struct vb_device_key){ .index = i }, &port);
 	}
 	REQUIRE(!vb_management_attach(ports, ignore_message));
 	for (uint32_t i = 0; i < VB_COUNT(addresses); i++) {
-		const uint8_t *gid = vb_port_record(ports[i])->key.gids[0].raw;
+		const uint8_t *gid = vb_port_address(vb_port_record(ports[i]));
 
 		assert_true(vb_management_locate(gid, &peer, source));
 		assert_int_equal(peer.device, i);

@@ -71,7 +71,7 @@ static struct vb_rq_record *awaited_queue(const struct vb_requester *requester,
 	const struct vb_qp_record *own = requester->qp;
 	struct vb_responder peer = { .guard = guard };
 
-	if (!wqe || vb_port_is_down(requester->arena) ||
+	if (!wqe || vb_port_is_down(requester->arena, requester->qp) ||
 	    vb_responder_find(&peer, own->attr.dest_qp_num, own->attr.ah_attr.grh.dgid.raw,
 			      own->type, &(struct vb_request){ 0 }))
 		return NULL;

@@ -13,7 +13,7 @@
 /* The requester's port counts its own side. */
 static void count_request(const struct vb_responder *responder, const struct vb_packet *packet)
 {
-	uint32_t port = vb_context_record(responder->arena)->port;
+	uint32_t port = responder->qp->port;
 
 	if (packet->kind == IBV_WR_RDMA_READ)
 		vb_port_count(port, VB_SENT, packet->dma_length,
@@ -72,11 +72,13 @@ static bool is_from_peer(const struct vb_arrival *arrival, const struct vb_qp_re
 /* Packets between nodes of one fabric obey its paths too. */
 static bool crossed_a_cut(const struct vb_arrival *arrival, const struct vb_qp_record *qp)
 {
-	struct vb_arena *sender;
+	struct vb_arena *arena;
+	const struct vb_qp_record *sender =
+		vb_unlikely(vb_paths_exist()) ? vb_qp_find(arrival->guard, arrival->route.source,
+							   qp->attr.dest_qp_num, &arena)
+					      : NULL;
 
-	return vb_unlikely(vb_paths_exist()) &&
-	       vb_qp_find(arrival->guard, arrival->route.source, qp->attr.dest_qp_num, &sender) &&
-	       vb_route_is_cut(vb_port_of(sender), arrival->route.destination, qp->qpn);
+	return sender && vb_route_is_cut(vb_qp_port(sender), arrival->route.destination, qp->qpn);
 }
 
 static bool take_connected(struct vb_arrival *arrival, const struct vb_packet *packet)

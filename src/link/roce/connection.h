@@ -15,8 +15,9 @@ enum {
 struct vb_roce_sending {
 	_Atomic uint32_t begun;	  /* the position after the last request that has PSNs */
 	_Atomic uint32_t highest; /* the PSN after the last that was ever sent */
-	_Atomic uint32_t read_twice; /* one more than the PSN from which a READ is to be done again */
-	atomic_bool wake_owner;	  /* it is not polling, so a response has to wake it */
+	_Atomic uint32_t
+		read_twice;	/* one more than the PSN from which a READ is to be done again */
+	atomic_bool wake_owner; /* it is not polling, so a response has to wake it */
 
 	uint32_t position, psn; /* what is sent next; loss moves them back */
 	uint32_t acked;		/* as last seen */
@@ -92,12 +93,17 @@ static inline uint64_t vb_complaint(uint32_t psn, enum vb_outcome outcome, uint8
 }
 
 static inline struct vb_route vb_roce_route(const struct vb_arena *arena,
+					    const struct vb_qp_record *qp,
 					    const struct vb_path *path)
 {
 	struct vb_route route = { .traffic_class = path->traffic_class,
 				  .hop_limit = path->hop_limit };
 
-	memcpy(route.source, vb_port_gid(arena, path->sgid_index), sizeof(route.source));
+	/* RoCEv1 has no IP header, so no router passes it on. Nor does one pass this. */
+	if (vb_port_gid_type(arena, vb_qp_port(qp), path->sgid_index) == IBV_GID_TYPE_ROCE_V1)
+		route.hop_limit = 1;
+	memcpy(route.source, vb_port_gid(arena, vb_qp_port(qp), path->sgid_index),
+	       sizeof(route.source));
 	memcpy(route.destination, path->dgid, sizeof(route.destination));
 	return route;
 }
@@ -107,5 +113,5 @@ static inline struct vb_route vb_roce_route_to_peer(const struct vb_arena *arena
 {
 	const struct vb_path path = vb_path_from(&qp->attr.ah_attr);
 
-	return vb_roce_route(arena, &path);
+	return vb_roce_route(arena, qp, &path);
 }

@@ -22,7 +22,7 @@ enum vb_outcome vb_emission_prepare(struct vb_emission *emission, struct vb_requ
 		return outcome;
 	emission->outbox = outbox;
 	emission->mtu = vb_mtu_bytes(qp->attr.path_mtu);
-	emission->route = datagram ? vb_roce_route(requester->arena, &wqe->datagram.path)
+	emission->route = datagram ? vb_roce_route(requester->arena, qp, &wqe->datagram.path)
 				   : vb_roce_route_to_peer(requester->arena, qp);
 	emission->packet = (struct vb_packet){
 		.service = qp->type,

@@ -4,8 +4,8 @@
 #include <sched.h>
 
 #include "base/clock.h"
-#include "fabric/cluster.h"
 #include "fabric/bells.h"
+#include "fabric/cluster.h"
 #include "link/roce/capture.h"
 #include "link/roce/sender.h"
 #include "transport/responder.h"
@@ -106,7 +106,8 @@ static bool read_batch(void)
 	if (!batch->size)
 		vb_roce_drop(VB_DROP_MALFORMED);
 	/* Our own were captured as they were sent. */
-	if (vb_capture_is_open() && !vb_in_cluster() && vb_interface_index_of(batch->route.source) < 0)
+	if (vb_capture_is_open() && !vb_in_cluster() &&
+	    !vb_port_with_gid((uint32_t)(shared->place >> 32), batch->route.source))
 		vb_capture_write(batch, arrival->source_port, true);
 	/* An ACK that waited for a reply goes first, so that completions keep their order. */
 	if (ends_in_ack(batch) && take_packet(batch->segment, ACK_SIZE)) {

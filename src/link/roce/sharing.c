@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/random.h"
 #include "fabric/cluster.h"
 #include "fabric/hosts.h"
 #include "fabric/lock.h"
@@ -112,11 +113,22 @@ static struct vb_wire_record *unused_record(void)
 	return NULL;
 }
 
+/* The same for the same interfaces in any order. */
+static uint32_t name_of_set(const struct vb_interfaces *interfaces)
+{
+	uint32_t name = 0;
+
+	for (unsigned i = 0; interfaces && i < interfaces->count; i++)
+		name += (uint32_t)vb_mix(interfaces->list[i].index);
+	return name;
+}
+
 /* With the fabric's `wire_lock`. */
-static int obtain(const struct vb_interface *interface, struct vb_wire_record **record,
+static int obtain(const struct vb_interfaces *interfaces, struct vb_wire_record **record,
 		  struct vb_error *error)
 {
-	uint64_t place = (uint64_t)(vb_in_cluster() ? 0 : vb_host_id()) << 32 | (interface ? interface->index : 0);
+	uint64_t place =
+		(uint64_t)(vb_in_cluster() ? 0 : vb_host_id()) << 32 | name_of_set(interfaces);
 	uint64_t start = vb_now();
 	unsigned rounds = 0;
 	int fd;
@@ -135,7 +147,7 @@ static int obtain(const struct vb_interface *interface, struct vb_wire_record **
 				VB_MAX_WIRES);
 			return -1;
 		}
-		fd = vb_socket_bind(interface, error);
+		fd = vb_socket_bind(interfaces, error);
 		if (fd >= 0 || error->code != EADDRINUSE || vb_now() - start > PATIENCE_FOR_PORT) {
 			(*record)->place = place;
 			(*record)->is_shared = false;
@@ -183,13 +195,13 @@ static void introduce_to_holders(const struct vb_wire_record *record)
 	}
 }
 
-struct vb_descriptor vb_sharing_join(const struct vb_interface *interface,
+struct vb_descriptor vb_sharing_join(const struct vb_interfaces *interfaces,
 				     struct vb_wire_record **record, struct vb_error *error)
 {
 	if (!offer(error) || !lock_sockets(error))
 		return udp_socket;
 
-	int fd = obtain(interface, record, error);
+	int fd = obtain(interfaces, record, error);
 
 	udp_socket = vb_descriptor_keep(fd);
 	if (vb_descriptor_is_set(udp_socket))

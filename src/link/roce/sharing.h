@@ -11,7 +11,7 @@
  * Returns the socket and the record that its users share; or none. `interface` is NULL for
  * loopback.
  */
-struct vb_descriptor vb_sharing_join(const struct vb_interface *interface,
+struct vb_descriptor vb_sharing_join(const struct vb_interfaces *interfaces,
 				     struct vb_wire_record **record, struct vb_error *error);
 
 /* Closes the socket: in a forked child, or when the process leaves the fabric. */

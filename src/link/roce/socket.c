@@ -11,6 +11,7 @@
 #include "base/address.h"
 #include "base/ordering.h"
 #include "fabric/cluster.h"
+#include "fabric/hardware.h"
 
 enum {
 	/* The kernel grants less, unless net.core.rmem_max has been raised. */
@@ -49,7 +50,8 @@ static socklen_t name_address(int family, const uint8_t gid[16], uint16_t port, 
 	return sizeof(ipv6);
 }
 
-static int open_on(const struct vb_interface *interface, int *family)
+/* With several interfaces it is bound to none, and vb_socket_receive() drops what others bring. */
+static int open_on(const struct vb_interface *interface, unsigned count, int *family)
 {
 	int fd =
 		interface ? socket(*family = AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)
@@ -61,7 +63,9 @@ static int open_on(const struct vb_interface *interface, int *family)
 		return fd;
 	set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
 	/* Before Linux 5.7 this needs root. Packets for other addresses are dropped in any case. */
-	setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface->name, sizeof(interface->name));
+	if (count == 1)
+		setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface->name,
+			   sizeof(interface->name));
 	return fd;
 }
 
@@ -116,15 +120,17 @@ static int bind_for_cluster(struct vb_error *error)
 	return -1;
 }
 
-int vb_socket_bind(const struct vb_interface *interface, struct vb_error *error)
+int vb_socket_bind(const struct vb_interfaces *interfaces, struct vb_error *error)
 {
 	if (vb_in_cluster())
 		return bind_for_cluster(error);
 
+	const struct vb_interface *interface = interfaces ? interfaces->list : NULL;
+	const char *where = interfaces && interfaces->count == 1 ? interface->name : "this host";
 	struct sockaddr_storage address;
 	uint8_t gid[16] = { 0 };
 	int family;
-	int fd = open_on(interface, &family);
+	int fd = open_on(interface, interfaces ? interfaces->count : 0, &family);
 
 	if (fd < 0) {
 		vb_fail(error, errno, "cannot open a UDP socket: %m");
@@ -142,26 +148,24 @@ int vb_socket_bind(const struct vb_interface *interface, struct vb_error *error)
 	else if (errno == EADDRINUSE)
 		vb_fail(error, errno,
 			"UDP port %d on %s is in use, by another fabric, Soft-RoCE or another "
-			"program",
-			VB_ROCE_PORT, interface->name);
+			"program, or by a run with another set of --netdev flags",
+			VB_ROCE_PORT, where);
 	else
-		vb_fail(error, errno, "cannot bind UDP port %d on %s: %m", VB_ROCE_PORT,
-			interface->name);
+		vb_fail(error, errno, "cannot bind UDP port %d on %s: %m", VB_ROCE_PORT, where);
 	close(fd);
 	return -1;
 }
 
 void vb_socket_adopt(struct vb_socket *socket, struct vb_descriptor descriptor,
-		     const struct vb_interface *interface, bool is_loopback)
+		     const struct vb_interfaces *interfaces, bool is_loopback)
 {
 	struct sockaddr_in6 address = { 0 };
 	socklen_t size = sizeof(address);
 
 	getsockname(vb_descriptor_number(descriptor), (struct sockaddr *)&address, &size);
-	*socket = (struct vb_socket){
-		descriptor, interface, is_loopback, address.sin6_family, ntohs(address.sin6_port),
-		true
-	};
+	*socket = (struct vb_socket){ descriptor,  interfaces,		interfaces->list,
+				      is_loopback, address.sin6_family, ntohs(address.sin6_port),
+				      true };
 }
 
 unsigned vb_socket_send_window(const struct vb_socket *socket)
@@ -189,14 +193,38 @@ static void add_control(struct msghdr *message, int level, int type, const void 
 	message->msg_controllen += CMSG_SPACE(size);
 }
 
+/* The index of the interface that a packet leaves by; 0 if it stays on this host. */
+static unsigned way_out(const struct vb_socket *socket, const struct vb_route *route)
+{
+	const struct vb_interfaces *served = socket->interfaces;
+	const struct vb_interface *from = NULL;
+
+	if (served->count == 1)
+		return socket->interface->index;
+	for (const struct vb_interface *each = served->list; each < served->list + served->count;
+	     each++) {
+		if (vb_interface_has(each, route->source))
+			from = each;
+		else if (vb_interface_has(each, route->destination))
+			return 0;
+	}
+	if (from)
+		return from->index;
+
+	/* The address is newer than the list. */
+	const struct vb_port_record *port = vb_port_with_gid(0, route->source);
+
+	return port ? port->key.interface : socket->interface->index;
+}
+
 static void describe_route(const struct vb_socket *socket, const struct vb_route *route,
 			   struct msghdr *message)
 {
 	bool ipv4 = vb_gid_is_ipv4(route->destination);
 	int hop_limit = vb_route_hop_limit(route);
 	int traffic_class = route->traffic_class;
-	struct in6_pktinfo source6 = { .ipi6_ifindex = socket->interface->index };
-	struct in_pktinfo source4 = { .ipi_ifindex = (int)socket->interface->index };
+	struct in6_pktinfo source6 = { .ipi6_ifindex = way_out(socket, route) };
+	struct in_pktinfo source4 = { .ipi_ifindex = (int)source6.ipi6_ifindex };
 
 	add_control(message, ipv4 ? IPPROTO_IP : IPPROTO_IPV6, ipv4 ? IP_TTL : IPV6_HOPLIMIT,
 		    &hop_limit, sizeof(hop_limit));
@@ -246,7 +274,7 @@ static bool send_once(const struct vb_socket *socket, const struct vb_route *rou
 	}
 	message.msg_namelen =
 		name_address(socket->family, socket->is_loopback ? loopback : route->destination,
-			     socket->port, socket->interface->index, &address);
+			     socket->port, way_out(socket, route), &address);
 	describe_route(socket, route, &message);
 	if (segment < size)
 		add_control(&message, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof(segment));
@@ -269,8 +297,10 @@ void vb_socket_send(struct vb_socket *socket, const struct vb_batch_of_packets *
 		socket->segments = false;
 }
 
-static void read_control(struct msghdr *message, struct vb_batch_of_packets *batch)
+/* Returns the index of the interface that the batch came by. */
+static unsigned read_control(struct msghdr *message, struct vb_batch_of_packets *batch)
 {
+	unsigned interface = 0;
 	struct vb_route *route = &batch->route;
 
 	for (struct cmsghdr *header = CMSG_FIRSTHDR(message); header;
@@ -286,14 +316,28 @@ static void read_control(struct msghdr *message, struct vb_batch_of_packets *bat
 		} else if (level == IPPROTO_IP && type == IP_PKTINFO) {
 			memcpy(&value, data + offsetof(struct in_pktinfo, ipi_addr), sizeof(value));
 			vb_gid_from_ipv4(route->destination, value);
+			memcpy(&interface, data + offsetof(struct in_pktinfo, ipi_ifindex),
+			       sizeof(interface));
 		} else if (level == IPPROTO_IPV6 && type == IPV6_PKTINFO) {
 			memcpy(route->destination, data, sizeof(route->destination));
+			memcpy(&interface, data + offsetof(struct in6_pktinfo, ipi6_ifindex),
+			       sizeof(interface));
 		} else if (type == (level == IPPROTO_IP ? IP_TOS : IPV6_TCLASS)) {
 			route->traffic_class = (uint8_t)value;
 		} else if (type == (level == IPPROTO_IP ? IP_TTL : IPV6_HOPLIMIT)) {
 			route->hop_limit = (uint8_t)value;
 		}
 	}
+	return interface;
+}
+
+static bool serves(const struct vb_socket *socket, unsigned interface)
+{
+	for (unsigned i = 0; i < socket->interfaces->count; i++) {
+		if (socket->interfaces->list[i].index == interface)
+			return true;
+	}
+	return false;
 }
 
 bool vb_socket_receive(const struct vb_socket *socket, struct vb_batch_of_packets *batch,
@@ -316,11 +360,13 @@ bool vb_socket_receive(const struct vb_socket *socket, struct vb_batch_of_packet
 	vb_note_received(socket);
 	*route = (struct vb_route){ 0 };
 	batch->size = batch->segment = (size_t)size;
-	read_control(&message, batch);
+
+	unsigned interface = read_control(&message, batch);
+
 	vb_gid_from_sockaddr(route->source, (struct sockaddr *)&sender);
 	*source_port = ntohs(sender.sin6_port);
 	if (!socket->is_loopback)
-		return true;
+		return socket->interfaces->count == 1 || serves(socket, interface);
 	if (*source_port != socket->port)
 		return false;
 	*source_port = VB_ROCE_PORT;
@@ -345,35 +391,61 @@ bool vb_socket_has_input(const struct vb_socket *socket)
 	return syscall(SYS_ppoll, &entry, 1, &(struct timespec){ 0 }, NULL, 0) > 0;
 }
 
-bool vb_socket_can_reach(const struct vb_socket *socket, const uint8_t address[16])
+/* The source of the kernel's route, through the interface if `count` is 1 and otherwise any. */
+static bool ask_for_source(const struct vb_interface *interface, unsigned count,
+			   const uint8_t address[16], uint8_t source[16])
 {
 	struct sockaddr_storage name;
+	socklen_t size = sizeof(name);
 	int family;
-	int fd = socket->is_loopback ? -1 : open_on(socket->interface, &family);
+	int fd = open_on(interface, count, &family);
 
 	if (fd < 0)
 		return false;
 
-	bool routed = !connect(
-		fd, (struct sockaddr *)&name,
-		name_address(family, address, VB_ROCE_PORT, socket->interface->index, &name));
+	bool routed =
+		!connect(fd, (struct sockaddr *)&name,
+			 name_address(family, address, VB_ROCE_PORT, interface->index, &name)) &&
+		!getsockname(fd, (struct sockaddr *)&name, &size) &&
+		vb_gid_from_sockaddr(source, (struct sockaddr *)&name);
 
 	close(fd);
 	return routed;
 }
 
-int vb_socket_set_membership(const struct vb_socket *socket, const uint8_t group[16], bool member)
+bool vb_socket_find_source(const struct vb_socket *socket, const uint8_t address[16],
+			   uint8_t source[16])
 {
-	struct group_req request = { .gr_interface = socket->interface->index };
+	const struct vb_interfaces *served = socket->interfaces;
 
 	if (socket->is_loopback)
-		return 0;
-	vb_gid_to_sockaddr(group, 0, &request.gr_group);
-	if (!setsockopt(fd_of(socket), vb_gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6,
-			member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request, sizeof(request)))
-		return 0;
-	/* EADDRINUSE means that another process of the host has already joined the group. */
-	return errno == EADDRINUSE ? 0 : errno == ENOBUFS ? ENOMEM : errno;
+		return false;
+	if (served->count > 1 && ask_for_source(served->list, served->count, address, source) &&
+	    vb_port_with_gid(0, source) &&
+	    serves(socket, vb_port_with_gid(0, source)->key.interface))
+		return true;
+	for (unsigned i = 0; i < served->count; i++) {
+		if (ask_for_source(&served->list[i], 1, address, source))
+			return true;
+	}
+	return false;
+}
+
+int vb_socket_set_membership(const struct vb_socket *socket, const uint8_t group[16], bool member)
+{
+	for (unsigned i = 0; !socket->is_loopback && i < socket->interfaces->count; i++) {
+		struct group_req request = { .gr_interface = socket->interfaces->list[i].index };
+
+		vb_gid_to_sockaddr(group, 0, &request.gr_group);
+		/* EADDRINUSE means that another process of the host has already joined the group.
+		 */
+		if (setsockopt(fd_of(socket), vb_gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6,
+			       member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request,
+			       sizeof(request)) &&
+		    errno != EADDRINUSE)
+			return errno == ENOBUFS ? ENOMEM : errno;
+	}
+	return 0;
 }
 
 void vb_socket_loop_multicast(const struct vb_socket *socket, bool loop)

@@ -12,18 +12,19 @@
  */
 struct vb_socket {
 	struct vb_descriptor descriptor;
-	const struct vb_interface *interface;
+	const struct vb_interfaces *interfaces;
+	const struct vb_interface *interface; /* the first */
 	bool is_loopback;
 	int family;
 	uint16_t port;
 	bool segments; /* the kernel and the interface take whole batches */
 };
 
-/* A new socket, or -1. `interface` is NULL for loopback. */
-int vb_socket_bind(const struct vb_interface *interface, struct vb_error *error);
+/* A new socket, or -1. `interfaces` is NULL for loopback. */
+int vb_socket_bind(const struct vb_interfaces *interfaces, struct vb_error *error);
 
 void vb_socket_adopt(struct vb_socket *socket, struct vb_descriptor descriptor,
-		     const struct vb_interface *interface, bool is_loopback);
+		     const struct vb_interfaces *interfaces, bool is_loopback);
 
 /* How many of the largest packets its receive buffer holds, with room to spare. */
 unsigned vb_socket_send_window(const struct vb_socket *socket);
@@ -39,8 +40,12 @@ void vb_socket_report_whole_routes(const struct vb_socket *socket);
 
 bool vb_socket_has_input(const struct vb_socket *socket);
 
-/* Whether the kernel has a route through the interface. It sends nothing. */
-bool vb_socket_can_reach(const struct vb_socket *socket, const uint8_t address[16]);
+/*
+ * Whether the kernel has a route through one of the interfaces, and from which address. It prefers
+ * the kernel's own choice among them, and sends nothing.
+ */
+bool vb_socket_find_source(const struct vb_socket *socket, const uint8_t address[16],
+			   uint8_t source[16]);
 
 int vb_socket_set_membership(const struct vb_socket *socket, const uint8_t group[16], bool member);
 

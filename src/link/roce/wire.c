@@ -203,12 +203,12 @@ bool vb_wire_open(const struct vb_receiver_handlers *handlers, struct vb_error *
 		return false;
 
 	struct vb_descriptor udp =
-		vb_sharing_join(is_loopback ? NULL : vb_interface(), &shared, error);
+		vb_sharing_join(is_loopback ? NULL : vb_own_interfaces(), &shared, error);
 	struct vb_socket opened;
 
 	if (!vb_descriptor_is_set(udp))
 		return false;
-	vb_socket_adopt(&opened, udp, vb_interface(), is_loopback);
+	vb_socket_adopt(&opened, udp, vb_own_interfaces(), is_loopback);
 	vb_socket_loop_multicast(&opened, vb_settings_force_wire(settings));
 	if (vb_capture_is_open())
 		vb_socket_report_whole_routes(&opened);

@@ -27,15 +27,15 @@ struct ibv_ah_attr vb_address_with_gid(const struct ibv_ah_attr *given)
 bool vb_address_is_valid(const struct vb_arena *arena, const struct ibv_ah_attr *attr)
 {
 	const struct ibv_global_route *route = &attr->grh;
+	uint32_t port = vb_port_id(arena, attr->port_num);
 
 	if (vb_limits.is_infiniband)
-		return attr->port_num == VB_PORT && attr->dlid &&
-		       (!attr->is_global || !route->sgid_index);
+		return port && attr->dlid && (!attr->is_global || !route->sgid_index);
 	/* RoCE has no LIDs, so every address needs a GRH. */
-	if (attr->port_num != VB_PORT || !attr->is_global || route->sgid_index >= VB_GID_TABLE_SIZE)
+	if (!port || !attr->is_global || route->sgid_index >= VB_GID_TABLE_SIZE)
 		return false;
 
-	const union ibv_gid *source = vb_port_gid(arena, route->sgid_index);
+	const union ibv_gid *source = vb_port_gid(arena, vb_port_record(port), route->sgid_index);
 
 	if (vb_gid_is_zero(source))
 		vb_explain_empty_gid(route->sgid_index);
@@ -49,12 +49,17 @@ void vb_say_address_fault(struct vb_phrase *why, const struct vb_arena *arena,
 			  const struct ibv_ah_attr *attr)
 {
 	const struct ibv_global_route *route = &attr->grh;
-	const union ibv_gid *source = vb_port_gid(arena, route->sgid_index);
+	uint32_t port = vb_port_id(arena, attr->port_num);
 
-	if (attr->port_num != VB_PORT) {
-		vb_say(why, "ah_attr.port_num is %u, but the only port is %d", attr->port_num,
-		       VB_PORT);
-	} else if (vb_limits.is_infiniband && !attr->dlid) {
+	if (!port) {
+		vb_say(why, "ah_attr.port_num is %u, but %s", attr->port_num,
+		       vb_words_for_ports(arena));
+		return;
+	}
+
+	const union ibv_gid *source = vb_port_gid(arena, vb_port_record(port), route->sgid_index);
+
+	if (vb_limits.is_infiniband && !attr->dlid) {
 		vb_say(why, "ah_attr.dlid is 0, but an InfiniBand port needs the peer's LID");
 	} else if (!attr->is_global) {
 		vb_say(why, "ah_attr.is_global is 0, but a RoCE port has no LIDs: set it, with "
@@ -125,13 +130,14 @@ int vb_destroy_ah(struct ibv_ah *ah)
 }
 
 /* The GID to answer from: the one addressed, or for a multicast the first of its family. */
-static int find_source(const struct vb_arena *arena, const union ibv_gid *addressed)
+static int find_source(const struct vb_arena *arena, const struct vb_port_record *port,
+		       const union ibv_gid *addressed)
 {
 	for (int i = 0; i < VB_GID_TABLE_SIZE; i++) {
-		const union ibv_gid *gid = vb_port_gid(arena, (unsigned)i);
+		const union ibv_gid *gid = vb_port_gid(arena, port, (unsigned)i);
 		bool same_family = vb_limits.is_infiniband ||
 				   vb_gid_is_ipv4(gid->raw) == vb_gid_is_ipv4(addressed->raw);
-		uint8_t type = vb_port_of(arena)->key.gid_types[vb_port_gid_entry(arena, (unsigned)i)];
+		enum ibv_gid_type type = vb_port_gid_type(arena, port, (unsigned)i);
 
 		if (!vb_gid_is_zero(gid) && type != IBV_GID_TYPE_ROCE_V1 &&
 		    (vb_gid_is_multicast(addressed->raw)
@@ -142,18 +148,22 @@ static int find_source(const struct vb_arena *arena, const union ibv_gid *addres
 	return -1;
 }
 
-int vb_init_ah_from_grh(struct ibv_context *context, const struct ibv_grh *grh,
+int vb_init_ah_from_grh(struct ibv_context *context, uint32_t port_num, const struct ibv_grh *grh,
 			struct ibv_global_route *route)
 {
+	const struct vb_arena *arena = vb_arena_of(context);
+	uint32_t port = vb_port_id(arena, port_num);
 	union ibv_gid addressed;
 	struct vb_path back;
 	union vb_grh aligned;
 
+	if (!port)
+		return vb_refuse_port(arena, port_num);
 	memcpy(&aligned, (const void *)grh, sizeof(aligned));
 	if (!vb_grh_parse(&aligned, &back, &addressed))
 		return vb_refuse(EPROTONOSUPPORT, "those 40 bytes are not a GRH");
 
-	int source = find_source(vb_arena_of(context), &addressed);
+	int source = find_source(arena, vb_port_record(port), &addressed);
 
 	if (source < 0)
 		return vb_refuse(ENOENT, "the GRH is addressed to none of the port's GIDs");

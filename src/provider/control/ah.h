@@ -28,5 +28,5 @@ void vb_say_address_fault(struct vb_phrase *why, const struct vb_arena *arena,
 
 struct ibv_ah *vb_create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr);
 int vb_destroy_ah(struct ibv_ah *ah);
-int vb_init_ah_from_grh(struct ibv_context *context, const struct ibv_grh *grh,
+int vb_init_ah_from_grh(struct ibv_context *context, uint32_t port_num, const struct ibv_grh *grh,
 			struct ibv_global_route *route);

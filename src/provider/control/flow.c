@@ -43,8 +43,9 @@ struct ibv_flow *vb_create_flow(struct ibv_qp *verbs, struct ibv_flow_attr *attr
 		return vb_null(vb_refuse(verbs->qp_type == IBV_QPT_UD ? EOPNOTSUPP : EINVAL,
 					 "only a raw packet QP takes flows"));
 
-	int err = attr->port == VB_PORT ? vb_flow_rule_compile(&rule, attr)
-					: vb_refuse(EINVAL, "there is no port %u", attr->port);
+	int err = vb_port_id(vb_arena_of(verbs->context), attr->port)
+			  ? vb_flow_rule_compile(&rule, attr)
+			  : vb_refuse(EINVAL, "there is no port %u", attr->port);
 
 	if (err)
 		return vb_null(err);

@@ -332,7 +332,7 @@ struct ibv_qp *vb_create_qp(struct ibv_context *context, struct ibv_qp_init_attr
 		return vb_proxy_fail(&qp->proxy, ENOMEM);
 	qp->requester.qp = record;
 	qp->requester.arena = vb_arena_of(context);
-	qp->requester.flow = vb_flow(vb_context_record(qp->requester.arena)->port, 0);
+	qp->requester.flow = vb_flow(qp->requester.qp->port, 0);
 	vb_spin_init(&qp->requester.lock, VB_RANK_REQUESTER);
 	vb_link_place(qp->requester.arena, record, sizeof(*record));
 	qp->cap = grant(init);

@@ -38,20 +38,23 @@ static const struct field {
 	FIELD(IBV_QP_RQ_PSN, rq_psn),
 };
 
-static void store_attributes(struct vb_qp_record *record, const struct ibv_qp_attr *attr, int mask)
+static void store_attributes(const struct vb_arena *arena, struct vb_qp_record *record,
+			     const struct ibv_qp_attr *attr, int mask)
 {
 	for (const struct field *field = fields; field < fields + VB_COUNT(fields); field++) {
 		if (mask & field->bit)
 			memcpy((char *)&record->attr + field->offset,
 			       (const char *)attr + field->offset, field->size);
 	}
+	if (mask & IBV_QP_PORT)
+		vb_qp_set_port(record, vb_port_id(arena, attr->port_num));
 	if (mask & IBV_QP_AV)
 		record->attr.ah_attr = vb_address_with_gid(&attr->ah_attr);
 	/* On RoCE, Linux replaces the program's hop limit with the route's. */
 	if ((mask & IBV_QP_AV) && !vb_limits.is_infiniband)
 		record->attr.ah_attr.grh.hop_limit = IPDEFTTL;
 	if (record->type == IBV_QPT_UD)
-		record->attr.path_mtu = vb_active_mtu();
+		record->attr.path_mtu = vb_active_mtu(&vb_qp_port(record)->key);
 	if (mask & IBV_QP_RQ_PSN)
 		atomic_store(&record->expected_psn, attr->rq_psn & VB_PSN_MASK);
 	if (mask & IBV_QP_SQ_PSN)
@@ -96,7 +99,7 @@ static int modify(struct vb_soft_qp *qp, const struct ibv_qp_attr *attr, int mas
 
 	if (!vb_qp_may_change(qp->requester.arena, record, from, attr, mask))
 		return EINVAL;
-	store_attributes(record, attr, mask);
+	store_attributes(qp->requester.arena, record, attr, mask);
 	vb_link_configure(qp->requester.arena, record, mask);
 	vb_timetable_configure(&qp->requester);
 	if (to != from || to != IBV_QPS_SQD)

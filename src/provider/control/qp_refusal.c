@@ -4,6 +4,7 @@
 #include "base/explain.h"
 #include "base/newer_verbs.h"
 #include "provider/control/ah.h"
+#include "provider/device/device.h"
 #include "provider/device/limits.h"
 #include "transport/qp_states.h"
 #include "transport/words.h"
@@ -97,32 +98,38 @@ static void check_numbers(struct vb_phrase *why, const struct ibv_qp_attr *attr,
 	}
 }
 
-static void check_mtu(struct vb_phrase *why, enum ibv_mtu mtu)
+static void check_mtu(struct vb_phrase *why, enum ibv_mtu mtu, enum ibv_mtu active)
 {
 	if (mtu < IBV_MTU_256 || mtu > IBV_MTU_4096)
 		vb_say(next_fault(why), "path_mtu %d is none of IBV_MTU_256 to IBV_MTU_4096", mtu);
-	else if (mtu > vb_active_mtu())
+	else if (mtu > active)
 		vb_say(next_fault(why), "path_mtu %u is above the port's active_mtu, %u",
-		       vb_mtu_bytes(mtu), vb_mtu_bytes(vb_active_mtu()));
+		       vb_mtu_bytes(mtu), vb_mtu_bytes(active));
 }
 
 static void check_values(struct vb_phrase *why, const struct vb_arena *arena,
-			 const struct ibv_qp_attr *attr, int mask)
+			 const struct vb_qp_record *qp, const struct ibv_qp_attr *attr, int mask)
 {
+	const struct vb_port_key *port = &vb_qp_port(qp)->key;
+
 	check_numbers(why, attr, mask);
 	if ((mask & IBV_QP_ACCESS_FLAGS) && (attr->qp_access_flags & ~(unsigned)QP_ACCESS))
 		vb_say(next_fault(why), "qp_access_flags has unknown bits %#x",
 		       attr->qp_access_flags & ~(unsigned)QP_ACCESS);
-	if ((mask & IBV_QP_PORT) && attr->port_num != VB_PORT)
-		vb_say(next_fault(why), "port_num is %u, but the only port is %d", attr->port_num,
-		       VB_PORT);
+	if ((mask & IBV_QP_PORT) && !vb_port_id(arena, attr->port_num))
+		vb_say(next_fault(why), "port_num is %u, but %s", attr->port_num,
+		       vb_words_for_ports(arena));
 	if (mask & IBV_QP_PATH_MTU)
-		check_mtu(why, attr->path_mtu);
+		check_mtu(why, attr->path_mtu, vb_active_mtu(port));
 	if ((mask & IBV_QP_ALT_PATH) ||
 	    ((mask & IBV_QP_PATH_MIG_STATE) && attr->path_mig_state != IBV_MIG_MIGRATED))
 		vb_say(next_fault(why), "the device has no path migration");
 	if ((mask & IBV_QP_AV) && !vb_address_is_valid(arena, &attr->ah_attr))
 		vb_say_address_fault(next_fault(why), arena, &attr->ah_attr);
+	else if ((mask & IBV_QP_AV) &&
+		 attr->ah_attr.port_num != (mask & IBV_QP_PORT ? attr->port_num : port->number))
+		vb_say(next_fault(why), "ah_attr.port_num is %u, which is not the QP's port",
+		       attr->ah_attr.port_num);
 }
 
 bool vb_qp_may_change(const struct vb_arena *arena, const struct vb_qp_record *qp,
@@ -138,7 +145,7 @@ bool vb_qp_may_change(const struct vb_arena *arena, const struct vb_qp_record *q
 					   : "attr_mask lacks IBV_QP_STATE");
 	} else {
 		check_mask(&why, change, mask);
-		check_values(&why, arena, attr, mask & (change.required | change.optional));
+		check_values(&why, arena, qp, attr, mask & (change.required | change.optional));
 	}
 	if ((mask & IBV_QP_CUR_STATE) && attr->cur_qp_state != from)
 		vb_say(next_fault(&why), "cur_qp_state is %s",

@@ -4,8 +4,8 @@
 #include "base/address.h"
 #include "base/phrase.h"
 #include "base/portability.h"
+#include "fabric/hardware.h"
 #include "fabric/hosts.h"
-#include "fabric/records.h"
 #include "fabric/settings.h"
 #include "link/neighbours.h"
 #include "provider/context.h"
@@ -13,11 +13,7 @@
 
 static bool is_in_fabric(const uint8_t gid[16])
 {
-	for (uint32_t id = 1; id <= atomic_load(&vb_fabric->records[VB_RECORD_PORT].count); id++) {
-		if (vb_gid_index(vb_port_record(id), gid) >= 0)
-			return true;
-	}
-	return vb_host_has_address(gid);
+	return vb_port_with_gid(0, gid) || vb_host_has_address(gid);
 }
 
 int vb_reachability_check(struct ibv_context *context, const struct ibv_ah_attr *attr)

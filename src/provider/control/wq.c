@@ -11,7 +11,7 @@ static int post_recv(struct ibv_wq *wq, struct ibv_recv_wr *wr, struct ibv_recv_
 
 static int move(struct vb_soft_qp *qp, enum ibv_qp_state state)
 {
-	struct ibv_qp_attr attr = { .qp_state = state, .port_num = VB_PORT };
+	struct ibv_qp_attr attr = { .qp_state = state, .port_num = VB_FIRST_PORT };
 
 	return vb_modify_qp(&qp->verbs, &attr,
 			    IBV_QP_STATE | (state == IBV_QPS_INIT ? IBV_QP_PORT : 0));

@@ -260,8 +260,7 @@ static struct vb_qp_record *hold_record(struct receiver *receiver, struct vb_gua
 					uint32_t qpn)
 {
 	struct vb_arena *arena = NULL;
-	const union ibv_gid *gid = vb_port_of(receiver->home.arena)->key.gids;
-	uint32_t number = vb_qpn_resolve(gid->raw, qpn);
+	uint32_t number = vb_qpn_resolve(vb_port_address(vb_first_port(receiver->home.arena)), qpn);
 	struct vb_qp_record *record = vb_number_find(guard, VB_TABLE_QP, number, &arena);
 
 	if (!record || record->qpn != qpn || record->type != IBV_QPT_XRC_RECV ||

@@ -42,6 +42,14 @@ void vb_condition_describe(struct vb_context_record *record)
 	record->port_is_down = conditions[record->device].port_is_down;
 }
 
+/* A fault strikes all of a device's ports. */
+static void raise_for_ports(struct vb_soft_context *context, enum ibv_event_type type)
+{
+	for (uint32_t number = VB_FIRST_PORT; vb_port_id(context->allocator.arena, number);
+	     number++)
+		vb_events_raise(context, type, number);
+}
+
 static void show_port(struct vb_soft_context *context, void *notify)
 {
 	struct vb_context_record *record = record_of(context);
@@ -51,8 +59,7 @@ static void show_port(struct vb_soft_context *context, void *notify)
 		return;
 	record->port_is_down = is_down;
 	if (*(bool *)notify)
-		vb_events_raise(context, is_down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE,
-				VB_PORT);
+		raise_for_ports(context, is_down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
 }
 
 bool vb_condition_set_port(unsigned device, bool up, bool notify)
@@ -69,7 +76,7 @@ static void show_gids(struct vb_soft_context *context, void *notify)
 		return;
 	place_gids(record_of(context));
 	if (*(bool *)notify)
-		vb_events_raise(context, IBV_EVENT_GID_CHANGE, VB_PORT);
+		raise_for_ports(context, IBV_EVENT_GID_CHANGE);
 }
 
 void vb_condition_move_gids(unsigned device, bool notify)

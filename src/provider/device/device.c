@@ -11,7 +11,7 @@
 #include "provider/context.h"
 #include "provider/control/cq.h"
 #include "provider/control/rss.h"
-#include "provider/device/carrier.h"
+#include "provider/device/following.h"
 #include "provider/device/gid_table.h"
 #include "provider/device/limits.h"
 #include "provider/device/profile.h"
@@ -111,52 +111,60 @@ uint32_t vb_device_index(const struct vb_device *device)
 union ibv_gid vb_gid_of_lid(uint16_t lid)
 {
 	const uint64_t default_subnet = UINT64_C(0xfe80) << 48;
+	unsigned device = (lid - 1U) % VB_MAX_DEVICES, further_ports = (lid - 1U) / VB_MAX_DEVICES;
+	__be64 guid = devices[device].guid ^ htobe64(further_ports * VB_MAX_DEVICES);
 
-	return (union ibv_gid){ .global = { htobe64(default_subnet), lid && lid <= VB_MAX_DEVICES
-									     ? devices[lid - 1].guid
-									     : 0 } };
+	return (union ibv_gid){ .global = { htobe64(default_subnet),
+					    further_ports < VB_DEVICE_PORTS ? guid : 0 } };
 }
 
-static void describe_port(uint32_t device_index, struct vb_port_key *port)
+static void describe_port(uint32_t device_index, unsigned number, struct vb_port_key *port)
 {
-	*port = (struct vb_port_key){ .number = VB_PORT,
+	*port = (struct vb_port_key){ .number = (uint16_t)number,
 				      .max_mtu = vb_limits.mtu,
-				      .active_mtu = vb_active_mtu() };
+				      .active_mtu = vb_limits.mtu };
 	if (vb_limits.is_infiniband) {
-		port->lid = (uint16_t)(device_index + 1);
-		port->gids[0] = vb_gid_of_lid(port->lid);
-		port->gid_types[0] = IBV_GID_TYPE_IB;
-	} else {
-		vb_gid_table_fill(device_index, port);
+		port->lid = (uint16_t)((number - 1) * VB_MAX_DEVICES + device_index + 1);
+		port->first_gids.gids[0] = vb_gid_of_lid(port->lid);
+		port->first_gids.types[0] = IBV_GID_TYPE_IB;
+		return;
 	}
+
+	const struct vb_interface *interface = vb_port_interface(device_index, number);
+
+	port->interface = interface->index;
+	while (vb_mtu_bytes(port->active_mtu) > interface->mtu)
+		port->active_mtu--;
+	vb_gid_table_fill(&port->first_gids, interface);
 }
 
-void vb_device_describe(const struct vb_device *device, struct vb_device_key *identity,
-			struct vb_port_key *port)
+void vb_device_describe(const struct vb_device *device, unsigned number,
+			struct vb_device_key *identity, struct vb_port_key *port)
 {
 	*identity = (struct vb_device_key){ .index = vb_device_index(device),
 					    .guid = device->guid,
 					    .first_qpn = vb_limits.first_qpn,
-					    .port_count = 1 };
+					    .port_count = vb_model.ports };
 	memcpy(identity->name, device->verbs.name,
 	       strnlen(device->verbs.name, sizeof(identity->name) - 1));
 	_Static_assert(sizeof(vb_limits) <= sizeof(identity->limits), "room for the limits");
 	memcpy(identity->limits, &vb_limits, sizeof(vb_limits));
-	describe_port(identity->index, port);
+	describe_port(identity->index, number, port);
 }
 
-uint32_t vb_device_enter(const struct vb_device *device)
+bool vb_device_enter(const struct vb_device *device, uint32_t *ports)
 {
-	struct vb_device_key identity;
-	struct vb_port_key port;
+	for (unsigned i = 0; i < vb_model.ports; i++) {
+		struct vb_device_key identity;
+		struct vb_port_key port;
 
-	vb_device_describe(device, &identity, &port);
-
-	uint32_t id = vb_hardware_enter(&identity, &port);
-
-	if (id)
-		vb_carrier_follow(identity.index, id);
-	return id;
+		vb_device_describe(device, VB_FIRST_PORT + i, &identity, &port);
+		ports[i] = vb_hardware_enter(&identity, &port);
+		if (!ports[i])
+			return false;
+		vb_follow_interface(ports[i]);
+	}
+	return true;
 }
 
 static void describe_extensions(struct ibv_device_attr_ex *attr)
@@ -184,7 +192,7 @@ static void describe_extensions(struct ibv_device_attr_ex *attr)
 	};
 	attr->max_dm_size = vb_limits.device_memory;
 	attr->cq_mod_caps = (struct ibv_cq_moderation_caps){ UINT16_MAX, VB_LONGEST_MODERATION_US };
-	attr->phys_port_cnt_ex = 1;
+	attr->phys_port_cnt_ex = attr->orig_attr.phys_port_cnt;
 }
 
 static void describe_ethernet(struct ibv_device_attr_ex *attr)
@@ -241,7 +249,7 @@ void vb_query_device(struct ibv_context *context, struct ibv_device_attr_ex *att
 		.max_srq_sge = (int)vb_limits.sges,
 		.max_pkeys = 1,
 		.local_ca_ack_delay = 15,
-		.phys_port_cnt = 1,
+		.phys_port_cnt = (uint8_t)vb_model.ports,
 	};
 	attr->device_cap_flags_ex = attr->orig_attr.device_cap_flags;
 	describe_extensions(attr);
@@ -254,9 +262,15 @@ struct timespec vb_read_clock(struct ibv_context *context VB_UNUSED)
 	return (struct timespec){ .tv_nsec = (long)vb_now() };
 }
 
-static int refuse_port(uint32_t port)
+const char *vb_words_for_ports(const struct vb_arena *arena)
 {
-	return vb_refuse(EINVAL, "there is no port %u: the only one is %d", port, VB_PORT);
+	_Static_assert(VB_DEVICE_PORTS == 2, "words for each count");
+	return vb_port_id(arena, 2) ? "the only ports are 1 and 2" : "the only port is 1";
+}
+
+int vb_refuse_port(const struct vb_arena *arena, uint32_t number)
+{
+	return vb_refuse(EINVAL, "there is no port %u: %s", number, vb_words_for_ports(arena));
 }
 
 void vb_port_attributes(const struct vb_port_key *record, bool is_up, struct ibv_port_attr *attr)
@@ -265,7 +279,7 @@ void vb_port_attributes(const struct vb_port_key *record, bool is_up, struct ibv
 	*attr = (struct ibv_port_attr){
 		.state = is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
 		.max_mtu = VB_MIN((enum ibv_mtu)record->max_mtu, vb_limits.mtu),
-		.active_mtu = VB_MIN((enum ibv_mtu)record->active_mtu, vb_active_mtu()),
+		.active_mtu = vb_active_mtu(record),
 		.gid_tbl_len = VB_GID_TABLE_SIZE,
 		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
 		.max_msg_sz = VB_MAX_MESSAGE,
@@ -289,39 +303,45 @@ void vb_port_attributes(const struct vb_port_key *record, bool is_up, struct ibv
 int vb_query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr)
 {
 	const struct vb_arena *arena = vb_arena_of(context);
+	const struct vb_port_record *record = vb_port_record(vb_port_id(arena, port));
 
-	if (port != VB_PORT)
-		return refuse_port(port);
-	vb_port_attributes(&vb_port_of(arena)->key, vb_port_is_up(arena), attr);
+	if (!vb_port_id(arena, port))
+		return vb_refuse_port(arena, port);
+	vb_port_attributes(&record->key, vb_port_is_up(arena, record), attr);
 	return 0;
 }
 
 int vb_query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 		 struct ibv_gid_entry *entry)
 {
-	if (port != VB_PORT)
-		return refuse_port(port);
+	const struct vb_arena *arena = vb_arena_of(context);
+
+	if (!vb_port_id(arena, port))
+		return vb_refuse_port(arena, port);
 	if (vb_exceeds("index", index, "the GID table's last", VB_GID_TABLE_SIZE - 1))
 		return EINVAL;
 
-	const struct vb_port_key *record = &vb_port_of(vb_arena_of(context))->key;
-	unsigned place = vb_port_gid_entry(vb_arena_of(context), index);
-	const union ibv_gid *gid = &record->gids[place];
+	const struct vb_port_record *record = vb_port_record(vb_port_id(arena, port));
+	const struct vb_gid_table *table = vb_gids_of(record);
+	unsigned place = vb_port_gid_entry(arena, index);
+	const union ibv_gid *gid = &table->gids[place];
 
 	if (vb_gid_is_zero(gid))
 		return ENODATA;
 	*entry = (struct ibv_gid_entry){ .gid = *gid,
 					 .gid_index = index,
 					 .port_num = port,
-					 .gid_type = record->gid_types[place],
-					 .ndev_ifindex = record->interface };
+					 .gid_type = table->types[place],
+					 .ndev_ifindex = record->key.interface };
 	return 0;
 }
 
-int vb_query_pkey(struct ibv_context *context VB_UNUSED, uint32_t port, int index, __be16 *pkey)
+int vb_query_pkey(struct ibv_context *context, uint32_t port, int index, __be16 *pkey)
 {
-	if (port != VB_PORT)
-		return refuse_port(port);
+	const struct vb_arena *arena = vb_arena_of(context);
+
+	if (!vb_port_id(arena, port))
+		return vb_refuse_port(arena, port);
 	if (vb_exceeds("index", (unsigned)index, "the P_Key table's last", 0))
 		return EINVAL;
 	*pkey = htobe16(VB_DEFAULT_PKEY);

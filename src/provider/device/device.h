@@ -1,4 +1,4 @@
-/* The devices and their one port. */
+/* The devices and their ports. */
 #pragma once
 
 #include "base/provider.h"
@@ -12,14 +12,18 @@ struct vb_device *vb_device_at(uint32_t index);
 uint32_t vb_device_index(const struct vb_device *device);
 
 /*
- * What the records of a listed device and its port say. This needs no fabric, so it also serves a
- * process that has no device open.
+ * What the records of a listed device and one of its ports say. This needs no fabric, so it also
+ * serves a process that has no device open.
  */
-void vb_device_describe(const struct vb_device *device, struct vb_device_key *identity,
-			struct vb_port_key *port);
+void vb_device_describe(const struct vb_device *device, unsigned number,
+			struct vb_device_key *identity, struct vb_port_key *port);
 
-/* Finds or adds those records, and returns the port's id. 0 if the fabric has no room. */
-uint32_t vb_device_enter(const struct vb_device *device);
+/* Finds or adds the records, and stores each port's id. False if the fabric has no room. */
+bool vb_device_enter(const struct vb_device *device, uint32_t *ports);
+
+/* Which ports a context has, to follow "but" in an explanation. */
+const char *vb_words_for_ports(const struct vb_arena *arena);
+int vb_refuse_port(const struct vb_arena *arena, uint32_t number);
 
 /* What ibv_query_port() says of a port. This needs no fabric either. */
 void vb_port_attributes(const struct vb_port_key *record, bool is_up, struct ibv_port_attr *attr);

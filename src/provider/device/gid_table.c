@@ -1,11 +1,11 @@
-/* Dealing the host's interfaces out to the devices, and laying out their GID tables. */
+/* Dealing the host's interfaces out to the ports, and laying out their GID tables. */
 #include "provider/device/gid_table.h"
 
 #include <pthread.h>
 
-#include "fabric/cluster.h"
-
+#include "base/address.h"
 #include "base/explain.h"
+#include "fabric/cluster.h"
 
 static const struct layout {
 	const char *name;
@@ -18,7 +18,7 @@ static const struct layout {
 	[VB_GIDS_CONNECTX] = { "connectx", 3, true, true },
 };
 
-static struct vb_interface interfaces[VB_MAX_DEVICES];
+static struct vb_interface interfaces[VB_PROCESS_PORTS];
 static unsigned interface_count;
 
 const char *vb_gid_layout_name(enum vb_gid_layout layout)
@@ -33,56 +33,112 @@ unsigned vb_main_gid_index(void)
 
 static void list_interfaces(void)
 {
-	interface_count = vb_interfaces_list(interfaces, VB_MAX_DEVICES);
+	interface_count = vb_interfaces_list(interfaces, VB_PROCESS_PORTS);
 }
 
-const struct vb_interface *vb_device_interface(unsigned device)
+/* Then the socket is on loopback, and has only one address. */
+static bool is_looped_back(void)
+{
+	return !vb_settings()->netdev[0] && vb_settings_force_wire(vb_settings());
+}
+
+const struct vb_interface *vb_port_interface(unsigned device, unsigned number)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	const struct vb_interfaces *served = vb_own_interfaces();
 
-	/* The wire has one socket, which serves one interface, or else a whole cluster. */
-	if (!vb_in_cluster() && (vb_settings()->netdev[0] || vb_settings_force_wire(vb_settings())))
-		return vb_interface();
+	if (!vb_in_cluster() && (vb_settings()->netdev[0] || is_looped_back()))
+		return &served->list[device % served->count];
 	pthread_once(&once, list_interfaces);
 	if (!interface_count)
 		return vb_interface();
+	if (vb_in_cluster())
+		return &interfaces[device % interface_count];
 	/* With the default layout, programs count on all devices having one GID 0. */
-	if (vb_model.gid_layout == VB_GIDS_PLAIN && !vb_in_cluster())
+	if (vb_model.gid_layout == VB_GIDS_PLAIN)
 		return &interfaces[0];
-	return &interfaces[device % interface_count];
+	return &interfaces[(device * vb_model.ports + number - VB_FIRST_PORT) % interface_count];
 }
 
-/* Puts an address at `index` as programs see it, if there is room, and returns the next index. */
-static unsigned add(struct vb_port_key *port, unsigned index, const uint8_t address[16])
+/* The entry of a table that programs see at an index. */
+static unsigned entry_at(unsigned index)
 {
-	static const uint8_t types[] = { IBV_GID_TYPE_ROCE_V1, IBV_GID_TYPE_ROCE_V2 };
-	const struct layout *layout = &layouts[vb_model.gid_layout];
+	return (index - vb_main_gid_index()) % VB_GID_TABLE_SIZE;
+}
 
-	for (unsigned i = !layout->has_v1; i < VB_COUNT(types) && index < VB_GID_TABLE_SIZE; i++) {
-		unsigned entry = (index++ - layout->main_index) % VB_GID_TABLE_SIZE;
+static unsigned entries_per_address(void)
+{
+	return 1 + layouts[vb_model.gid_layout].has_v1;
+}
 
-		memcpy(port->gids[entry].raw, address, sizeof(port->gids[entry].raw));
-		port->gid_types[entry] = types[i];
+/* As Linux does, puts an address in the first free place, if there is one. */
+static void add(struct vb_gid_table *table, const uint8_t address[16])
+{
+	unsigned index = 0;
+
+	while (index < VB_GID_TABLE_SIZE && !vb_gid_is_wildcard(table->gids[entry_at(index)].raw))
+		index += entries_per_address();
+	for (unsigned left = entries_per_address(); left && index < VB_GID_TABLE_SIZE; left--) {
+		unsigned entry = entry_at(index++);
+
+		memcpy(table->gids[entry].raw, address, sizeof(table->gids[entry].raw));
+		table->types[entry] = left > 1 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
 	}
-	return index;
 }
 
-void vb_gid_table_fill(unsigned device, struct vb_port_key *port)
+static void add_missing(struct vb_gid_table *table, const struct vb_interface *interface)
 {
-	const struct vb_interface *interface = vb_device_interface(device);
-	bool has_link_local = layouts[vb_model.gid_layout].has_link_local;
-	unsigned index = has_link_local ? add(port, 0, interface->link_local) : 0;
-
-	port->interface = interface->index;
 	for (unsigned i = 0; i < interface->count; i++) {
-		bool is_listed =
-			has_link_local && !memcmp(interface->addresses[i], interface->link_local,
-						  sizeof(interface->link_local));
+		bool is_listed = false;
 
-		/* The main GID's place is never left empty. */
-		if (!i || !is_listed)
-			index = add(port, index, interface->addresses[i]);
+		for (unsigned entry = 0; entry < VB_GID_TABLE_SIZE; entry++)
+			is_listed |= !memcmp(table->gids[entry].raw, interface->addresses[i],
+					     sizeof(table->gids[entry].raw));
+		if (!is_listed)
+			add(table, interface->addresses[i]);
 	}
+}
+
+void vb_gid_table_fill(struct vb_gid_table *table, const struct vb_interface *interface)
+{
+	if (layouts[vb_model.gid_layout].has_link_local)
+		add(table, interface->link_local);
+	/* The main GID's place is filled even if that repeats the link-local one. */
+	add(table, interface->addresses[0]);
+	add_missing(table, interface);
+}
+
+bool vb_gids_follow_addresses(void)
+{
+	return !vb_in_cluster() && !is_looped_back();
+}
+
+/* How many GIDs at a table's start stay whatever addresses the interface has. */
+static unsigned lasting_gids(void)
+{
+	if (layouts[vb_model.gid_layout].has_link_local)
+		return entries_per_address();
+	/* A run that uses no network must not fail because a laptop's address changed. */
+	return !vb_settings()->netdev[0];
+}
+
+bool vb_gid_table_update(struct vb_gid_table *table, unsigned interface)
+{
+	const struct vb_gid_table before = *table;
+	struct vb_interface now;
+
+	if (!interface || !vb_gids_follow_addresses() || !vb_interface_read(interface, &now))
+		return false;
+	for (unsigned index = lasting_gids(); index < VB_GID_TABLE_SIZE; index++) {
+		unsigned entry = entry_at(index);
+
+		if (!vb_interface_has(&now, table->gids[entry].raw)) {
+			table->gids[entry] = (union ibv_gid){ 0 };
+			table->types[entry] = 0;
+		}
+	}
+	add_missing(table, &now);
+	return memcmp((const void *)&before, (const void *)table, sizeof(before)) != 0;
 }
 
 void vb_explain_empty_gid(unsigned index)

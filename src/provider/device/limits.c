@@ -1,14 +1,13 @@
 /* The default limits, and what follows from a process's own. */
 #include "provider/device/limits.h"
 
-#include "fabric/interface.h"
 #include "transport/operation.h"
 
 struct vb_limits vb_limits;
 struct vb_model vb_model;
 
 /* The id is from the locally administered range, so that no program takes us for a real card. */
-const struct vb_model vb_default_model = { .name = "verbena", .vendor_id = 0x025642 };
+const struct vb_model vb_default_model = { .name = "verbena", .vendor_id = 0x025642, .ports = 1 };
 
 const struct vb_limits vb_default_limits = {
 	.objects = {
@@ -38,13 +37,9 @@ const struct vb_limits vb_default_limits = {
 	.features = (1U << VB_FEATURE_MEMLOCK) - 1,
 };
 
-enum ibv_mtu vb_active_mtu(void)
+enum ibv_mtu vb_active_mtu(const struct vb_port_key *port)
 {
-	enum ibv_mtu mtu = vb_limits.mtu;
-
-	while (vb_mtu_bytes(mtu) > vb_interface()->mtu)
-		mtu--;
-	return mtu;
+	return VB_MIN((enum ibv_mtu)port->active_mtu, vb_limits.mtu);
 }
 
 bool vb_has_opcode(unsigned opcode)

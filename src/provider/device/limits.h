@@ -55,6 +55,7 @@ struct vb_model {
 	char name[24]; /* a device's index follows it */
 	uint32_t vendor_id, part_id;
 	enum vb_gid_layout gid_layout;
+	uint32_t ports;
 };
 
 extern const struct vb_limits vb_default_limits;
@@ -72,10 +73,10 @@ static inline bool vb_has(enum vb_feature feature)
 /* Whether the profile leaves the device this opcode. */
 bool vb_has_opcode(unsigned opcode);
 
-/* The largest that both the device and its interface allow. */
-enum ibv_mtu vb_active_mtu(void);
+/* The largest that both the port and this process's own profile allow, as it may be an importer. */
+enum ibv_mtu vb_active_mtu(const struct vb_port_key *port);
 
 enum {
-	VB_PORT = 1,
+	VB_FIRST_PORT = 1,
 	VB_DEFAULT_PKEY = 0xffff
 };

@@ -112,6 +112,17 @@ static bool set_first_qpn(struct vb_profile *profile, const struct key *key, con
 	return true;
 }
 
+static bool set_ports(struct vb_profile *profile, const struct key *key, const char *value,
+		      struct vb_error *error)
+{
+	uint64_t number;
+
+	if (!read_number(value, key->least, VB_DEVICE_PORTS, &number))
+		return refuse_number(key, value, VB_DEVICE_PORTS, error);
+	profile->model.ports = (uint32_t)number;
+	return true;
+}
+
 static bool set_mtu(struct vb_profile *profile, const struct key *key VB_UNUSED, const char *value,
 		    struct vb_error *error)
 {
@@ -222,6 +233,7 @@ static const struct key keys[] = {
 	{ "vendor_id", set_id, offsetof(struct vb_model, vendor_id), 0 },
 	{ "vendor_part_id", set_id, offsetof(struct vb_model, part_id), 0 },
 	{ "gid_layout", set_gid_layout, 0, 0 },
+	{ "ports", set_ports, 0, 1 },
 	{ "link_layer", set_link_layer, 0, 0 },
 	{ "mtu", set_mtu, 0, 0 },
 	{ "first_qp_num", set_first_qpn, 0, VB_FIRST_SLOT },

@@ -3,10 +3,13 @@
 
 #include <string.h>
 
+#include "base/address.h"
 #include "fabric/hosts.h"
 #include "fabric/port_counters.h"
 #include "provider/device/condition.h"
 #include "provider/device/device.h"
+#include "provider/device/following.h"
+#include "provider/device/gid_table.h"
 
 unsigned vb_card_count(void)
 {
@@ -25,27 +28,32 @@ void vb_card_describe(unsigned index, struct vb_card *card)
 	*card = (struct vb_card){ device, attr.orig_attr };
 }
 
-static void describe_port(unsigned index, unsigned number, bool is_up, struct vb_card_port *port)
+/* Without `gids`, the table is the one that the port would have if the device were opened now. */
+static void describe_port(unsigned index, unsigned number, bool is_up,
+			  const struct vb_gid_table *gids, struct vb_card_port *port)
 {
 	struct vb_device_key device;
 	struct vb_port_key key;
 
-	vb_device_describe(vb_device_at(index), &device, &key);
+	vb_device_describe(vb_device_at(index), number, &device, &key);
+	if (!gids) {
+		vb_gid_table_update(&key.first_gids, key.interface);
+		gids = &key.first_gids;
+	}
 	*port = (struct vb_card_port){ .interface = key.interface };
 	vb_port_attributes(&key, is_up && vb_condition_port_is_up(index), &port->attr);
 	for (unsigned i = 0; i < VB_GID_TABLE_SIZE; i++) {
 		uint8_t place = vb_condition_gid_index(index, (uint8_t)i);
 
-		if (key.gids[i].global.subnet_prefix || key.gids[i].global.interface_id)
-			port->gids[place] =
-				(struct ibv_gid_entry){ key.gids[i], place, number,
-							key.gid_types[i], key.interface };
+		if (!vb_gid_is_wildcard(gids->gids[i].raw))
+			port->gids[place] = (struct ibv_gid_entry){ gids->gids[i], place, number,
+								    gids->types[i], key.interface };
 	}
 }
 
 void vb_card_describe_port(unsigned index, unsigned number, struct vb_card_port *port)
 {
-	describe_port(index, number, true, port);
+	describe_port(index, number, true, &(struct vb_gid_table){ 0 }, port);
 }
 
 bool vb_card_has_port(unsigned index, const struct vb_peek *peek, uint32_t port_id)
@@ -79,6 +87,7 @@ static int read_records(const struct vb_peek *peek, void *argument)
 {
 	const struct reading *reading = argument;
 	struct vb_port_totals totals[VB_DIRECTIONS] = { { 0 } };
+	uint32_t followed = vb_followed_port(reading->index, reading->number);
 	bool is_up = true;
 
 	for (uint32_t id = atomic_load(&peek->fabric->records[VB_RECORD_PORT].count); id; id--) {
@@ -90,7 +99,10 @@ static int read_records(const struct vb_peek *peek, void *argument)
 			vb_port_read_counts(peek->fabric, id, totals);
 		}
 	}
-	describe_port(reading->index, reading->number, is_up, reading->port);
+	describe_port(reading->index, reading->number, is_up,
+		      followed ? vb_gids_in(peek->fabric, &peek->fabric->device_ports[followed])
+			       : NULL,
+		      reading->port);
 	reading->port->counters[VB_CARD_XMIT_BYTES] = totals[VB_SENT].bytes;
 	reading->port->counters[VB_CARD_XMIT_PACKETS] = totals[VB_SENT].packets;
 	reading->port->counters[VB_CARD_RCV_BYTES] = totals[VB_RECEIVED].bytes;

@@ -32,7 +32,7 @@ unsigned vb_card_count(void);
 
 void vb_card_describe(unsigned index, struct vb_card *card);
 
-/* The port as it starts out, which is enough for the sizes of its tables. */
+/* The port as it starts out and without its GIDs, which is enough for the sizes of its tables. */
 void vb_card_describe_port(unsigned index, unsigned number, struct vb_card_port *port);
 
 /* The port as it is now. Returns 0 or an errno value. */

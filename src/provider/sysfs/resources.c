@@ -53,7 +53,7 @@ static void visit_contexts(struct search *search)
 
 		if (!atomic_load(&fabric->arenas[slot].in_use) ||
 		    !read_arena(search, slot, 0, &context, sizeof(context)) ||
-		    !vb_card_has_port(search->card, search->peek, context.port))
+		    !vb_card_has_port(search->card, search->peek, context.ports[0]))
 			continue;
 		search->is_on_card[slot] = true;
 
