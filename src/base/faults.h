@@ -8,16 +8,27 @@
 
 struct vb_fault; /* a rule, which only src/fault/ looks into */
 
+/* Beside enum ibv_wr_opcode: a message of the connection manager. */
+enum {
+	VB_FAULT_OPCODE_CM = 31
+};
+
 /* A work request, as far as a rule can pick it out. */
 struct vb_fault_target {
 	int device;
 	uint32_t qpn;
-	unsigned opcode; /* enum ibv_wr_opcode */
+	unsigned opcode;	   /* enum ibv_wr_opcode */
+	const uint8_t *peer;	   /* its GID; NULL if it has none */
+	uint32_t payload;	   /* the bytes that could be corrupted */
+	uint32_t loss_per_million; /* of its path */
 };
 
 /* What strikes one request. */
 struct vb_fault_decision {
-	uint64_t delay;		    /* in nanoseconds */
+	uint64_t delay;		     /* in nanoseconds */
+	uint64_t lateness;	     /* by which it leaves the order of those around it */
+	struct vb_fault *corruption; /* if not NULL, `flipped_bit` of its payload is flipped */
+	uint64_t flipped_bit;
 	struct vb_fault *failure;   /* if not NULL, the request fails with `status` */
 	unsigned status;	    /* enum ibv_wc_status */
 	struct vb_fault *events[4]; /* that it sets off */
@@ -26,19 +37,21 @@ struct vb_fault_decision {
 };
 
 struct vb_fault_hooks {
-	/* Once for each request. `decision` starts zeroed. */
+	/* Once for each request or CM message. `decision` starts zeroed. */
 	void (*decide)(const struct vb_fault_target *target, struct vb_fault_decision *decision);
 	/* Sets off the request's events, the first time. True until they have all happened. */
 	bool (*awaits_events)(const struct vb_fault_target *target,
 			      struct vb_fault_decision *decision);
 	void (*announce_failure)(const struct vb_fault_target *target,
 				 const struct vb_fault_decision *decision);
+	void (*announce_corruption)(const struct vb_fault_target *target,
+				    const struct vb_fault_decision *decision);
 	bool (*may_lose_packets)(void);
 	/* Once for each packet. `target` is NULL for a response. */
 	bool (*loses_packet)(const struct vb_fault_target *target);
 };
 
-/* NULL until this process has a rule. */
+/* NULL until this process has a rule, or its fabric has paths with conditions. */
 extern const struct vb_fault_hooks *_Atomic vb_fault_hooks;
 
 /* Takes up the rules that have been sent to the fabric. May be NULL. */

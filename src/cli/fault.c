@@ -1,4 +1,5 @@
 /* verbena fault: gives rules to the programs that are running in a fabric. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +8,8 @@
 #include "cli/fault_options.h"
 #include "cli/report.h"
 #include "cli/setting_options.h"
+#include "fabric/cluster.h"
+#include "fabric/keeper.h"
 #include "fabric/notices.h"
 
 /* A process that is stopped cannot answer. */
@@ -27,6 +30,7 @@ static void add_notice(const struct vb_rule *rule)
 	}
 	if (!notices)
 		vb_die(VB_EXIT_SETUP, "out of memory");
+	notices[notice_count] = (struct vb_notice){ 0 };
 	memcpy(notices[notice_count++].text, rule->text, sizeof(rule->text));
 }
 
@@ -48,12 +52,23 @@ static void list(const struct vb_option *option VB_UNUSED, const char *value VB_
 	     "  complete:status=RETRY_EXC_ERR   The request fails, and its QP with it\n"
 	     "  drop:rate=0.01                  Packets are lost\n"
 	     "  delay:us=500                    Requests leave late\n"
+	     "  reorder                         A packet is late, and later ones pass it\n"
+	     "  corrupt                         A bit of the payload flips, and no error says so\n"
 	     "  port-down, port-up, gid-change, cq-overrun, device-fatal\n"
+	     "  partition, heal                 Paths are cut, or are whole again\n"
+	     "  latency:us=100[,jitter=20]      Paths take this long each way\n"
+	     "  bandwidth:gbps=10               Paths carry no more than this\n"
+	     "  power-off:node=NAME             A node's processes end, and its peers hear "
+	     "nothing\n"
 	     "  clear                           Ends the rules before it\n"
 	     "\n"
-	     "Keys for any kind:\n"
+	     "Keys:\n"
 	     "  nth=N, every=N or rate=P        Which calls, requests or packets\n"
 	     "  device=NAME, qp=N, opcode=NAME  Only these\n"
+	     "  node=NAME, peer=NAME, rail=N    Only there. Outside a cluster, a peer is an "
+	     "address\n"
+	     "  pid=N, program=NAME             Only these processes\n"
+	     "  way=in or way=out               Only that direction of a path\n"
 	     "  after=TIME                      Not before, such as 250ms\n"
 	     "\n"
 	     "Calls, each with the error that it gives by default:");
@@ -100,16 +115,61 @@ static void await_answer(vb_pid id, uint64_t deadline)
 	}
 }
 
+/* As VERBENA_NODES has them, which a command outside the cluster lacks. */
+static char *node_names(void)
+{
+	char *names = vb_text("%s", "");
+
+	for (uint32_t node = 1; node <= vb_fabric->records[VB_RECORD_NODE].count; node++) {
+		char *longer = vb_text("%s%s%s", names, *names && *vb_node_name(node) ? "," : "",
+				       vb_node_name(node));
+
+		free(names);
+		names = longer;
+	}
+	return names;
+}
+
+static bool has_pid(const vb_pid *ids, size_t count, int32_t pid)
+{
+	while (count && vb_process_get(ids[count - 1])->identity.pid != pid)
+		count--;
+	return count;
+}
+
+/* A rule that could never strike would pass for a program that survived it. */
+static void require_targets(const vb_pid *ids, size_t count, unsigned rails)
+{
+	char *nodes = node_names();
+	struct vb_rule rule;
+
+	for (size_t i = 0; i < notice_count; i++) {
+		vb_require_rule(&rule, "rule", notices[i].text);
+		vb_require_rule_places(&rule, nodes, rails);
+		if (rule.process.pid && !has_pid(ids, count, rule.process.pid))
+			vb_die(VB_EXIT_USAGE,
+			       "rule %s: process %d has no device open; 'verbena status' shows "
+			       "those that have",
+			       rule.text, rule.process.pid);
+	}
+	free(nodes);
+}
+
 static void post(const char *fabric)
 {
 	static vb_pid ids[VB_MAX_PROCESSES];
-	uint64_t now = vb_now();
+	size_t count = find_processes(ids);
+	unsigned cluster_rails = vb_keeper_count_rails();
 
-	if (!find_processes(ids))
+	if (!count && !cluster_rails)
 		vb_die(VB_EXIT_SETUP,
 		       "no program is running in fabric %s; to start one with a fault, use "
 		       "'verbena run --fault'",
 		       fabric);
+	require_targets(ids, count, cluster_rails ? cluster_rails : VB_MAX_DEVICES);
+
+	uint64_t now = vb_now();
+
 	for (size_t i = 0; i < notice_count; i++) {
 		notices[i].posted_at = now;
 		notices[i].seed = seed + i;
@@ -121,12 +181,14 @@ static void post(const char *fabric)
 		vb_die(VB_EXIT_SETUP, "cannot write to fabric %s: %s", fabric, strerror(err));
 
 	/* List the processes again. One that joins after this reads the notices by itself. */
-	size_t count = find_processes(ids);
-
+	count = find_processes(ids);
 	for (size_t i = 0; i < count; i++)
 		vb_process_alert(ids[i], (enum vb_attention)VB_ATTENTION_NOTICE);
 	for (size_t i = 0; i < count; i++)
 		await_answer(ids[i], now + LONGEST_WAIT);
+	if (cluster_rails && !vb_keeper_attend())
+		vb_die(VB_EXIT_SETUP, "the cluster has not taken up the rules: %s",
+		       errno == ENOENT ? "it has ended" : strerror(errno));
 }
 
 static void inject(char **operands)

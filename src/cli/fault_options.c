@@ -3,12 +3,16 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
+#include "base/address.h"
 #include "base/lines.h"
 #include "base/random.h"
 #include "cli/environment.h"
 #include "cli/report.h"
+#include "cli/setting_options.h"
+#include "fabric/cluster.h"
 
 void vb_require_rule(struct vb_rule *rule, const char *source, const char *text)
 {
@@ -74,11 +78,12 @@ static size_t longest_variable(void)
 	return 32 * (size_t)sysconf(_SC_PAGESIZE);
 }
 
+static char *variable, *end;
+
 /* The variable grows in place, because setenv() keeps every value that it has been given. */
 static void append_to_variable(const char *text)
 {
 	static const char name[] = VB_FAULTS_VARIABLE "=";
-	static char *variable, *end;
 
 	if (!variable) {
 		const char *inherited = getenv(VB_FAULTS_VARIABLE);
@@ -108,8 +113,60 @@ void vb_pass_on_rule(const struct vb_rule *rule)
 		pass_on_seed(vb_fresh_seed());
 }
 
-static void ignore_rule(const struct vb_rule *rule VB_UNUSED)
+void vb_take_back_rules(void (*visit)(const struct vb_rule *rule))
 {
+	const char *given = getenv(VB_FAULTS_VARIABLE);
+	char *rules = vb_text("%s", given ? given : "");
+	struct vb_error error;
+
+	unsetenv(VB_FAULTS_VARIABLE);
+	free(variable);
+	variable = NULL;
+	if (!vb_rules_parse(rules, visit, &error))
+		vb_die(VB_EXIT_USAGE, "%s: %s", VB_FAULTS_VARIABLE, error.text);
+	free(rules);
+}
+
+static void require_node(const struct vb_rule *rule, const char *name, const char *nodes)
+{
+	if (!*name)
+		return;
+	if (!*nodes)
+		vb_die(VB_EXIT_USAGE, "rule %s: '%s' is not a node: only a cluster has nodes%s",
+		       rule->text, name, name == rule->peer ? "; use the peer's address" : "");
+	for (const char *at = nodes; *at; at += strcspn(at, ","), at += *at == ',') {
+		if (strcspn(at, ",") == strlen(name) && !strncasecmp(at, name, strlen(name)))
+			return;
+	}
+	vb_die(VB_EXIT_USAGE, "rule %s: '%s' is not a node: use one of %.200s%s", rule->text, name,
+	       nodes, strlen(nodes) > 200 ? "..." : "");
+}
+
+void vb_require_rule_places(const struct vb_rule *rule, const char *nodes, unsigned rails)
+{
+	require_node(rule, rule->node, nodes);
+	require_node(rule, rule->peer, nodes);
+	if (*nodes && !vb_gid_is_wildcard(rule->peer_gid))
+		vb_die(VB_EXIT_USAGE, "rule %s: in a cluster, give peer the name of a node",
+		       rule->text);
+	/* Other rules have always been allowed a device that the program lacks. */
+	if (rule->device >= (int)rails && (*nodes || vb_rule_changes_paths(rule)))
+		vb_die(VB_EXIT_USAGE, "rule %s: there is no rail %d: the last is %u", rule->text,
+		       rule->device + 1, rails);
+}
+
+static void require_places(const struct vb_rule *rule)
+{
+	const char *nodes = getenv(VB_NODES_VARIABLE);
+	struct vb_settings settings;
+
+	vb_require_settings(&settings);
+	vb_require_rule_places(rule, nodes ? nodes : "", settings.devices);
+	if (rule->kind == VB_FAULT_POWER_OFF && vb_in_cluster())
+		vb_die(VB_EXIT_USAGE,
+		       "rule %s: it is for the whole cluster: give it to 'verbena cluster' or "
+		       "'verbena fault'",
+		       rule->text);
 }
 
 void vb_require_fault_settings(void)
@@ -118,7 +175,7 @@ void vb_require_fault_settings(void)
 	const char *seed = getenv(VB_SEED_VARIABLE);
 	struct vb_error error;
 
-	if (rules && !vb_rules_parse(rules, ignore_rule, &error))
+	if (rules && !vb_rules_parse(rules, require_places, &error))
 		vb_die(VB_EXIT_USAGE, "%s: %s", VB_FAULTS_VARIABLE, error.text);
 	if (seed && *seed)
 		vb_require_seed(VB_SEED_VARIABLE, seed);

@@ -9,6 +9,12 @@ extern const struct vb_option vb_fault_options[];
 /* Checks the variables, which may not have come from the options. */
 void vb_require_fault_settings(void);
 
+/* Dies if the rule names a node or a rail that there is not. `nodes` is "" outside a cluster. */
+void vb_require_rule_places(const struct vb_rule *rule, const char *nodes, unsigned rails);
+
+/* Empties VERBENA_FAULTS, and visits the rules that it had. */
+void vb_take_back_rules(void (*visit)(const struct vb_rule *rule));
+
 void vb_require_rule(struct vb_rule *rule, const char *source, const char *text);
 void vb_require_rule_file(const char *path, void (*visit)(const struct vb_rule *rule));
 uint64_t vb_require_seed(const char *source, const char *text);

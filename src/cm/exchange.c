@@ -126,11 +126,23 @@ void vb_exchange_forget_peers(void)
 		watches[--watch_count].process = 0;
 }
 
+/* No word of it crosses a partition, and a node that loses its power sends none. */
 static void report_peer_death(struct watch *watch)
 {
-	for (struct vb_list *node; watch->process && (node = vb_list_take(&watch->ids));)
-		vb_protocol_peer_died(vb_container_of(node, struct vb_id, watched_node));
-	watch->process = 0;
+	struct vb_list unaware = VB_LIST_INIT(unaware);
+
+	for (struct vb_list *node; watch->process && (node = vb_list_take(&watch->ids));) {
+		struct vb_id *id = vb_container_of(node, struct vb_id, watched_node);
+
+		if (verbena_cm.hears_of_death(&id->peer, id->watched_since))
+			vb_protocol_peer_died(id);
+		else
+			vb_list_append(&unaware, node);
+	}
+	if (vb_list_empty(&unaware))
+		watch->process = 0;
+	for (struct vb_list *node; (node = vb_list_take(&unaware));)
+		vb_list_append(&watch->ids, node);
 }
 
 static void watch_peer(struct vb_id *id)
@@ -139,13 +151,18 @@ static void watch_peer(struct vb_id *id)
 
 	if (!id->peer.process || id->peer.process == id->owner || vb_list_linked(&id->watched_node))
 		return;
+	if (!id->watched_since)
+		id->watched_since = vb_now();
 	/* Ids grow with each generation: the older process is the dead one. */
 	if (watch->process < id->peer.process) {
 		report_peer_death(watch);
+		while (watch->process && vb_list_take(&watch->ids))
+			;
 		watch->process = id->peer.process;
 		vb_list_init(&watch->ids);
 	} else if (watch->process != id->peer.process) {
-		vb_protocol_peer_died(id);
+		if (verbena_cm.hears_of_death(&id->peer, id->watched_since))
+			vb_protocol_peer_died(id);
 		return;
 	}
 	watch_count = VB_MAX(watch_count, VB_PID_SLOT(id->peer.process) + 1);

@@ -64,6 +64,7 @@ struct vb_id {
 	unsigned retries_left;
 	bool extended; /* by an MRA */
 	struct vb_list timed_node, watched_node;
+	uint64_t watched_since; /* when we first knew the peer's process */
 
 	struct vb_list listening_node;
 	unsigned backlog;

@@ -34,7 +34,7 @@ static uint32_t number_of(const char *name, size_t length)
 static void read_environment(void)
 {
 	const char *names = getenv(VB_NODES_VARIABLE), *own = getenv(VB_NODE_VARIABLE);
-	const char *isolation = getenv(VB_ISOLATION_VARIABLE);
+	const char *isolation = getenv(VB_ISOLATION_VARIABLE), *start = getenv(VB_START_VARIABLE);
 
 	if (!names || !own || !isolation)
 		return;
@@ -50,6 +50,7 @@ static void read_environment(void)
 		cluster.node_count++;
 	cluster.network =
 		strcmp(isolation, "loopback") ? VB_NETWORK_OF_NAMESPACES : VB_NETWORK_OF_LOOPBACK;
+	cluster.started_at = start ? strtoull(start, NULL, 10) : 0;
 	cluster.own_key.network = cluster.own_node;
 	snprintf(cluster.own_key.name, sizeof(cluster.own_key.name), "%s", own);
 }
@@ -90,7 +91,8 @@ uint32_t vb_cluster_node_at(const uint8_t address[16])
 
 bool vb_cluster_interface(unsigned device, struct vb_interface *interface, struct vb_error *error)
 {
-	uint32_t address = htonl(vb_node_address(vb_cluster()->network, cluster.own_node, device + 1));
+	uint32_t address =
+		htonl(vb_node_address(vb_cluster()->network, cluster.own_node, device + 1));
 	/* As Linux would make it from the interface's MAC address, which is 02:00 and the above. */
 	uint8_t link_local[16] = { 0xfe, 0x80, [11] = 0xff, 0xfe };
 

@@ -18,11 +18,13 @@ enum {
 
 #define VB_NODES_VARIABLE "VERBENA_NODES"
 #define VB_ISOLATION_VARIABLE "VERBENA_ISOLATION"
+#define VB_START_VARIABLE "VERBENA_CLUSTER_START"
 
 struct vb_cluster {
 	uint32_t node_count; /* 0 outside a cluster */
 	uint32_t own_node;
-	uint8_t network; /* the first byte of its addresses */
+	uint64_t started_at; /* by vb_now() */
+	uint8_t network;     /* the first byte of its addresses */
 	struct vb_node_key own_key;
 };
 

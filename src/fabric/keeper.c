@@ -32,26 +32,31 @@ int vb_keeper_connect(void)
 	return -1;
 }
 
-static bool ask(struct vb_keeper_request request)
+/* The answer, or -1 and errno. */
+static int ask(enum vb_keeper_task task)
 {
-	int fd = vb_keeper_connect(), answer = EPIPE;
+	const struct vb_keeper_request request = { .task = task };
+	int fd = vb_keeper_connect(), answer = -EPIPE;
 
 	if (fd < 0)
-		return false;
+		return -1;
 	if (TEMP_FAILURE_RETRY(send(fd, &request, sizeof(request), MSG_NOSIGNAL)) < 0 ||
 	    TEMP_FAILURE_RETRY(recv(fd, &answer, sizeof(answer), 0)) < 0)
-		answer = errno;
+		answer = -errno;
 	close(fd);
-	errno = answer;
-	return !answer;
+	if (answer < 0)
+		errno = -answer;
+	return VB_MAX(answer, -1);
 }
 
-bool vb_cluster_cut_tcp(struct vb_path_key path, bool is_cut)
+bool vb_keeper_attend(void)
 {
-	return ask((struct vb_keeper_request){ is_cut ? VB_KEEPER_CUT : VB_KEEPER_RESTORE, path });
+	return !ask(VB_KEEPER_ATTEND);
 }
 
-bool vb_cluster_end_processes(uint32_t node)
+unsigned vb_keeper_count_rails(void)
 {
-	return ask((struct vb_keeper_request){ VB_KEEPER_END, { .to_node = node } });
+	int rails = ask(VB_KEEPER_COUNT_RAILS);
+
+	return rails < 0 ? 0 : (unsigned)rails;
 }

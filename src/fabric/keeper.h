@@ -13,23 +13,19 @@
 
 #define VB_KEEPER_FILE VB_CLUSTER_FILE_PREFIX "keeper"
 
-/*
- * Silently drops the IP packets that go one way, or lets them through again. 0 stands for any, and
- * a node always reaches itself. It does nothing where the nodes share one network stack.
- */
-bool vb_cluster_cut_tcp(struct vb_path_key path, bool is_cut);
+/* Has the keeper take up the fabric's notices: it cuts TCP, and ends the processes of a node. */
+bool vb_keeper_attend(void);
 
-/* Kills every process on the node. Cut its paths and its TCP first, or peers hear them go. */
-bool vb_cluster_end_processes(uint32_t node);
+/* How many rails the cluster has; 0 and errno if there is none. */
+unsigned vb_keeper_count_rails(void);
 
 enum vb_keeper_task {
-	VB_KEEPER_CUT,
-	VB_KEEPER_RESTORE,
-	VB_KEEPER_END, /* the node is `path.to_node` */
-	VB_KEEPER_START /* the same; cli/cluster/session.h has the rest */
+	VB_KEEPER_COUNT_RAILS,
+	VB_KEEPER_ATTEND,
+	VB_KEEPER_START /* the node is `path.to_node`; cli/cluster/session.h has the rest */
 };
 
-/* The first message on a connection. Except for a start, the answer is an int: 0 or an errno. */
+/* The first message on a connection. Except for a start, the answer is an int, or -errno. */
 struct vb_keeper_request {
 	uint32_t task;
 	struct vb_path_key path;

@@ -11,6 +11,7 @@ enum {
 struct vb_notice {
 	uint64_t posted_at;
 	uint64_t seed;
+	bool is_for_paths; /* a `clear` then ends only the rules that change paths */
 	char text[240];
 };
 

@@ -36,8 +36,10 @@ static struct replaced *replaced_at(struct vb_list *node)
 
 static struct vb_fault *rule_that_strikes(const struct ibv_qp *qp, enum ibv_wr_opcode opcode)
 {
-	const struct vb_occasion occasion = { VB_ANY, vb_context_device_number(qp->context),
-					      qp->qp_num, vb_opcode_bit(opcode) };
+	const struct vb_occasion occasion = { .call = VB_ANY,
+					      .device = vb_context_device_number(qp->context),
+					      .qpn = qp->qp_num,
+					      .opcodes = vb_opcode_bit(opcode) };
 	struct vb_fault *first = NULL;
 
 	/* These never leave the device. */

@@ -53,8 +53,10 @@ int vb_fault_screen_call(enum vb_call call, struct ibv_context *context, const s
 {
 	if (vb_calls[call].class == VB_CALL_CONTROLS && vb_fault_is_dead(context))
 		return refuse(vb_refuse(EIO, "the device has had a fatal error"));
-	return apply_rules(&(struct vb_occasion){ (int)call, vb_context_device_number(context),
-						  qp ? qp->qp_num : 0, opcodes });
+	return apply_rules(&(struct vb_occasion){ .call = (int)call,
+						  .device = vb_context_device_number(context),
+						  .qpn = qp ? qp->qp_num : 0,
+						  .opcodes = opcodes });
 }
 
 int vb_fault_device_call(enum vb_call call, int device)

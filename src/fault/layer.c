@@ -450,9 +450,11 @@ static void report_impossible_rules(struct ibv_context *context)
 	vb_for_each_fault(fault)
 	{
 		enum vb_fault_kind kind = fault->rule.kind;
-		bool needs_requests = kind == VB_FAULT_DROP || kind == VB_FAULT_DELAY ||
+		bool needs_requests = (kind >= VB_FAULT_DROP && kind < VB_FAULT_PORT_DOWN) ||
+				      vb_rule_changes_paths(&fault->rule) ||
+				      vb_rule_names_peer(&fault->rule) ||
 				      vb_fault_awaits_request(fault);
-		bool needs_events = kind >= VB_FAULT_PORT_DOWN && kind != VB_FAULT_CLEAR;
+		bool needs_events = kind >= VB_FAULT_PORT_DOWN && kind < VB_FAULT_CLEAR;
 
 		if (fault->rule.device != VB_ANY &&
 		    fault->rule.device != vb_context_device_number(context))

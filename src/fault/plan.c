@@ -5,6 +5,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/explain.h"
@@ -12,11 +14,13 @@
 #include "base/mutex.h"
 #include "base/random.h"
 #include "base/trace.h"
+#include "fabric/cluster.h"
 #include "fabric/notices.h"
 #include "fabric/service.h"
 #include "fault/agenda.h"
 #include "fault/completions.h"
 #include "fault/events.h"
+#include "fault/paths.h"
 #include "fault/requests.h"
 #include "fault/tally.h"
 
@@ -39,14 +43,17 @@ bool vb_fault_awaits_request(const struct vb_fault *fault)
 {
 	const struct vb_rule *rule = &fault->rule;
 
-	return rule->kind >= VB_FAULT_PORT_DOWN &&
+	return rule->kind >= VB_FAULT_PORT_DOWN && !vb_rule_changes_paths(rule) &&
 	       (rule->nth || rule->every || rule->rate > 0 || rule->opcodes ||
-		(rule->qpn && rule->kind != VB_FAULT_CQ_OVERRUN));
+		vb_rule_names_peer(rule) || (rule->qpn && rule->kind != VB_FAULT_CQ_OVERRUN));
 }
 
-static void add(const struct vb_rule *rule, uint64_t given_at, uint64_t seed, unsigned position)
+/* `notice` is NULL for a rule of the environment. */
+static void add(const struct vb_rule *rule, const struct vb_notice *notice, unsigned position)
 {
 	static size_t count;
+	uint64_t given_at = notice ? notice->posted_at : started_at;
+	uint64_t seed = notice ? notice->seed : own_seed;
 	struct vb_fault *fault = vb_agenda_reserve(count + 1) ? calloc(1, sizeof(*fault)) : NULL;
 
 	if (!fault) {
@@ -58,6 +65,11 @@ static void add(const struct vb_rule *rule, uint64_t given_at, uint64_t seed, un
 				    .seed = seed,
 				    .stream = vb_chance_stream(seed, position),
 				    .starts_at = given_at + rule->after,
+				    .is_from_fabric = notice,
+				    .is_for_paths = notice && notice->is_for_paths,
+				    .is_for_other_node =
+					    *rule->node &&
+					    strcasecmp(rule->node, vb_cluster()->own_key.name) != 0,
 				    .device = rule->device,
 				    .qpn = rule->qpn };
 	if (rule->kind >= VB_FAULT_PORT_DOWN && !vb_fault_awaits_request(fault))
@@ -80,7 +92,7 @@ static void add_own(const struct vb_rule *given)
 	if (rule.kind == VB_FAULT_CQ_OVERRUN && !rule.after && !rule.nth && !rule.every &&
 	    rule.rate == 0)
 		rule.nth = 1;
-	add(&rule, started_at, own_seed, count++);
+	add(&rule, NULL, count++);
 }
 
 /* The thread that held a lock is not in the child, which would wait for it for ever. */
@@ -138,7 +150,7 @@ static void read_notices(void)
 	notices_instance = vb_fabric->instance;
 	for (; vb_notice_read(notices_read, &notice); notices_read++) {
 		if (vb_rule_parse(&rule, notice.text, &error))
-			add(&rule, notice.posted_at, notice.seed, 0);
+			add(&rule, &notice, 0);
 		else
 			vb_log("ignoring a fault sent to the fabric: %s", error.text);
 	}
@@ -149,10 +161,50 @@ static void end_rules_before(const struct vb_fault *last)
 	/* Earlier calls have ended the rules before this link. */
 	static struct vb_fault *_Atomic *live = &vb_first_fault;
 
-	for (struct vb_fault *fault; (fault = *live)->index < last->index; live = &fault->next) {
+	for (struct vb_fault *fault = *live; fault->index < last->index; fault = fault->next) {
+		if (last->is_for_paths && !fault->is_from_fabric)
+			continue;
 		fault->ended = true;
 		fault->due = 0;
+		if (vb_rule_changes_paths(&fault->rule))
+			vb_path_change_end(&fault->change);
+		if (fault == *live)
+			live = &fault->next;
 	}
+}
+
+static bool is_for_this_process(const struct vb_fault *fault)
+{
+	const struct vb_process_choice *choice = &fault->rule.process;
+
+	return !fault->is_for_other_node && vb_process_is_chosen(choice, choice->pid ? getpid() : 0,
+								 program_invocation_short_name);
+}
+
+static void announce_change(struct vb_path_change *change)
+{
+	static const char *const deeds[] = {
+		[VB_PATH_CUT] = "a path is cut",
+		[VB_PATH_HEAL] = "a path is whole",
+		[VB_PATH_POWER_OFF] = "a node has no power",
+		[VB_PATH_LATENCY] = "a path has a new latency",
+		[VB_PATH_BANDWIDTH] = "a path has a new bandwidth",
+	};
+	struct vb_fault *fault = vb_container_of(change, struct vb_fault, change);
+
+	if (!fault->announced && change->effect != VB_PATH_HEAL)
+		vb_fault_announce(fault, "%s", deeds[change->effect]);
+}
+
+static void change_paths(struct vb_fault *fault)
+{
+	fault->change = vb_rule_path_change(&fault->rule, fault->due);
+	fault->change.is_private = !fault->is_from_fabric;
+	fault->change.on_use = announce_change;
+	vb_path_change_add(&fault->change);
+	/* Requests that a partition has held up can go. */
+	if (vb_self)
+		vb_process_wake(vb_self);
 }
 
 void vb_plan_catch_up(void)
@@ -161,10 +213,14 @@ void vb_plan_catch_up(void)
 
 	vb_mutex_lock(&plan_mutex);
 	read_notices();
+	if (vb_fabric && vb_paths_exist())
+		vb_fault_hooks = &vb_request_hooks;
 	while ((event = vb_agenda_next()) && event->due <= vb_now()) {
 		if (event->rule.kind == VB_FAULT_CLEAR)
 			end_rules_before(event);
-		else
+		else if (vb_rule_changes_paths(&event->rule))
+			change_paths(event);
+		else if (is_for_this_process(event))
 			vb_fault_event_happen(event, event->due < started_at);
 		event->due = 0;
 	}
@@ -190,6 +246,22 @@ void vb_fault_set_off(struct vb_fault *fault, const struct vb_occasion *occasion
 	vb_timer_arm(&event_timer, now);
 }
 
+static bool is_to_peer(const struct vb_rule *rule, const uint8_t *gid)
+{
+	if (!gid || !vb_rule_names_peer(rule))
+		return !vb_rule_names_peer(rule);
+	return *rule->peer ? !strcasecmp(rule->peer, vb_node_name(vb_cluster_node_at(gid)))
+			   : !memcmp(rule->peer_gid, gid, sizeof(rule->peer_gid));
+}
+
+static bool is_from_sender(const struct vb_fault *fault, const struct vb_occasion *occasion)
+{
+	const struct vb_rule *rule = &fault->rule;
+
+	return (!*rule->node && !rule->process.pid && !*rule->process.program) ||
+	       (!occasion->is_anyones && is_for_this_process(fault));
+}
+
 static bool applies(const struct vb_fault *fault, const struct vb_occasion *occasion)
 {
 	const struct vb_rule *rule = &fault->rule;
@@ -198,6 +270,8 @@ static bool applies(const struct vb_fault *fault, const struct vb_occasion *occa
 	       (rule->device == VB_ANY || rule->device == occasion->device) &&
 	       (!rule->qpn || rule->qpn == occasion->qpn) &&
 	       (!rule->opcodes || (rule->opcodes & occasion->opcodes)) &&
+	       (rule->strikes_cm || occasion->opcodes != UINT32_C(1) << VB_FAULT_OPCODE_CM) &&
+	       is_from_sender(fault, occasion) && is_to_peer(rule, occasion->peer) &&
 	       (!rule->after || vb_now() >= fault->starts_at);
 }
 
@@ -214,6 +288,15 @@ bool vb_fault_strikes(struct vb_fault *fault, const struct vb_occasion *occasion
 	if (rule->rate > 0)
 		return vb_chance_hits(fault->stream, count, rule->rate);
 	return rule->nth ? count == rule->nth : !rule->every || !(count % rule->every);
+}
+
+bool vb_plan_loses(uint32_t loss_per_million)
+{
+	static _Atomic uint64_t packets;
+
+	return loss_per_million &&
+	       vb_chance_hits(vb_chance_stream(~own_seed, vb_cluster()->own_node), ++packets,
+			      loss_per_million / 1e6);
 }
 
 void vb_fault_announce(struct vb_fault *fault, const char *format, ...)

@@ -11,6 +11,9 @@ struct vb_fault {
 	uint64_t starts_at;
 	_Atomic uint64_t seen; /* occasions so far */
 	atomic_bool announced, ended;
+	bool is_from_fabric, is_for_paths; /* see struct vb_notice */
+	bool is_for_other_node;
+	struct vb_path_change change;
 
 	/* For an event: when it is next to happen, or 0; and where. */
 	_Atomic uint64_t due;
@@ -22,10 +25,12 @@ struct vb_fault {
 
 /* A call, a request or a packet. */
 struct vb_occasion {
-	int call;	  /* enum vb_call, or VB_ANY if it is none */
-	int device;	  /* VB_ANY if unknown */
-	uint32_t qpn;	  /* 0 if none */
-	uint32_t opcodes; /* a bit for each */
+	int call;	     /* enum vb_call, or VB_ANY if it is none */
+	int device;	     /* VB_ANY if unknown */
+	uint32_t qpn;	     /* 0 if none */
+	uint32_t opcodes;    /* a bit for each */
+	bool is_anyones;     /* a response, which may be another process's */
+	const uint8_t *peer; /* its GID; NULL if it has none */
 };
 
 /* For `opcodes`. It takes whatever a program has put in a request. */
@@ -48,6 +53,9 @@ void vb_plan_catch_up(void);
 
 /* Counts the occasion if the rule applies to it, and returns whether the rule strikes it. */
 bool vb_fault_strikes(struct vb_fault *fault, const struct vb_occasion *occasion);
+
+/* Draws whether a path with that loss loses its next packet. */
+bool vb_plan_loses(uint32_t loss_per_million);
 
 /* Says what a rule has done, the first time. */
 void vb_fault_announce(struct vb_fault *fault, const char *format, ...) VB_PRINTF(2, 3);

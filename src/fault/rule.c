@@ -1,10 +1,13 @@
 /* Parses a rule, and refuses keys that make no sense for its kind. */
 #include "fault/rule.h"
 
+#include <arpa/inet.h>
 #include <string.h>
 #include <strings.h>
 
+#include "base/address.h"
 #include "base/clock.h"
+#include "base/faults.h"
 #include "fabric/settings.h"
 #include "fault/values.h"
 
@@ -13,6 +16,8 @@ enum key {
 	ERRNO,
 	STATUS,
 	US,
+	JITTER,
+	GBPS,
 	NTH,
 	EVERY,
 	RATE,
@@ -20,32 +25,59 @@ enum key {
 	DEVICE,
 	QP,
 	OPCODE,
+	NODE,
+	PEER,
+	RAIL,
+	PID,
+	PROGRAM,
+	WAY,
 	KEYS
 };
 
 #define KEY(key) (1U << (key))
+#define CM_OPCODE (UINT32_C(1) << VB_FAULT_OPCODE_CM)
+#define USUAL_LATENESS VB_MILLISECOND
 
 enum {
 	CHOOSING_KEYS = KEY(NTH) | KEY(EVERY) | KEY(RATE),
-	COMMON_KEYS = CHOOSING_KEYS | KEY(AFTER) | KEY(DEVICE) | KEY(QP) | KEY(OPCODE),
+	END_KEYS = KEY(NODE) | KEY(PEER) | KEY(PID) | KEY(PROGRAM),
+	PLACE_KEYS = END_KEYS | KEY(DEVICE) | KEY(RAIL),
+	COMMON_KEYS = CHOOSING_KEYS | PLACE_KEYS | KEY(AFTER) | KEY(QP) | KEY(OPCODE),
+	PATH_KEYS = PLACE_KEYS | KEY(AFTER) | KEY(WAY),
 	LARGEST_ERRNO = 4095,
 	LARGEST_QPN = 0xffffff,
 };
 
-static const char *const key_names[KEYS] = { "verb", "errno", "status", "us", "nth",   "every",
-					     "rate", "after", "device", "qp", "opcode" };
+static const char *const key_names[KEYS] = { "verb",   "errno", "status",  "us",   "jitter",
+					     "gbps",   "nth",	"every",   "rate", "after",
+					     "device", "qp",	"opcode",  "node", "peer",
+					     "rail",   "pid",	"program", "way" };
+
+static const struct vb_name way_names[] = {
+	{ "both", VB_BOTH_WAYS },
+	{ "out", VB_WAY_OUT },
+	{ "in", VB_WAY_IN },
+	{ 0 },
+};
 
 static const struct vb_name kind_names[] = {
 	{ "fail", VB_FAULT_FAIL },
 	{ "complete", VB_FAULT_COMPLETE },
 	{ "drop", VB_FAULT_DROP },
 	{ "delay", VB_FAULT_DELAY },
+	{ "reorder", VB_FAULT_REORDER },
+	{ "corrupt", VB_FAULT_CORRUPT },
 	{ "port-down", VB_FAULT_PORT_DOWN },
 	{ "port-up", VB_FAULT_PORT_UP },
 	{ "gid-change", VB_FAULT_GID_CHANGE },
 	{ "cq-overrun", VB_FAULT_CQ_OVERRUN },
 	{ "device-fatal", VB_FAULT_DEVICE_FATAL },
 	{ "clear", VB_FAULT_CLEAR },
+	{ "partition", VB_FAULT_PARTITION },
+	{ "heal", VB_FAULT_HEAL },
+	{ "power-off", VB_FAULT_POWER_OFF },
+	{ "latency", VB_FAULT_LATENCY },
+	{ "bandwidth", VB_FAULT_BANDWIDTH },
 	{ 0 },
 };
 
@@ -56,13 +88,53 @@ static const struct own_keys {
 	[VB_FAULT_FAIL] = { KEY(VERB), KEY(ERRNO), "verb=ibv_reg_mr" },
 	[VB_FAULT_COMPLETE] = { KEY(STATUS), 0, "status=RETRY_EXC_ERR" },
 	[VB_FAULT_DELAY] = { KEY(US), 0, "us=500" },
+	[VB_FAULT_POWER_OFF] = { KEY(NODE), 0, "node=node2" },
+	[VB_FAULT_REORDER] = { 0, KEY(US), NULL },
+	[VB_FAULT_LATENCY] = { KEY(US), KEY(JITTER), "us=100" },
+	[VB_FAULT_BANDWIDTH] = { KEY(GBPS), 0, "gbps=10" },
 };
 
 static unsigned keys_of(enum vb_fault_kind kind)
 {
-	return kind == VB_FAULT_CLEAR
-		       ? KEY(AFTER)
-		       : COMMON_KEYS | own_keys[kind].required | own_keys[kind].optional;
+	unsigned own = own_keys[kind].required | own_keys[kind].optional;
+
+	if (kind == VB_FAULT_CLEAR || kind == VB_FAULT_POWER_OFF)
+		return own | KEY(AFTER);
+	if (kind == VB_FAULT_FAIL)
+		return own | (COMMON_KEYS & ~KEY(PEER));
+	return own | (kind >= VB_FAULT_PARTITION ? PATH_KEYS : COMMON_KEYS);
+}
+
+static bool read_word(char *word, size_t size, const char *text, struct vb_error *error)
+{
+	if (strlen(text) >= size)
+		return vb_fail(error, EINVAL, "'%.40s' is too long: use at most %zu characters",
+			       text, size - 1);
+	memcpy(word, text, strlen(text) + 1);
+	return true;
+}
+
+static bool read_peer(struct vb_rule *rule, const char *text, struct vb_error *error)
+{
+	struct in_addr ipv4;
+
+	if (inet_pton(AF_INET, text, &ipv4) == 1)
+		vb_gid_from_ipv4(rule->peer_gid, ipv4.s_addr);
+	else if (inet_pton(AF_INET6, text, rule->peer_gid) != 1)
+		return read_word(rule->peer, sizeof(rule->peer), text, error);
+	return !vb_gid_is_wildcard(rule->peer_gid) ||
+	       vb_fail(error, EINVAL, "'%s' is nobody's address: for any peer, leave the key out",
+		       text);
+}
+
+/* The fabric keeps only the start of a program's name, so only that is compared. */
+static bool read_program(struct vb_process_choice *process, const char *text,
+			 struct vb_error *error)
+{
+	if (strchr(text, '/'))
+		return vb_fail(error, EINVAL, "'%.40s' is a path: use the name alone", text);
+	memcpy(process->program, text, strnlen(text, sizeof(process->program) - 1));
+	return true;
 }
 
 static bool read_device(int *device, const char *text, struct vb_error *error)
@@ -103,9 +175,12 @@ static bool read_value(struct vb_rule *rule, enum key key, const char *text, str
 		rule->status = named;
 		return valid;
 	case US:
+	case JITTER:
 		valid = vb_read_number(&number, text, 0, UINT32_MAX, error);
-		rule->delay = number * VB_MICROSECOND;
+		*(key == US ? &rule->delay : &rule->jitter) = number * VB_MICROSECOND;
 		return valid;
+	case GBPS:
+		return vb_read_gbps(&rule->bits_per_second, text, error);
 	case NTH:
 		return vb_read_number(&rule->nth, text, 1, UINT64_MAX, error);
 	case EVERY:
@@ -119,6 +194,24 @@ static bool read_value(struct vb_rule *rule, enum key key, const char *text, str
 	case QP:
 		valid = vb_read_number(&number, text, 2, LARGEST_QPN, error);
 		rule->qpn = (uint32_t)number;
+		return valid;
+	case NODE:
+		return read_word(rule->node, sizeof(rule->node), text, error);
+	case PEER:
+		return read_peer(rule, text, error);
+	case RAIL:
+		valid = vb_read_number(&number, text, 1, VB_MAX_DEVICES, error);
+		rule->device = (int)number - 1;
+		return valid;
+	case PID:
+		valid = vb_read_number(&number, text, 1, INT32_MAX, error);
+		rule->process.pid = (int32_t)number;
+		return valid;
+	case PROGRAM:
+		return read_program(&rule->process, text, error);
+	case WAY:
+		valid = vb_read_name(&named, text, way_names, "", "a way", error);
+		rule->ways = named;
 		return valid;
 	default:
 		return vb_read_name(&rule->opcodes, text, vb_opcode_names, "IBV_WR_", "an opcode",
@@ -189,10 +282,35 @@ static bool check_whole(const struct vb_rule *rule, unsigned given, struct vb_er
 		return vb_fail(error, EINVAL, "use only one of nth, every and rate");
 	if (rule->kind == VB_FAULT_FAIL && rule->opcodes && rule->call != VB_CALL_ibv_post_send)
 		return vb_fail(error, EINVAL, "fail takes an opcode only with verb=ibv_post_send");
+	if ((given & KEY(DEVICE)) && (given & KEY(RAIL)))
+		return vb_fail(error, EINVAL, "use only one of device and rail");
+	if (rule->opcodes == CM_OPCODE && (!rule->strikes_cm || rule->qpn))
+		return vb_fail(error, EINVAL,
+			       "opcode=CM is for drop, delay, reorder and corrupt, without qp");
+	if (rule->kind == VB_FAULT_REORDER && !rule->delay)
+		return vb_fail(error, EINVAL, "nothing passes in no time: use us=1 or more");
+	if (rule->ways && !(given & END_KEYS))
+		return vb_fail(error, EINVAL, "way needs an end to start from, such as node=node2");
+	if (*rule->node && !strcasecmp(rule->node, rule->peer))
+		return vb_fail(error, EINVAL, "a path joins two nodes, not '%s' and itself",
+			       rule->node);
 	if (rule->qpn && !takes_qp(rule->call))
 		return vb_fail(error, EINVAL, "%s is not given a QP: leave out qp",
 			       vb_calls[rule->call].name);
 	return true;
+}
+
+/*
+ * A rule that counts packets or payloads would otherwise be used up before the first request. One
+ * that names a place stands for a bad link, which spares nothing.
+ */
+static bool strikes_cm(const struct vb_rule *rule, unsigned given)
+{
+	if (rule->kind < VB_FAULT_DROP || rule->kind > VB_FAULT_CORRUPT)
+		return false;
+	if (rule->opcodes || rule->kind == VB_FAULT_CORRUPT)
+		return rule->opcodes == CM_OPCODE;
+	return given & (KEY(NODE) | KEY(PEER) | KEY(RAIL));
 }
 
 static bool parse(struct vb_rule *rule, const char *text, size_t size, struct vb_error *error)
@@ -220,6 +338,9 @@ static bool parse(struct vb_rule *rule, const char *text, size_t size, struct vb
 	}
 	if ((given & KEY(RATE)) && rule->rate == 0)
 		rule->nth = UINT64_MAX;
+	if (rule->kind == VB_FAULT_REORDER && !(given & KEY(US)))
+		rule->delay = USUAL_LATENESS;
+	rule->strikes_cm = strikes_cm(rule, given);
 	return check_whole(rule, given, error);
 }
 

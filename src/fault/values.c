@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "base/clock.h"
+#include "base/faults.h"
 #include "fault/calls.h"
 
 #define LONGEST_TIME (1e6 * (double)VB_SECOND)
@@ -48,6 +49,7 @@ const struct vb_name vb_opcode_names[] = {
 	{ "WRITE", OPCODE(RDMA_WRITE) | OPCODE(RDMA_WRITE_WITH_IMM) },
 	{ "READ", OPCODE(RDMA_READ) },
 	{ "ATOMIC", OPCODE(ATOMIC_CMP_AND_SWP) | OPCODE(ATOMIC_FETCH_AND_ADD) },
+	{ "CM", UINT32_C(1) << VB_FAULT_OPCODE_CM },
 	{ 0 },
 };
 
@@ -173,6 +175,20 @@ bool vb_read_rate(double *rate, const char *text, struct vb_error *error)
 	return (rest && !*rest && *rate <= 1) ||
 	       vb_fail(error, EINVAL, "'%.40s' is not a rate: use 0 to 1, such as 0.01, or 1%%",
 		       text);
+}
+
+bool vb_read_gbps(uint64_t *bits_per_second, const char *text, struct vb_error *error)
+{
+	double gbps;
+	const char *rest = read_decimal(&gbps, text);
+
+	if (!rest || *rest || !(gbps == 0 || (gbps >= 1e-6 && gbps <= 1e4)))
+		return vb_fail(
+			error, EINVAL,
+			"'%.40s' is not a bandwidth: use 0.000001 to 10000, or 0 for no limit",
+			text);
+	*bits_per_second = (uint64_t)(gbps * 1e9);
+	return true;
 }
 
 bool vb_read_time(uint64_t *nanoseconds, const char *text, struct vb_error *error)

@@ -22,4 +22,5 @@ bool vb_read_number(uint64_t *value, const char *text, uint64_t least, uint64_t 
 		    struct vb_error *error);
 
 bool vb_read_rate(double *rate, const char *text, struct vb_error *error);
+bool vb_read_gbps(uint64_t *bits_per_second, const char *text, struct vb_error *error);
 bool vb_read_time(uint64_t *nanoseconds, const char *text, struct vb_error *error);

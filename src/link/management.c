@@ -14,8 +14,9 @@
 #include "fabric/mailbox.h"
 #include "fabric/service.h"
 #include "link/late_messages.h"
+#include "link/message_faults.h"
 #include "link/roce/wire.h"
-#include "object/route.h"
+#include "transport/postponed.h"
 
 /* A message for a mailbox that was full. Later ones wait behind it, to keep their order. */
 struct unsent {
@@ -40,10 +41,18 @@ const struct vb_port_record *vb_management_port(const struct vb_cm_peer *peer)
 	return vb_port_record(vb_process_get(vb_self)->ports[peer->port]);
 }
 
-static struct vb_way way_to(const struct vb_cm_peer *peer)
+struct vb_way vb_management_way(const struct vb_cm_peer *peer)
 {
 	return vb_route_find(vb_management_port(peer),
-			     (struct vb_route_target){ .gid = peer->gid, .node = peer->host });
+			     (struct vb_route_target){ .gid = peer->gid,
+						       .node = peer->host,
+						       .process = peer->process });
+}
+
+bool vb_management_hears_of_death(const struct vb_cm_peer *peer, uint64_t since)
+{
+	return !vb_management_way(peer).back.is_cut &&
+	       !vb_node_lost_power_after(vb_cluster_node_at(peer->gid), since);
 }
 
 void vb_management_use_source(struct vb_cm_peer *peer, const uint8_t source[16])
@@ -68,7 +77,12 @@ static void read_messages(struct vb_watch *watch)
 		struct vb_cm_peer *sender = &messages[i].sender;
 
 		vb_management_use_source(sender, messages[i].destination);
-		sender->is_on_other_link = sender->process && way_to(sender).by_wire &&
+
+		const struct vb_way way = vb_management_way(sender);
+
+		if (way.back.is_cut)
+			continue;
+		sender->is_on_other_link = sender->process && way.by_wire &&
 					   !atomic_load(&vb_process_get(sender->process)->wire);
 		vb_late_messages_pass_on(receive, &messages[i]);
 	}
@@ -362,27 +376,66 @@ bool vb_management_arrive(const struct vb_route *route, const struct vb_packet *
 	return true;
 }
 
+/* A message that has been routed. */
+struct outgoing {
+	struct vb_postponed postponed;
+	struct vb_cm_peer peer;
+	struct vb_cm_message message;
+	bool by_wire;
+};
+
+static bool send_now(struct vb_postponed *postponed)
+{
+	const struct outgoing *outgoing = vb_container_of(postponed, struct outgoing, postponed);
+
+	if (outgoing->by_wire)
+		send_as_packet(&outgoing->peer, &outgoing->message.mad);
+	else
+		deliver(outgoing->peer.process ? outgoing->peer.process : vb_self,
+			&outgoing->message);
+	return true;
+}
+
+/* Without memory the message is lost, and the protocol repeats it. */
+static void send_later(const struct outgoing *outgoing, uint64_t delay)
+{
+	struct outgoing *copy = malloc(sizeof(*copy));
+
+	if (!copy)
+		return;
+	*copy = *outgoing;
+	copy->postponed = (struct vb_postponed){ .deliver = send_now, .due = vb_now() + delay };
+	vb_postpone(&copy->postponed);
+}
+
 void vb_management_send(struct vb_cm_peer *peer, const struct vb_mad *mad)
 {
-	struct vb_cm_message message = { .sender = peer_at(vb_self, peer->port), .mad = *mad };
-	struct vb_way way = way_to(peer);
+	struct outgoing outgoing = {
+		.peer = *peer, .message = { .sender = peer_at(vb_self, peer->port), .mad = *mad }
+	};
 	struct vb_port_name source, destination;
 
-	if (way.conditions.is_cut)
-		return;
-	memcpy(message.destination, peer->gid, sizeof(message.destination));
-	message.sender.process = vb_self;
+	memcpy(outgoing.message.destination, peer->gid, sizeof(peer->gid));
+	outgoing.message.sender.process = vb_self;
 	if (vb_mad_is_request(mad) && !peer->process && peer->host &&
 	    vb_mad_read_ends(mad, &source, &destination))
-		peer->process = vb_port_find_listener(peer->host, &destination);
+		outgoing.peer.process = vb_port_find_listener(peer->host, &destination);
 
+	const struct vb_way way = vb_management_way(&outgoing.peer);
+	uint64_t delay = vb_message_suffer(&outgoing.message.mad, peer, &way);
 	/* A node may have no process that could refuse a request, so we do that for it. */
-	bool is_unheard = vb_in_cluster() && vb_mad_is_request(mad) && !peer->process;
+	bool is_unheard = vb_in_cluster() && vb_mad_is_request(mad) && !outgoing.peer.process;
 
-	if (way.by_wire && !peer->is_on_other_link && !is_unheard)
-		send_as_packet(peer, mad);
+	if (delay == VB_NEVER || (is_unheard && way.back.is_cut))
+		return;
+	/* Only now, since another listener may have the port by the time that a lost one is
+	 * repeated. */
+	peer->process = outgoing.peer.process;
+	outgoing.by_wire = way.by_wire && !peer->is_on_other_link && !is_unheard;
+	if (delay)
+		send_later(&outgoing, delay);
 	else
-		deliver(peer->process ? peer->process : vb_self, &message);
+		send_now(&outgoing.postponed);
 }
 
 static void lock_backlog(void)

@@ -3,6 +3,7 @@
 
 #include "fabric/ports.h"
 #include "link/roce/packet.h"
+#include "object/route.h"
 #include "transport/mad.h"
 
 /* The other end of an exchange. */
@@ -37,6 +38,12 @@ void vb_management_use_source(struct vb_cm_peer *peer, const uint8_t source[16])
 
 /* The record of our port that reaches the peer. */
 const struct vb_port_record *vb_management_port(const struct vb_cm_peer *peer);
+
+/* The way to the peer, with the conditions of the paths there and back. */
+struct vb_way vb_management_way(const struct vb_cm_peer *peer);
+
+/* Whether the peer's host could tell us now that a process, known since then, has ended. */
+bool vb_management_hears_of_death(const struct vb_cm_peer *peer, uint64_t since);
 
 /* Never blocks. A request that nobody listens for comes back to us, to be rejected. */
 void vb_management_send(struct vb_cm_peer *peer, const struct vb_mad *mad);

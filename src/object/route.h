@@ -6,8 +6,9 @@
 /* A destination, with whatever the sender knows of it beside its GID. */
 struct vb_route_target {
 	const uint8_t *gid;
-	uint32_t qpn;  /* the QP that is addressed, or 0 */
-	uint32_t node; /* the node that it is known to be on, or 0 */
+	uint32_t qpn;	/* the QP that is addressed, or 0 */
+	uint32_t node;	/* the node that it is known to be on, or 0 */
+	vb_pid process; /* the process that it is known to be in, or 0 */
 };
 
 /*
@@ -16,7 +17,8 @@ struct vb_route_target {
  */
 struct vb_way {
 	bool by_memory, by_wire;
-	struct vb_path_conditions conditions;
+	uint32_t own_node, peer_node; /* the latter is 0 if unknown */
+	struct vb_path_conditions conditions, back;
 };
 
 /*
@@ -33,3 +35,7 @@ static inline bool vb_route_is_cut(const struct vb_port_record *from, const uint
 	       vb_route_find(from, (struct vb_route_target){ .gid = gid, .qpn = qpn })
 		       .conditions.is_cut;
 }
+
+/* What arrives: whether the path from its sender to a port that `receiver` uses is cut. */
+bool vb_route_in_is_cut(struct vb_route_target sender, const struct vb_port_record *port,
+			vb_pid receiver);

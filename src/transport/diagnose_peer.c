@@ -3,6 +3,7 @@
 
 #include "fabric/destroyed.h"
 #include "fabric/others.h"
+#include "transport/crossing.h"
 #include "transport/diagnosis.h"
 #include "transport/flush.h"
 #include "transport/responder.h"
@@ -165,6 +166,8 @@ bool vb_diagnose_silence(struct vb_phrase *why, const struct vb_responder *own,
 		vb_say(why, "%s", vb_outcome_meaning(VB_PORT_DOWN));
 		return true;
 	}
+	if (vb_diagnose_path(why, own, wqe))
+		return true;
 	if (!peer)
 		return say_absent(why, own);
 	if (vb_port_is_down(arena, peer) && !vb_qp_is_orphaned(peer))

@@ -3,6 +3,7 @@
 
 #include "base/random.h"
 #include "fabric/topics.h"
+#include "object/route.h"
 #include "transport/grh.h"
 #include "transport/responder.h"
 
@@ -40,6 +41,19 @@ static bool is_sender(const struct vb_responder *member, const struct vb_request
 	return !vb_grh_parse(&grh, &back, &addressed) || vb_qp_has_gid(member->qp, back.dgid);
 }
 
+static bool is_cut_off(const struct vb_responder *member, const struct vb_request *request)
+{
+	union vb_grh grh;
+	union ibv_gid addressed;
+	struct vb_path back;
+
+	memcpy(&grh, request->data->bytes, sizeof(grh));
+	return vb_grh_parse(&grh, &back, &addressed) &&
+	       vb_route_in_is_cut(
+		       (struct vb_route_target){ .gid = back.dgid, .qpn = request->source_qpn },
+		       vb_qp_port(member->qp), member->qp->object.owner);
+}
+
 static enum vb_outcome deliver(struct vb_guard *guard, uint32_t qpn, struct vb_request *request)
 {
 	struct vb_responder responder = { .guard = guard };
@@ -47,6 +61,8 @@ static enum vb_outcome deliver(struct vb_guard *guard, uint32_t qpn, struct vb_r
 
 	if (outcome || (responder.qp->blocks_own_multicast && is_sender(&responder, request)))
 		return outcome;
+	if (vb_unlikely(vb_paths_exist()) && is_cut_off(&responder, request))
+		return VB_NO_ROUTE;
 	return vb_respond(&responder, request);
 }
 

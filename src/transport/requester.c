@@ -62,6 +62,9 @@ enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struc
 		return VB_BAD_LKEY;
 	if (vb_unlikely(requester->timetable))
 		use_early_copy(requester, wqe, data, first);
+	if (vb_unlikely(requester->schedule) &&
+	    (outcome = vb_schedule_spoil_payload(requester, wqe, data, first)))
+		return outcome;
 	*request = vb_request_of(qp, wqe);
 	request->data = data->items;
 	if (qp->type == IBV_QPT_UD) {

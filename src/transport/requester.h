@@ -3,6 +3,7 @@
 
 #include "base/list.h"
 #include "object/cq_view.h"
+#include "object/route.h"
 #include "transport/pace.h"
 #include "transport/shortcut.h"
 
@@ -45,6 +46,10 @@ struct vb_requester {
 	uint32_t ordinal; /* among the process's QPs */
 	uint64_t posts;
 	uint64_t flush_due;
+
+	/* See transport/crossing.h. */
+	uint64_t way_stamp;
+	struct vb_way way;
 };
 
 #define VB_MAX_MESSAGE (UINT32_C(1) << 30)

@@ -4,13 +4,15 @@
 #include "base/clock.h"
 #include "fabric/port_counters.h"
 #include "fabric/shortage.h"
-#include "object/route.h"
 #include "transport/answer.h"
+#include "transport/crossing.h"
 #include "transport/explanation.h"
+#include "transport/late_datagram.h"
 #include "transport/multicast.h"
 #include "transport/receive.h"
 #include "transport/responder.h"
 #include "transport/retry.h"
+#include "transport/schedule.h"
 #include "transport/sequence.h"
 
 enum {
@@ -33,7 +35,8 @@ void vb_attempt_begin(struct vb_attempt *attempt, struct vb_requester *requester
 	attempt->staging = NULL;
 	attempt->landing = VB_DONE;
 	attempt->min_rnr_timer = 0;
-	attempt->is_duplicate = attempt->answers_elsewhere = attempt->looped_back = false;
+	attempt->is_duplicate = attempt->answers_elsewhere = attempt->answer_is_lost = false;
+	attempt->looped_back = false;
 }
 
 static struct vb_responder own_end(const struct vb_attempt *attempt)
@@ -136,15 +139,17 @@ static bool hears(const struct vb_qp_record *peer, const struct vb_requester *re
 	return vb_qp_has_gid(requester->qp, peer->attr.ah_attr.grh.dgid.raw);
 }
 
-static bool is_cut_off(const struct vb_requester *requester)
+static bool is_cut_off(struct vb_requester *requester)
 {
-	const struct ibv_qp_attr *attr = &requester->qp->attr;
+	if (!vb_crossing_matters(requester))
+		return false;
 
-	return vb_route_is_cut(vb_qp_port(requester->qp), attr->ah_attr.grh.dgid.raw,
-			       attr->dest_qp_num);
+	const struct vb_way *way = vb_crossing_way(requester, NULL);
+
+	return way->conditions.is_cut || way->back.is_cut;
 }
 
-bool vb_stages_are_plain(const struct vb_requester *requester, const struct vb_qp_record *peer)
+bool vb_stages_are_plain(struct vb_requester *requester, const struct vb_qp_record *peer)
 {
 	const struct vb_qp_record *own = requester->qp;
 
@@ -176,17 +181,26 @@ static enum vb_outcome travel_connected(struct vb_attempt *attempt)
 	return offer_packet(attempt, true);
 }
 
+/* Whether the request gets to its responder. A READ that cannot be answered need not. */
+VB_APART static bool crosses(struct vb_attempt *attempt)
+{
+	const struct vb_way *way = vb_crossing_way(attempt->requester, attempt->wqe);
+
+	attempt->answer_is_lost = way->back.is_cut && vb_is_reliable(attempt->requester->qp->type);
+	return !way->conditions.is_cut &&
+	       !(attempt->answer_is_lost && attempt->request.operation->action == VB_ACTION_READ);
+}
+
 enum vb_outcome vb_stage_travel(struct vb_attempt *attempt)
 {
 	const struct vb_send_wqe *wqe = attempt->wqe;
 
+	if (vb_crossing_matters(attempt->requester) && !crosses(attempt))
+		return VB_NO_ROUTE;
 	if (vb_unlikely(attempt->execution->is_done))
 		return VB_DONE;
 	if (attempt->requester->qp->type != IBV_QPT_UD)
-		return is_cut_off(attempt->requester) ? VB_NO_ROUTE : travel_connected(attempt);
-	if (vb_route_is_cut(vb_qp_port(attempt->requester->qp), wqe->datagram.path.dgid,
-			    wqe->datagram.qpn))
-		return VB_NO_ROUTE;
+		return travel_connected(attempt);
 	if (!is_multicast(attempt))
 		return reach(attempt, wqe->datagram.qpn, wqe->datagram.path.dgid);
 	attempt->looped_back = true;
@@ -241,6 +255,13 @@ enum vb_outcome vb_stage_execute(struct vb_attempt *attempt)
 
 	if (vb_unlikely(attempt->execution->is_done || attempt->is_duplicate))
 		return VB_DONE;
+	if (vb_unlikely(attempt->requester->schedule) &&
+	    attempt->requester->qp->type == IBV_QPT_UD) {
+		const uint64_t *lateness = vb_schedule_lateness(attempt->requester, attempt->wqe);
+
+		if (lateness)
+			return vb_late_datagram_send(attempt->wqe, request, *lateness);
+	}
 	if (vb_unlikely(is_multicast(attempt)))
 		return vb_multicast(attempt->responder.guard, attempt->wqe->datagram.path.dgid,
 				    request, &attempt->requester->last_listener);
@@ -323,9 +344,9 @@ VB_COLD static enum vb_outcome acknowledge_duplicate(const struct vb_attempt *at
 
 enum vb_outcome vb_stage_answer(struct vb_attempt *attempt, enum vb_outcome outcome)
 {
-	if (vb_unlikely(attempt->answers_elsewhere) && outcome != VB_BUSY &&
-	    vb_consequence(outcome) != VB_LOCAL_ERROR)
-		return VB_PEER_CONNECTED_ELSEWHERE;
+	if (vb_unlikely(attempt->answers_elsewhere || attempt->answer_is_lost) &&
+	    outcome != VB_BUSY && vb_consequence(outcome) != VB_LOCAL_ERROR)
+		return attempt->answer_is_lost ? VB_NO_ROUTE : VB_PEER_CONNECTED_ELSEWHERE;
 	if (vb_unlikely(outcome))
 		return outcome;
 	if (vb_unlikely(attempt->is_duplicate))
@@ -355,6 +376,8 @@ bool vb_stage_complete(struct vb_attempt *attempt, enum vb_outcome outcome)
 	if (vb_unlikely(outcome) &&
 	    vb_retry_keeps_waiting(requester, outcome, attempt->min_rnr_timer, vb_now()))
 		return false;
+	if (vb_unlikely(requester->schedule) && !outcome)
+		vb_schedule_spoil_result(requester, guard, wqe);
 	if (vb_likely(!outcome) && vb_is_connected(own->type) &&
 	    !vb_operations[wqe->opcode].is_local)
 		own->sq.next_psn = vb_psn_after(own, attempt->psn, wqe->length);

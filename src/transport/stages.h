@@ -31,6 +31,7 @@ struct vb_attempt {
 	uint8_t min_rnr_timer;
 	bool is_duplicate;
 	bool answers_elsewhere; /* the responder is connected to another QP */
+	bool answer_is_lost;	/* the path back is cut */
 	bool looped_back;	/* it may have completed a receive on the requester's own send CQ */
 	union vb_grh grh;
 	struct vb_spans data;
@@ -77,4 +78,4 @@ enum vb_outcome vb_stage_store(struct vb_attempt *attempt);
  * Whether any request to this responder, which has been found, would pass through travel and answer
  * untouched. That holds until the fabric's count of changes moves, so a driver may remember it.
  */
-bool vb_stages_are_plain(const struct vb_requester *requester, const struct vb_qp_record *peer);
+bool vb_stages_are_plain(struct vb_requester *requester, const struct vb_qp_record *peer);

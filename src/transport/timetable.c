@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/journal.h"
-#include "object/route.h"
+#include "transport/transit.h"
 #include "transport/words.h"
 
 #define BIT(behaviour) vb_behaviour_bit(behaviour)
@@ -21,42 +21,20 @@ static _Atomic size_t copied_bytes;
 static _Atomic uint64_t horizon;
 static _Atomic uint32_t horizon_queue;
 
-struct path_delay {
-	uint64_t travel, answer;
-};
-
-/* The one place where a path's conditions delay a request. */
-static struct path_delay path_delay(const struct vb_requester *requester,
-				    const struct vb_send_wqe *wqe)
+bool vb_timetable_is_possible(const struct vb_requester *requester)
 {
 	const struct vb_qp_record *qp = requester->qp;
 
-	if (!vb_paths_exist() || vb_operations[wqe->opcode].is_local ||
-	    qp->type == IBV_QPT_RAW_PACKET)
-		return (struct path_delay){ 0 };
-
-	struct vb_route_target to = { qp->attr.ah_attr.grh.dgid.raw, qp->attr.dest_qp_num, 0 };
-
-	if (qp->type == IBV_QPT_UD)
-		to = (struct vb_route_target){ wqe->datagram.path.dgid, wqe->datagram.qpn, 0 };
-
-	uint64_t latency = vb_route_find(vb_qp_port(qp), to).conditions.latency;
-
-	return (struct path_delay){ latency, vb_is_reliable(qp->type) ? latency : 0 };
+	return qp->sq.ring &&
+	       !(qp->rq && ((struct vb_rq_record *)vb_arena_at(requester->arena, qp->rq))->tags);
 }
 
 void vb_timetable_configure(struct vb_requester *requester)
 {
-	const struct vb_qp_record *qp = requester->qp;
-	/* The send queue of a tag-matching QP is the device's own, and peers post to it. */
-	bool is_the_programs =
-		qp->sq.ring &&
-		!(qp->rq && ((struct vb_rq_record *)vb_arena_at(requester->arena, qp->rq))->tags);
-
 	if (!requester->ordinal)
 		requester->ordinal = vb_hostile_enrol(VB_SUBJECT_QP);
 	/* A request that is under way stays with the driver that began it. */
-	if (is_the_programs && (requester->ordinal || vb_paths_exist()) &&
+	if (requester->ordinal && vb_timetable_is_possible(requester) &&
 	    !vb_requester_oldest(requester))
 		requester->is_timed = true;
 }
@@ -214,10 +192,11 @@ static void plan(struct vb_requester *requester, struct vb_guard *guard,
 		 const struct vb_send_wqe *wqe)
 {
 	struct vb_timing *timing = vb_timing_of(requester, wqe);
-	const struct path_delay path = path_delay(requester, wqe);
 
-	*timing = (struct vb_timing){ .not_before = path.travel ? vb_now() + path.travel : 0,
-				      .answer_time = path.answer };
+	if (vb_paths_exist() && !vb_operations[wqe->opcode].is_local)
+		*timing = (struct vb_timing){ .leg = VB_AWAITING_LINK, .not_before = vb_now() };
+	else
+		*timing = (struct vb_timing){ 0 };
 	if (!requester->ordinal) {
 		timing->pieces = 1;
 		return;
@@ -243,6 +222,7 @@ static struct vb_timetable *make_timetable(const struct vb_sq_record *sq)
 			sq->completed;
 		table->cursors.answered = table->cursors.executed = table->cursors.halted_until =
 			sq->completed;
+		table->transit.departed = sq->completed;
 	}
 	return table;
 }
@@ -261,6 +241,8 @@ void vb_timetable_plan(struct vb_requester *requester, struct vb_guard *guard)
 	vb_timetable_release(requester);
 	for (; table && table->planned != vb_sq_posted(sq); table->planned++)
 		plan(requester, guard, vb_sq_slot(requester->arena, sq, table->planned));
+	if (table)
+		vb_transit_depart(requester);
 }
 
 void vb_timetable_release(struct vb_requester *requester)
@@ -316,10 +298,10 @@ bool vb_timetable_lets_go(struct vb_requester *requester, const struct vb_send_w
 	if (!requester->timetable)
 		return true;
 
-	const struct vb_timing *timing = vb_timing_of(requester, wqe);
+	struct vb_timing *timing = vb_timing_of(requester, wqe);
 
 	return vb_pace_has_reached(&requester->paced, timing->arrivals[timing->pieces - 1]) &&
-	       (!timing->not_before || vb_now() >= timing->not_before);
+	       vb_transit_is_over(requester, timing);
 }
 
 bool vb_timetable_lets_complete(struct vb_requester *requester)

@@ -24,10 +24,18 @@ struct vb_course {
 	bool owes_answer, looped_back, waits_to_be_oldest;
 };
 
+/* How far a request has come on its path. */
+enum vb_leg {
+	VB_ARRIVED,
+	VB_AWAITING_LINK, /* `not_before` is when it was posted */
+	VB_TRAVELLING
+};
+
 struct vb_timing {
 	struct vb_subject subject; /* with only the behaviours that strike it */
 	uint64_t arrivals[VB_MOST_PIECES];
 	uint8_t pieces;
+	enum vb_leg leg;
 	uint64_t not_before;  /* nanoseconds; for its next attempt, and then for its completion */
 	uint64_t answer_time; /* nanoseconds on the way back */
 	char *copy;	      /* its bytes, read early; or a READ's result, to be stored late */
@@ -46,18 +54,31 @@ struct vb_cursors {
 	uint64_t late_write_due;
 };
 
+/* See transport/transit.h. */
+struct vb_transit {
+	uint32_t departed;     /* a position in the send queue */
+	uint64_t link_free_at; /* when the last byte of the request before it has left */
+	uint64_t next_due;     /* the soonest time that this run has waited for, or 0 */
+	uint64_t lateness;     /* with which this run saw an arrival, or 0 */
+	bool is_polled;
+};
+
 struct vb_timetable {
 	uint32_t released, planned; /* positions in the send queue */
-	uint32_t mask;		    /* the queue's, which a forked child may no longer be able to read */
-	uint32_t fetches_end;	    /* the position after the last READ or atomic */
-	uint32_t barrier;	    /* no buffer is read until those before it have completed */
+	uint32_t mask;	      /* the queue's, which a forked child may no longer be able to read */
+	uint32_t fetches_end; /* the position after the last READ or atomic */
+	uint32_t barrier;     /* no buffer is read until those before it have completed */
 	uint64_t last_arrival;
 	bool has_failed; /* a request has completed in error, so those behind it are flushed */
 	struct vb_cursors cursors;
+	struct vb_transit transit;
 	struct vb_timing timings[];
 };
 
-/* For a new QP, and whenever it has been modified. Sets `is_timed` if its requests need a plan. */
+/* The send queue of a tag-matching QP is the device's own, and peers post to it. */
+bool vb_timetable_is_possible(const struct vb_requester *requester);
+
+/* For a new QP, and whenever it has been modified. Sets `is_timed` on a hostile card. */
 void vb_timetable_configure(struct vb_requester *requester);
 
 /* Plans all that has been posted. If there is no memory, `requester->timetable` stays NULL. */

@@ -9,7 +9,9 @@
 #include "base/clock.h"
 #include "base/explain.h"
 #include "base/throttle.h"
+#include "fabric/cluster.h"
 #include "fabric/others.h"
+#include "transport/crossing.h"
 #include "transport/words.h"
 #include "verbs/cm_services.h"
 
@@ -161,7 +163,10 @@ static void say_silence(struct vb_phrase *why, const struct vb_cm_failure *failu
 {
 	const struct vb_cm_peer *peer = failure->peer;
 	bool has_accepted = failure->kind == VB_CM_NO_CONFIRMATION;
+	const struct vb_way way = vb_management_way(peer);
 
+	if (vb_say_cut(why, &way, vb_rail_of(vb_management_port(peer))))
+		return;
 	if (!peer->process && failure->kind != VB_CM_NO_DECISION) {
 		vb_say(why,
 		       "no answer came: the peer is unreachable or stopped, or packets are "

@@ -119,6 +119,7 @@ const struct vb_cm_services verbena_cm = {
 	.locate = locate,
 	.use_source = vb_management_use_source,
 	.send = send_mad,
+	.hears_of_death = vb_management_hears_of_death,
 	.fault = fault,
 	.spare_from_faults = vb_fault_spare,
 	.device_index = device_index,

@@ -31,6 +31,7 @@ struct vb_cm_services {
 	bool (*locate)(const uint8_t address[16], struct vb_cm_peer *peer, uint8_t source[16]);
 	void (*use_source)(struct vb_cm_peer *peer, const uint8_t source[16]);
 	void (*send)(struct vb_cm_peer *peer, const struct vb_mad *mad);
+	bool (*hears_of_death)(const struct vb_cm_peer *peer, uint64_t since);
 	/* Begins each call. As vb_fault_call(). */
 	int (*fault)(enum vb_call call);
 	/*

@@ -45,7 +45,9 @@ def test_the_seed_that_a_run_prints_replays_it(sandbox):
     assert allocations(sandbox, *rule, "--seed", seed + 1).stdout != first.stdout
 
 
-@pytest.mark.parametrize("limit", ["rate=0", "after=1000s", "device=verbena1"])
+@pytest.mark.parametrize(
+    "limit", ["rate=0", "after=1000s", "device=verbena1", "rail=2", "pid=1", "program=a"]
+)
 def test_a_rule_that_does_not_apply(sandbox, limit):
     result = allocations(sandbox, "--fault", f"fail:verb=ibv_alloc_pd,{limit}")
     assert (failures(result), result.stderr) == ([], "")
@@ -67,11 +69,25 @@ def test_a_rule_that_does_not_apply(sandbox, limit):
         ("drop:nth=-1", "from 1"),
         ("drop:nth=1,nth=2", "twice"),
         ("drop:nth=1,rate=0.5", "only one"),
-        ("drop:us=5", "nth, every, rate, after, device, qp or opcode"),
+        ("drop:us=5", "nth, every, rate, after, device, qp, opcode, node, peer, rail, pid or"),
+        ("drop:rail=1,device=verbena0", "only one of device and rail"),
+        ("drop:peer=0.0.0.0", "leave the key out"),
+        ("drop:program=/bin/true", "the name alone"),
+        ("fail:verb=any,peer=10.0.0.1", "not a key"),
+        ("partition:nth=1", "after, device, node"),
+        ("partition:way=in", "such as node=node2"),
+        ("partition:node=a,way=up", "both, out or in"),
+        ("partition:node=a,peer=A", "two nodes"),
+        ("power-off", "node=node2"),
+        ("latency:jitter=5", "us=100"),
+        ("bandwidth:gbps=fast", "0 for no limit"),
+        ("bandwidth:gbps=1e9", "0 for no limit"),
+        ("reorder:us=0", "us=1 or more"),
+        ("complete:status=FATAL_ERR,opcode=CM", "drop, delay, reorder and corrupt"),
         ("drop:opcode=recv", "RDMA_WRITE"),
         ("delay", "us=500"),
         ("port-down:after=soon", "250ms"),
-        ("port-down:device=mlx5_0", "verbena0"),
+        ("port-down:device=eth0", "verbena0"),
         ("drop:nth=" + "0" * 300 + "1", "at most"),
     ],
     ids=lambda value: value[:32],
@@ -82,6 +98,13 @@ def test_a_bad_rule_is_named_with_its_line_and_what_is_valid(sandbox, rule, advi
     assert (result.status, result.stdout) == (2, "")
     assert result.stderr.startswith("verbena: rules:3: ")
     assert advice in result.stderr
+
+
+@pytest.mark.parametrize("rule", ["power-off:node=node2", "drop:peer=node2"])
+def test_only_a_cluster_has_nodes(sandbox, rule):
+    result = sandbox.run(sandbox.verbena_run("echo", flags=["--fault", rule]))
+    assert (result.status, result.stdout) == (2, "")
+    assert "only a cluster has nodes" in result.stderr
 
 
 def test_a_bad_variable_is_no_run_without_faults(sandbox):

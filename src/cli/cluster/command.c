@@ -10,6 +10,7 @@
 #include "cli/cluster/keeper.h"
 #include "cli/cluster/mpi.h"
 #include "cli/cluster/node.h"
+#include "cli/cluster/outages.h"
 #include "cli/cluster/processes.h"
 #include "cli/command.h"
 #include "cli/environment.h"
@@ -169,6 +170,7 @@ static void run_cluster(char **operands)
 	command = getpid();
 	atexit(clear_up);
 	vb_mpi_configure(&topology);
+	vb_outages_take_rules();
 	vb_keeper_start(&topology);
 
 	int status =

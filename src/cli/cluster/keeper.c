@@ -12,6 +12,7 @@
 
 #include "base/list.h"
 #include "cli/cluster/network.h"
+#include "cli/cluster/outages.h"
 #include "cli/cluster/processes.h"
 #include "cli/cluster/session.h"
 #include "cli/report.h"
@@ -92,20 +93,16 @@ static void end_processes(uint32_t node)
 static void answer(int client, const struct vb_keeper_request *request)
 {
 	uint32_t node = request->path.to_node;
-	int err = 0;
+	int result = (int)topology->nics;
 
-	if (request->task == VB_KEEPER_CUT || request->task == VB_KEEPER_RESTORE) {
-		if (!vb_network_cut(topology, request->path, request->task == VB_KEEPER_CUT))
-			err = errno;
-	} else if (!node || node > topology->node_count) {
-		return;
-	} else if (request->task == VB_KEEPER_END) {
-		end_processes(node);
-	} else {
-		start_session(node, client);
+	if (request->task == VB_KEEPER_START) {
+		if (node && node <= topology->node_count && !vb_node_off_since(node))
+			start_session(node, client);
 		return;
 	}
-	send(client, &err, sizeof(err), MSG_NOSIGNAL);
+	if (request->task == VB_KEEPER_ATTEND)
+		result = vb_outages_catch_up(topology, end_processes) ? 0 : -errno;
+	send(client, &result, sizeof(result), MSG_NOSIGNAL);
 }
 
 /* A client that is stopped before it has asked must not keep us from noticing the command's end. */
@@ -130,7 +127,8 @@ static bool listen_in_fabric(struct vb_error *error)
 	listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 	if (listener < 0 || bind(listener, (const struct sockaddr *)&address, sizeof(address)) ||
 	    listen(listener, SOMAXCONN))
-		return vb_fail(error, errno, "cannot listen in fabric '%s': %s", vb_settings()->fabric,
+		return vb_fail(error, errno, "cannot listen in fabric '%s': %s",
+			       vb_settings()->fabric,
 			       errno == EADDRINUSE ? "it has a cluster already" : strerror(errno));
 	return true;
 }
@@ -151,11 +149,11 @@ static bool enter_hardware(struct vb_error *error)
 	for (size_t i = 0; i < topology->path_count; i++) {
 		const struct vb_topology_path *path = &topology->paths[i];
 
-		if (!vb_path_set(path->key, path->conditions) ||
-		    (path->conditions.is_cut && !vb_network_cut(topology, path->key, true)))
+		if (!vb_path_set(path->key, path->conditions))
 			return vb_fail(error, errno, "cannot set a path's conditions: %m");
 	}
-	return true;
+	return (vb_outages_start(topology) && vb_outages_catch_up(topology, end_processes)) ||
+	       vb_fail(error, errno, "cannot set a path's conditions: %m");
 }
 
 static void serve(void)
@@ -164,7 +162,9 @@ static void serve(void)
 				  { signals, POLLIN, 0 },
 				  { listener, POLLIN, 0 } };
 
-	while (poll(ready, VB_COUNT(ready), -1) < 0 || !ready[0].revents) {
+	while (poll(ready, VB_COUNT(ready), vb_outages_timeout()) < 0 || !ready[0].revents) {
+		if (!vb_outages_timeout())
+			vb_outages_catch_up(topology, end_processes);
 		if (ready[1].revents)
 			reap();
 		if (ready[2].revents)

@@ -10,6 +10,7 @@
 #include <net/ethernet.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum {
@@ -112,7 +113,8 @@ static void name_link(union message *message, const char *prefix, unsigned numbe
 /* Returns the open IFLA_LINKINFO. */
 static struct nlattr *start_link(union message *message, int index, const char *kind)
 {
-	struct ifinfomsg *link = start(message, RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, sizeof(*link));
+	struct ifinfomsg *link =
+		start(message, RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, sizeof(*link));
 	struct nlattr *info = mnl_attr_nest_start(&message->header, IFLA_LINKINFO);
 
 	*link = (struct ifinfomsg){ .ifi_index = index, .ifi_flags = IFF_UP, .ifi_change = IFF_UP };
@@ -214,7 +216,8 @@ bool vb_network_build(const struct vb_topology *topology, struct vb_error *error
 	for (uint32_t node = 1; built && node <= topology->node_count; node++)
 		built = add_node(bridges, node, topology->nics) ||
 			fail_to_make("a node's network", error);
-	return close_with(bridges, built && (vb_network_enter(0) || fail_to_make("namespaces", error)));
+	return close_with(bridges,
+			  built && (vb_network_enter(0) || fail_to_make("namespaces", error)));
 }
 
 bool vb_network_enter(uint32_t node)
@@ -227,8 +230,9 @@ static bool mislead(const struct mnl_socket *kernel, uint32_t to, uint32_t rail,
 {
 	static const uint8_t nobody[ETH_ALEN] = { 0x02 };
 	union message message;
-	struct ndmsg *neighbour = start(&message, is_cut ? RTM_NEWNEIGH : RTM_DELNEIGH,
-					is_cut ? NLM_F_CREATE | NLM_F_REPLACE : 0, sizeof(*neighbour));
+	struct ndmsg *neighbour =
+		start(&message, is_cut ? RTM_NEWNEIGH : RTM_DELNEIGH,
+		      is_cut ? NLM_F_CREATE | NLM_F_REPLACE : 0, sizeof(*neighbour));
 
 	*neighbour = (struct ndmsg){ .ndm_family = AF_INET,
 				     .ndm_ifindex = index_of(rail),
@@ -238,31 +242,43 @@ static bool mislead(const struct mnl_socket *kernel, uint32_t to, uint32_t rail,
 	return tell(kernel, &message) || (!is_cut && errno == ENOENT);
 }
 
-static bool covers(uint32_t named, uint32_t number)
+/* `cut` has a bit for each rail, by destination. The node's namespace is entered only if need be.
+ */
+static bool follow_paths_from(const struct vb_topology *topology, uint32_t from, uint32_t *cut)
 {
-	return !named || named == number;
-}
-
-static bool cut_from(const struct vb_topology *topology, uint32_t from, struct vb_path_key path,
-		     bool is_cut)
-{
-	struct mnl_socket *kernel = vb_network_enter(from) ? mnl_socket_open(NETLINK_ROUTE) : NULL;
-	bool done = kernel;
+	struct mnl_socket *kernel = NULL;
 
 	for (uint32_t to = 1; to <= topology->node_count; to++) {
-		for (uint32_t rail = 1; done && rail <= topology->nics; rail++) {
-			if (to != from && covers(path.to_node, to) && covers(path.rail, rail))
-				done = mislead(kernel, to, rail, is_cut);
+		for (uint32_t rail = 1; rail <= topology->nics; rail++) {
+			bool is_cut = vb_path_conditions((struct vb_path_end){ .node = from },
+							 (struct vb_path_end){ .node = to }, rail)
+					      .is_cut;
+
+			if (is_cut == (cut[to] >> rail & 1))
+				continue;
+			if (!kernel && vb_network_enter(from))
+				kernel = mnl_socket_open(NETLINK_ROUTE);
+			if (!kernel || !mislead(kernel, to, rail, is_cut))
+				return close_with(kernel, false);
+			cut[to] ^= 1U << rail;
 		}
 	}
-	return close_with(kernel, vb_network_enter(0) && done);
+	return close_with(kernel, true);
 }
 
-bool vb_network_cut(const struct vb_topology *topology, struct vb_path_key path, bool is_cut)
+bool vb_network_follow_paths(const struct vb_topology *topology)
 {
-	for (uint32_t from = 1; topology->has_namespaces && from <= topology->node_count; from++) {
-		if (covers(path.from_node, from) && !cut_from(topology, from, path, is_cut))
-			return false;
-	}
-	return true;
+	static uint32_t *cuts;
+	size_t row = topology->node_count + 1;
+
+	if (!topology->has_namespaces || !vb_paths_exist())
+		return true;
+	if (!cuts)
+		cuts = calloc(row * row, sizeof(*cuts));
+
+	bool done = cuts;
+
+	for (uint32_t from = 1; done && from <= topology->node_count; from++)
+		done = follow_paths_from(topology, from, cuts + from * row);
+	return vb_network_enter(0) && done;
 }

@@ -12,5 +12,8 @@ bool vb_network_build(const struct vb_topology *topology, struct vb_error *error
 /* For the process that built it, and its children. False and errno on failure. */
 bool vb_network_enter(uint32_t node);
 
-/* See vb_cluster_cut_tcp(). */
-bool vb_network_cut(const struct vb_topology *topology, struct vb_path_key path, bool is_cut);
+/*
+ * Makes the IP packets from one node to another vanish where the fabric's path is cut, and pass
+ * where it is not. It does nothing where the nodes share one network stack.
+ */
+bool vb_network_follow_paths(const struct vb_topology *topology);

@@ -11,13 +11,14 @@
 #include "base/clock.h"
 #include "base/lines.h"
 #include "cli/report.h"
+#include "fault/values.h"
 #include "provider/device/profile.h"
 
 #define DIGITS "0123456789"
 #define RAIL "rail"
 #define KEYS                                                                                     \
 	"use version, nodes, nics, NODE.profile, or a path such as a->b, a<->b, a<->*.rail2 or " \
-	"rail2 followed by .latency_us, .gbps or .cut"
+	"rail2 followed by .latency_us, .gbps, .loss or .cut"
 
 enum {
 	FORMAT_VERSION = 1,
@@ -55,17 +56,19 @@ static uint32_t find_node(const struct vb_topology *topology, const char *name)
 
 static bool add_node(struct vb_topology *topology, const char *name, struct vb_error *error)
 {
-	static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-" DIGITS;
+	static const char allowed[] =
+		"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-" DIGITS;
 	/* A host name has at most 63 characters, with -rail16 after it. */
 	const size_t longest = 56;
 	size_t length = strlen(name);
 
 	if (length > longest || strspn(name, allowed) != length || !isalpha((unsigned char)*name) ||
 	    name[length - 1] == '-')
-		return vb_fail(error, EINVAL,
-			       "'%.80s' is not a node's name: use up to %zu letters, digits or inner "
-			       "'-', starting with a letter",
-			       name, longest);
+		return vb_fail(
+			error, EINVAL,
+			"'%.80s' is not a node's name: use up to %zu letters, digits or inner "
+			"'-', starting with a letter",
+			name, longest);
 	if (is_rail(name) || strcasestr(name, "-" RAIL) || !strcasecmp(name, "localhost"))
 		return vb_fail(error, EINVAL, "'%s' is not a node's name: it means something else",
 			       name);
@@ -85,10 +88,11 @@ bool vb_topology_set_nodes(struct vb_topology *topology, const char *value, stru
 	topology->node_count = 0;
 	if (!isalpha((unsigned char)*first)) {
 		if (!read_count(value, VB_MAX_NODES, &topology->node_count))
-			return vb_fail(error, EINVAL,
-				       "'%.80s' is not valid for nodes: use a whole number from 1 to "
-				       "%d, or a list of names",
-				       value, VB_MAX_NODES);
+			return vb_fail(
+				error, EINVAL,
+				"'%.80s' is not valid for nodes: use a whole number from 1 to "
+				"%d, or a list of names",
+				value, VB_MAX_NODES);
 		for (uint32_t node = 1; node <= topology->node_count; node++)
 			snprintf(topology->nodes[node].name, sizeof(topology->nodes[node].name),
 				 "node%u", node);
@@ -171,17 +175,32 @@ static bool read_amount(const char *key, const char *value, unsigned most, uint6
 	double number = strtod(value, &end);
 
 	if (end == value || *end || value[strspn(value, DIGITS ".")] || number > most)
-		return vb_fail(error, EINVAL,
-			       "'%.80s' is not valid for %s: use a number from 0 to %u, such as 2.5",
-			       value, key, most);
+		return vb_fail(
+			error, EINVAL,
+			"'%.80s' is not valid for %s: use a number from 0 to %u, such as 2.5",
+			value, key, most);
 	*amount = (uint64_t)(number * (double)unit + 0.5);
+	return true;
+}
+
+static bool read_loss(const char *value, uint32_t *per_million, struct vb_error *error)
+{
+	double rate;
+
+	if (!vb_read_rate(&rate, value, error))
+		return vb_fail(error, EINVAL,
+			       "'%.80s' is not valid for loss: use 0 to 1, such as 0.01, or 1%%",
+			       value);
+	*per_million = (uint32_t)(rate * 1e6 + 0.5);
 	return true;
 }
 
 static bool set_condition(struct vb_path_conditions *conditions, const char *key, const char *value,
 			  struct vb_error *error)
 {
-	static const char *const switches[] = { "off", "on", "no", "yes", "false", "true", "0", "1" };
+	static const char *const switches[] = {
+		"off", "on", "no", "yes", "false", "true", "0", "1"
+	};
 
 	if (!strcasecmp(key, "latency_us"))
 		return read_amount(key, value, MOST_MICROSECONDS, VB_MICROSECOND,
@@ -189,6 +208,8 @@ static bool set_condition(struct vb_path_conditions *conditions, const char *key
 	if (!strcasecmp(key, "gbps"))
 		return read_amount(key, value, MOST_GBPS, 1000000000, &conditions->bits_per_second,
 				   error);
+	if (!strcasecmp(key, "loss"))
+		return read_loss(value, &conditions->loss_per_million, error);
 	if (strcasecmp(key, "cut") != 0)
 		return vb_fail(error, EINVAL, "'%.80s' is not a key: " KEYS, key);
 	for (size_t i = 0; i < VB_COUNT(switches); i++) {
@@ -207,7 +228,8 @@ static bool read_rail(const struct vb_topology *topology, const char *word, uint
 
 	return (is_rail(word) && read_count(word + strlen(RAIL), nics, rail)) ||
 	       vb_fail(error, EINVAL,
-		       "'%.80s' is not a rail: use rail1 to rail%u, or put more nics before this line",
+		       "'%.80s' is not a rail: use rail1 to rail%u, or put more nics before this "
+		       "line",
 		       word, nics);
 }
 
@@ -251,8 +273,8 @@ static bool set_nics(const struct reading *reading, const char *value, struct vb
 
 	if (!read_count(value, VB_MAX_DEVICES, &nics))
 		return vb_fail(error, EINVAL,
-			       "'%.80s' is not valid for nics: use a whole number from 1 to %d", value,
-			       VB_MAX_DEVICES);
+			       "'%.80s' is not valid for nics: use a whole number from 1 to %d",
+			       value, VB_MAX_DEVICES);
 	if (reading->nics_are_chosen)
 		return true;
 	if (reading->topology->nics)
@@ -313,7 +335,8 @@ bool vb_topology_read(struct vb_topology *topology, const char *path, struct vb_
 char *vb_topology_names(const struct vb_topology *topology, char separator)
 {
 	/* This is as long as the list can be. */
-	char *names = vb_text("%*s", (int)(topology->node_count * sizeof(topology->nodes->name)), "");
+	char *names =
+		vb_text("%*s", (int)(topology->node_count * sizeof(topology->nodes->name)), "");
 	char *end = names;
 
 	for (uint32_t node = 1; node <= topology->node_count; node++) {

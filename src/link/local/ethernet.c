@@ -1,16 +1,33 @@
 /* Carries a raw packet QP's frames to the queues that want them. */
 #include "link/local/ethernet.h"
 
+#include "fabric/cluster.h"
+#include "fabric/paths.h"
 #include "transport/responder.h"
 #include "transport/segmentation.h"
 #include "transport/steering.h"
 
-static enum vb_outcome deliver(struct vb_guard *guard, uint32_t qpn, struct vb_request *request)
+static struct vb_path_end end_at(const struct vb_qp_record *qp)
+{
+	return (struct vb_path_end){ vb_device_of(vb_qp_port(qp))->key.node, qp->object.owner,
+				     NULL };
+}
+
+static bool is_cut_off(const struct vb_qp_record *from, const struct vb_qp_record *to)
+{
+	return vb_paths_exist() &&
+	       vb_path_conditions(end_at(from), end_at(to), vb_rail_of(vb_qp_port(from))).is_cut;
+}
+
+static enum vb_outcome deliver(const struct vb_qp_record *sender, struct vb_guard *guard,
+			       uint32_t qpn, struct vb_request *request)
 {
 	struct vb_responder responder = { .guard = guard };
 	enum vb_outcome outcome =
 		vb_responder_find(&responder, qpn, NULL, IBV_QPT_RAW_PACKET, request);
 
+	if (!outcome && is_cut_off(sender, responder.qp))
+		return VB_NO_ROUTE;
 	return outcome ? outcome : vb_respond(&responder, request);
 }
 
@@ -28,7 +45,7 @@ static bool transmit(struct vb_requester *requester, struct vb_guard *guard, str
 
 	vb_steering_begin(&steering, guard, frame, requester->qp->object.number);
 	for (uint32_t qpn; (qpn = vb_steering_next(&steering, *last)); *last = qpn) {
-		enum vb_outcome outcome = deliver(guard, qpn, &request);
+		enum vb_outcome outcome = deliver(requester->qp, guard, qpn, &request);
 
 		vb_guard_drop_to(guard, depth);
 		if (outcome == VB_BUSY)

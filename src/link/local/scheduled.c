@@ -9,7 +9,7 @@
 #include "transport/schedule.h"
 #include "transport/sequence.h"
 #include "transport/stages.h"
-#include "transport/timetable.h"
+#include "transport/transit.h"
 #include "transport/write_target.h"
 
 enum {
@@ -43,7 +43,7 @@ static struct step step_at(struct run *run, uint32_t position)
 	const struct vb_send_wqe *wqe = vb_sq_slot(run->requester->arena, run->sq, position);
 	struct vb_timing *timing = &run->requester->timetable->timings[position & run->sq->mask];
 
-	return (struct step){ run,    position,	       wqe, &vb_operations[wqe->opcode],
+	return (struct step){ run,    position,	      wqe, &vb_operations[wqe->opcode],
 			      timing, &timing->course };
 }
 
@@ -72,11 +72,9 @@ static bool has_reached(struct run *run, uint64_t tick)
 static bool has_waited(const struct step *step)
 {
 	struct run *run = step->run;
-	uint64_t time = step->timing->not_before, *retry_at = &run->requester->retry_at;
 
-	if (!time || run->hurries || vb_now() >= time)
+	if (run->hurries || vb_transit_is_over(run->requester, step->timing))
 		return true;
-	*retry_at = *retry_at ? VB_MIN(*retry_at, time) : time;
 	run->is_waiting = true;
 	return false;
 }
@@ -148,7 +146,8 @@ static bool land_late_write(struct run *run)
 static struct vb_send_wqe *detach(const struct vb_attempt *attempt)
 {
 	uint32_t length = attempt->wqe->length;
-	struct vb_send_wqe *wqe = length <= LONGEST_LATE_WRITE ? malloc(sizeof(*wqe) + length) : NULL;
+	struct vb_send_wqe *wqe =
+		length <= LONGEST_LATE_WRITE ? malloc(sizeof(*wqe) + length) : NULL;
 
 	if (!wqe)
 		return NULL;
@@ -223,8 +222,8 @@ static enum vb_outcome execute_write(const struct step *step, struct vb_attempt 
 		free(late);
 	} else if (late) {
 		run->cursors->late_write = late;
-		run->cursors->late_write_due = after_delay(step, VB_EARLY_COMPLETION, true) +
-					       2 * (uint64_t)PASSING_TICKS;
+		run->cursors->late_write_due =
+			after_delay(step, VB_EARLY_COMPLETION, true) + 2 * (uint64_t)PASSING_TICKS;
 		note(step, NULL, vb_behaviour_bit(VB_EARLY_COMPLETION),
 		     "is acknowledged before its bytes land");
 	} else if (withheld > course->landed) {
@@ -260,10 +259,11 @@ static enum arrival deliver(const struct step *step, struct vb_attempt *attempt,
 	       timing->arrivals[course->piece + 1] <= vb_pace_now())
 		course->piece++;
 	if (course->piece + 1 < timing->pieces) {
-		uint32_t end = cut_before(step, step->wqe->length / timing->pieces *
-							(course->piece + 1U));
+		uint32_t end =
+			cut_before(step, step->wqe->length / timing->pieces * (course->piece + 1U));
 
-		if (end > course->landed && (*outcome = vb_stage_land(attempt, course->landed, end)))
+		if (end > course->landed &&
+		    (*outcome = vb_stage_land(attempt, course->landed, end)))
 			return ARRIVED;
 		course->landed = VB_MAX(course->landed, end);
 		course->piece++;
@@ -271,8 +271,9 @@ static enum arrival deliver(const struct step *step, struct vb_attempt *attempt,
 	}
 	if (step->operation->action == VB_ACTION_READ)
 		attempt->staging = timing->copy;
-	*outcome = step->operation->action == VB_ACTION_WRITE ? execute_write(step, attempt, &target)
-							      : vb_stage_execute(attempt);
+	*outcome = step->operation->action == VB_ACTION_WRITE
+			   ? execute_write(step, attempt, &target)
+			   : vb_stage_execute(attempt);
 	return ARRIVED;
 }
 
@@ -603,8 +604,9 @@ VB_APART bool vb_scheduled_run(struct vb_requester *requester, bool wake_me)
 	take_steps(&run);
 	if (cursors->late_write && has_reached(&run, cursors->late_write_due))
 		land_late_write(&run);
-	requester->in_flight = cursors->executed != run.sq->completed ||
-			       (vb_requester_oldest(requester) &&
-				step_at(&run, cursors->executed).course->landed);
+	requester->in_flight =
+		cursors->executed != run.sq->completed ||
+		(vb_requester_oldest(requester) && step_at(&run, cursors->executed).course->landed);
+	vb_transit_await(requester, !wake_me);
 	return run.is_waiting && !run.hurries;
 }

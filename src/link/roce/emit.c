@@ -1,7 +1,59 @@
 /* Cuts a request into packets, and puts them in the outbox. */
 #include "link/roce/emit.h"
 
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "link/roce/sender.h"
+#include "transport/postponed.h"
 #include "transport/schedule.h"
+
+/* One that a fault rule has later packets pass. */
+struct late_packet {
+	struct vb_postponed postponed;
+	struct vb_route route;
+	struct vb_packet packet;
+	uint8_t payload[];
+};
+
+static bool send_late(struct vb_postponed *postponed)
+{
+	struct late_packet *late = vb_container_of(postponed, struct late_packet, postponed);
+
+	vb_outbox_add(vb_sender_open_outbox(), &late->route, &late->packet);
+	vb_sender_close_outbox(0, VB_NEVER);
+	return true;
+}
+
+VB_COLD static enum vb_outcome hold_back(struct vb_emission *emission,
+					 const struct vb_packet *packet)
+{
+	struct late_packet *late = malloc(sizeof(*late) + packet->length);
+
+	if (!late)
+		return VB_BUSY;
+	*late = (struct late_packet){ { .deliver = send_late,
+					.due = vb_now() + *emission->lateness },
+				      emission->route,
+				      *packet };
+	late->packet.payload = late->payload;
+
+	int result = vb_spans_copy_part(
+		&(struct vb_span){ .bytes = (char *)late->payload, .length = packet->length }, 0,
+		emission->request.data, 0, packet->length);
+
+	if (result) {
+		free(late);
+		return vb_copy_outcome(result, VB_LOCAL_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
+	}
+	vb_postpone(&late->postponed);
+	/* A packet that is sent again is on time. A multicast has yet to take the other link. */
+	if (packet->service != IBV_QPT_UD) {
+		*emission->lateness = 0;
+		emission->lateness = NULL;
+	}
+	return VB_DONE;
+}
 
 enum vb_outcome vb_emission_prepare(struct vb_emission *emission, struct vb_requester *requester,
 				    struct vb_guard *guard, const struct vb_send_wqe *wqe,
@@ -21,6 +73,10 @@ enum vb_outcome vb_emission_prepare(struct vb_emission *emission, struct vb_requ
 	if (outcome)
 		return outcome;
 	emission->outbox = outbox;
+	emission->lateness =
+		vb_unlikely(requester->schedule) && (datagram || !vb_fault_leaving.is_blocked)
+			? vb_schedule_lateness(requester, wqe)
+			: NULL;
 	emission->mtu = vb_mtu_bytes(qp->attr.path_mtu);
 	emission->route = datagram ? vb_roce_route(requester->arena, qp, &wqe->datagram.path)
 				   : vb_roce_route_to_peer(requester->arena, qp);
@@ -65,6 +121,8 @@ enum vb_outcome vb_emit(struct vb_emission *emission, uint32_t index, uint32_t c
 		packet.length = length;
 	}
 
+	if (vb_unlikely(emission->lateness) && !index)
+		return hold_back(emission, &packet);
 	if (packet.length && offset + length <= request->data->length && request->data->bytes) {
 		packet.payload = (const uint8_t *)request->data->bytes + offset;
 		vb_outbox_add(emission->outbox, &emission->route, &packet);

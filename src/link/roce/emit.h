@@ -11,6 +11,7 @@ struct vb_emission {
 	struct vb_request request;
 	struct vb_spans data;
 	uint32_t mtu;
+	uint64_t *lateness; /* see vb_schedule_lateness() */
 };
 
 enum vb_outcome vb_emission_prepare(struct vb_emission *emission, struct vb_requester *requester,
