@@ -21,7 +21,7 @@ static struct meeting {
 		struct target target;
 		uint32_t qp_for[MOST_NODES];
 	} nodes[MOST_NODES];
-} *meeting;
+} * meeting;
 
 static unsigned rank, size;
 
@@ -81,7 +81,8 @@ int main(int argc, char **argv)
 	}
 	wait_for_all();
 	for (unsigned peer = 0; peer < size; peer++)
-		connect_qp_to(qps[peer], meeting->nodes[peer].gid, meeting->nodes[peer].qp_for[rank]);
+		connect_qp_to(qps[peer], meeting->nodes[peer].gid,
+			      meeting->nodes[peer].qp_for[rank]);
 	wait_for_all();
 	for (unsigned step = 0; step < size; step++) {
 		unsigned peer = (rank + step) % size;

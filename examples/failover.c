@@ -1,7 +1,7 @@
 /*
  * Sends numbered messages to another node, and moves to the second rail when the first one fails.
  *
- *     verbena cluster --nics 2 --each --fault port-down:device=verbena0,nth=300 -- failover
+ *     verbena cluster --nics 2 --each --fault port-down:node=node2,rail=1,nth=300 -- failover
  *
  * A request that failed may have arrived all the same, and those behind it are flushed. So the
  * sender repeats every message that has not completed, and the receiver ignores those that it has.
@@ -23,7 +23,7 @@ enum {
 	WINDOW = 16,
 	/* For the sender's last word, which follows the messages. */
 	END = MESSAGES,
-	ACK_TIMEOUT = 12, /* 17 ms */
+	ACK_TIMEOUT = 14, /* 67 ms */
 	CONNECT_ATTEMPTS = 1000,
 };
 
@@ -165,8 +165,8 @@ static int send_all(bool forgets_flushed)
 			continue;
 		if (++rail == rails + RAILS)
 			require_success(completion.status);
-		printf("message %u failed (%s), so moving to the next rail\n",
-		       (unsigned)completion.wr_id, ibv_wc_status_str(completion.status));
+		fprintf(stderr, "message %u failed (%s), so moving to the next rail\n",
+			(unsigned)completion.wr_id, ibv_wc_status_str(completion.status));
 		post_send(rail, (uint32_t)completion.wr_id);
 		in_flight = 1;
 		if (!forgets_flushed)

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "cli/cluster/keeper.h"
 #include "cli/report.h"
 #include "cli/snapshot.h"
 #include "cli/spool_file.h"
@@ -200,16 +201,30 @@ static void report_apart(struct vb_spool *trace)
 	exit(EXIT_SUCCESS);
 }
 
+static bool is_keeper(pid_t pid)
+{
+	char *path = vb_text("/proc/%d/comm", pid), name[sizeof(VB_KEEPER_NAME "\n")] = "";
+	FILE *file = fopen(path, "re");
+	bool is_named =
+		file && fgets(name, sizeof(name), file) && !strcmp(name, VB_KEEPER_NAME "\n");
+
+	free(path);
+	if (file)
+		fclose(file);
+	return is_named;
+}
+
 /*
  * Only children are signalled, because no other process's id is sure to stay its own. We adopt the
  * children of those that die, so every descendant has its turn. Returns whether it still ran.
+ * A cluster's keeper comes to us only when its command has died, and is then clearing up.
  */
 static bool kill_child(pid_t child)
 {
 	siginfo_t end = { .si_pid = 0 };
 
 	return !waitid(P_PID, (id_t)child, &end, WEXITED | WNOHANG | WNOWAIT) && !end.si_pid &&
-	       !kill(child, SIGKILL);
+	       (is_keeper(child) || !kill(child, SIGKILL));
 }
 
 void vb_time_out(uint64_t limit, struct vb_spool *trace)

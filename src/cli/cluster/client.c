@@ -13,6 +13,7 @@
 #include "cli/cluster/processes.h"
 #include "cli/cluster/session.h"
 #include "cli/report.h"
+#include "fabric/cluster.h"
 #include "fabric/keeper.h"
 
 void vb_client_fill_streams(void)
@@ -130,6 +131,21 @@ bool vb_client_finish(int connection, int *status)
 	return size == sizeof(*status);
 }
 
+bool vb_client_report_loss(uint32_t node)
+{
+	int keeper = vb_keeper_connect();
+
+	if (keeper >= 0) {
+		close(keeper);
+		fprintf(stderr, "verbena: %s has gone down\n", vb_node_name(node));
+	} else if (!vb_in_cluster()) {
+		/* A client on a node is about to be killed too, and has nothing to tell. */
+		fprintf(stderr, "verbena: the cluster has ended under the program on %s\n",
+			vb_node_name(node));
+	}
+	return keeper >= 0;
+}
+
 int vb_client_run(uint32_t node, char **arguments, bool with_environment)
 {
 	static const int streams[] = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO };
@@ -148,6 +164,6 @@ int vb_client_run(uint32_t node, char **arguments, bool with_environment)
 	}
 	if (vb_client_finish(connection, &status))
 		return status;
-	fprintf(stderr, "verbena: %s has gone down\n", vb_node_name(node));
+	vb_client_report_loss(node);
 	return W_EXITCODE(VB_EXIT_NODE_LOST, 0);
 }

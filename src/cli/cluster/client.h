@@ -24,5 +24,8 @@ void vb_client_relay(int signals, const int *connections, uint32_t count);
 /* Reads the wait status, and closes the connection. False if the node has lost its power. */
 bool vb_client_finish(int connection, int *status);
 
+/* Says why that was false. Returns whether the rest of the cluster is still there. */
+bool vb_client_report_loss(uint32_t node);
+
 /* All of those, with our own streams. Returns a wait status. */
 int vb_client_run(uint32_t node, char **arguments, bool with_environment);

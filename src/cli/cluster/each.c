@@ -59,7 +59,8 @@ static void end_stream(uint32_t rank, int which)
 static size_t copy_some(uint32_t rank, int which)
 {
 	struct stream *stream = &streams[rank][which];
-	ssize_t size = read(stream->fd, stream->line + stream->length, LONGEST_LINE - stream->length);
+	ssize_t size =
+		read(stream->fd, stream->line + stream->length, LONGEST_LINE - stream->length);
 
 	if (!size)
 		end_stream(rank, which);
@@ -139,7 +140,8 @@ static void finish_copy(uint32_t rank, struct tally *tally)
 	tally->running--;
 	drain(rank);
 	if (!has_ended)
-		fprintf(stderr, "verbena: %s has gone down\n", name);
+		tally->failure =
+			vb_client_report_loss(rank + 1) ? 0 : W_EXITCODE(VB_EXIT_NODE_LOST, 0);
 	else if (!status)
 		tally->succeeded++;
 	else if (WIFSIGNALED(tally->failure = status))
@@ -148,6 +150,20 @@ static void finish_copy(uint32_t rank, struct tally *tally)
 	else
 		fprintf(stderr, "verbena: the program on %s failed with status %d\n", name,
 			WEXITSTATUS(status));
+}
+
+/* `ready` has each copy's streams, and then its connection. */
+static void serve_copies(const struct pollfd *ready, size_t count, struct tally *tally)
+{
+	for (size_t i = 0; i < count && !tally->failure; i++) {
+		uint32_t rank = (uint32_t)(i / (STREAMS + 1));
+		int which = (int)(i % (STREAMS + 1));
+
+		if (ready[i].revents && which < STREAMS)
+			copy_some(rank, which);
+		else if (ready[i].revents)
+			finish_copy(rank, tally);
+	}
 }
 
 int vb_run_on_each(const struct vb_topology *topology, char **arguments)
@@ -163,23 +179,15 @@ int vb_run_on_each(const struct vb_topology *topology, char **arguments)
 		for (size_t i = 0; i < last; i++) {
 			size_t rank = i / (STREAMS + 1), which = i % (STREAMS + 1);
 
-			ready[i] = (struct pollfd){
-				which < STREAMS ? streams[rank][which].fd : connections[rank], POLLIN, 0
-			};
+			ready[i] = (struct pollfd){ which < STREAMS ? streams[rank][which].fd
+								    : connections[rank],
+						    POLLIN, 0 };
 		}
 		if (poll(ready, last + 1, -1) < 0)
 			continue;
 		if (ready[last].revents)
 			vb_client_relay(ready[last].fd, connections, count);
-		for (size_t i = 0; i < last && !tally.failure; i++) {
-			uint32_t rank = (uint32_t)(i / (STREAMS + 1));
-			int which = (int)(i % (STREAMS + 1));
-
-			if (ready[i].revents && which < STREAMS)
-				copy_some(rank, which);
-			else if (ready[i].revents)
-				finish_copy(rank, &tally);
-		}
+		serve_copies(ready, last, &tally);
 	}
 	for (uint32_t rank = 0; rank < count; rank++) {
 		drain(rank);

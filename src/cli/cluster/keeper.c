@@ -10,7 +10,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/list.h"
 #include "cli/cluster/network.h"
 #include "cli/cluster/outages.h"
 #include "cli/cluster/processes.h"
@@ -19,23 +18,17 @@
 #include "fabric/keeper.h"
 
 struct child {
-	struct vb_list link;
 	pid_t pid;
 	uint32_t node;
 };
 
 static const struct vb_topology *topology;
-static struct vb_list sessions = VB_LIST_INIT(sessions);
+static struct child *sessions;
+static size_t session_count;
 static int listener, signals;
 /* Joins the command and the keeper. Each takes its end for the other's. */
 static int lifeline = -1;
 static pid_t keeper;
-
-static void forget(struct child *session)
-{
-	vb_list_remove(&session->link);
-	free(session);
-}
 
 static void reap(void)
 {
@@ -44,19 +37,22 @@ static void reap(void)
 	if (read(signals, &ignored, sizeof(ignored)) < 0)
 		return;
 	for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;) {
-		vb_list_for_each(link, &sessions) {
-			struct child *session = vb_container_of(link, struct child, link);
-
-			if (session->pid == pid)
-				forget(session);
+		for (size_t i = session_count; i--;) {
+			if (sessions[i].pid == pid)
+				sessions[i] = sessions[--session_count];
 		}
 	}
 }
 
 static void start_session(uint32_t node, int client)
 {
-	struct child *session = malloc(sizeof(*session));
-	pid_t pid = session ? fork() : -1;
+	struct child *more = reallocarray(sessions, session_count + 1, sizeof(*sessions));
+
+	if (!more)
+		return;
+	sessions = more;
+
+	pid_t pid = fork();
 
 	if (!pid) {
 		close(listener);
@@ -64,28 +60,20 @@ static void start_session(uint32_t node, int client)
 		close(lifeline);
 		vb_session_serve(topology, node, client);
 	}
-	if (pid < 0) {
-		free(session);
-		return;
-	}
-	*session = (struct child){ .pid = pid, .node = node };
-	vb_list_append(&sessions, &session->link);
+	if (pid > 0)
+		sessions[session_count++] = (struct child){ pid, node };
 }
 
 static void end_processes(uint32_t node)
 {
-	vb_list_for_each(link, &sessions) {
-		const struct child *session = vb_container_of(link, struct child, link);
-
-		if (session->node == node)
-			kill(session->pid, SIGTERM);
+	for (size_t i = 0; i < session_count; i++) {
+		if (sessions[i].node == node)
+			kill(sessions[i].pid, SIGTERM);
 	}
-	vb_list_for_each(link, &sessions) {
-		struct child *session = vb_container_of(link, struct child, link);
-
-		if (session->node == node) {
-			waitpid(session->pid, NULL, 0);
-			forget(session);
+	for (size_t i = session_count; i--;) {
+		if (sessions[i].node == node) {
+			waitpid(sessions[i].pid, NULL, 0);
+			sessions[i] = sessions[--session_count];
 		}
 	}
 }
@@ -180,6 +168,7 @@ static _Noreturn void keep(void)
 
 	/* A signal to the command's whole process group must leave us to clear up. */
 	setpgid(0, 0);
+	prctl(PR_SET_NAME, VB_KEEPER_NAME);
 	sigfillset(&all);
 	signals = vb_signals_as_descriptor(&all);
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -194,6 +183,8 @@ static _Noreturn void keep(void)
 	send(lifeline, &error, sizeof(error), MSG_NOSIGNAL);
 	if (is_ready)
 		serve();
+	/* First, so that a client can tell the cluster's end from its node's. */
+	close(listener);
 	vb_end_descendants();
 	if (listens)
 		unlinkat(vb_fabric_dir(), VB_KEEPER_FILE, 0);

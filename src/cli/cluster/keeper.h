@@ -6,6 +6,8 @@
 
 #include "cli/cluster/topology.h"
 
+#define VB_KEEPER_NAME "verbena-keeper"
+
 /* Forks it, with the fabric open. Returns when the cluster is ready, or fails the command. */
 void vb_keeper_start(const struct vb_topology *topology);
 

@@ -93,8 +93,8 @@ static bool mount_interfaces(struct vb_error *error)
 	unsigned long times = (present.f_flag & (ST_NOATIME | ST_NODIRATIME)) |
 			      (present.f_flag & (ST_NOATIME | ST_RELATIME) ? 0 : MS_STRICTATIME);
 
-	return (!mount("sysfs", STAGE, "sysfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC | times,
-		       NULL) &&
+	return (!mount("sysfs", STAGE, "sysfs",
+		       MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC | times, NULL) &&
 		cover("/sys/devices/virtual/net", STAGE "/devices/virtual/net") &&
 		cover("/sys/class/net", STAGE "/class/net")) ||
 	       fail_to("mount", "sysfs", error);

@@ -4,7 +4,7 @@
 #include "cli/cluster/topology.h"
 
 /* What nodes lack if this machine forbids their namespaces. */
-#define VB_LOST_WITHOUT_NAMESPACES                                                            \
+#define VB_LOST_WITHOUT_NAMESPACES                                                              \
 	"the nodes share one network stack: RDMA is the same, but TCP ports are common to all " \
 	"nodes and no partition cuts TCP"
 

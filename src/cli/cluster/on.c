@@ -1,6 +1,8 @@
 /* verbena on: runs a program on a node of the cluster, as ssh would. */
+#include <arpa/inet.h>
 #include <stdlib.h>
 
+#include "base/address.h"
 #include "cli/cluster/client.h"
 #include "cli/cluster/processes.h"
 #include "cli/command.h"
@@ -17,8 +19,8 @@ static void choose_fabric(const struct vb_option *option, const char *value)
 }
 
 static const struct vb_option options[] = {
-	{ "--fabric", "NAME", "From outside: the fabric that the cluster was given", "VERBENA_FABRIC",
-	  choose_fabric },
+	{ "--fabric", "NAME", "From outside: the fabric that the cluster was given",
+	  "VERBENA_FABRIC", choose_fabric },
 	{ 0 },
 };
 
@@ -38,6 +40,28 @@ static char **as_shell_command(char **words)
 	return shell;
 }
 
+/* A launcher's list of hosts may have a node's address, or its name on a rail. */
+static uint32_t node_behind(const char *host)
+{
+	struct in_addr address;
+	uint8_t gid[16];
+
+	if (inet_pton(AF_INET, host, &address) == 1) {
+		vb_gid_from_ipv4(gid, address.s_addr);
+		return vb_cluster_node_at(gid);
+	}
+
+	char *name = vb_text("%s", host), *rail = strcasestr(name, "-rail");
+
+	if (rail)
+		*rail = '\0';
+
+	uint32_t node = vb_node_named(name);
+
+	free(name);
+	return node;
+}
+
 static uint32_t find_node(const char *name)
 {
 	struct vb_error error;
@@ -47,11 +71,12 @@ static uint32_t find_node(const char *name)
 	atexit(vb_fabric_close);
 	if (!atomic_load(&vb_fabric->records[VB_RECORD_NODE].count) || !*vb_node_name(1))
 		vb_die(VB_EXIT_SETUP,
-		       "fabric '%s' has no cluster; run this inside 'verbena cluster', or give both "
+		       "fabric '%s' has no cluster; run this inside 'verbena cluster', or give "
+		       "both "
 		       "the same --fabric",
 		       vb_settings()->fabric);
 
-	uint32_t node = vb_node_named(name);
+	uint32_t node = node_behind(name);
 
 	if (!node)
 		vb_die(VB_EXIT_USAGE, "the cluster has no node '%.80s'; its first is %s", name,
@@ -64,7 +89,8 @@ static void run_on(char **operands)
 	bool is_exact = operands[0] && operands[1] && !strcmp(operands[1], "--");
 
 	if (!operands[0] || !operands[1 + is_exact])
-		vb_die(VB_EXIT_USAGE, "give a node and a program; try 'verbena on node2 -- hostname'");
+		vb_die(VB_EXIT_USAGE,
+		       "give a node and a program; try 'verbena on node2 -- hostname'");
 	vb_client_fill_streams();
 
 	int status = vb_client_run(find_node(operands[0]),
@@ -78,7 +104,8 @@ static void run_on(char **operands)
 const struct vb_command vb_on_command = {
 	.name = "on",
 	.operands = "NODE [--] PROGRAM [ARGUMENT...]",
-	.summary = "Run a program on a node of the cluster; without --, through a shell as ssh does",
+	.summary =
+		"Run a program on a node of the cluster; without --, through a shell as ssh does",
 	.option_tables = (const struct vb_option *const[]){ options, NULL },
 	.run = run_on,
 };

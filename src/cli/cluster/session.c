@@ -89,10 +89,13 @@ static void enter_directory(int fd)
 static _Noreturn void become_program(const struct vb_topology *topology, uint32_t node,
 				     const struct session *session)
 {
-	const char *own_profile = topology->nodes[node].profile, *common = getenv("VERBENA_PROFILE");
+	const char *own_profile = topology->nodes[node].profile,
+		   *common = getenv("VERBENA_PROFILE");
 	char *profile = vb_text("%s", own_profile ? own_profile : common ? common : "");
 	struct vb_error error;
 
+	/* For the case that the whole cluster is killed at once, and nobody is left to clear up. */
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)
 		dup2(session->fds[fd], fd);
 	/* The terminal is then the program's too. This fails for a client of another session. */

@@ -1,4 +1,5 @@
-/* What a cluster is made of, from the options and a topology file. docs/cluster.md has the format. */
+/* What a cluster is made of, from the options and a topology file. docs/cluster.md has the format.
+ */
 #pragma once
 
 #include "fabric/cluster.h"
@@ -17,7 +18,7 @@ struct vb_topology {
 	struct vb_topology_path {
 		struct vb_path_key key;
 		struct vb_path_conditions conditions;
-	} *paths;
+	} * paths;
 };
 
 /* Takes a count, for node1 to nodeN, or a list of names. */
