@@ -1,14 +1,16 @@
-"""conda-forge's UCX and rdma-core tools. Only `make test-newer` collects this file."""
+"""conda-forge's MPICH, UCX and rdma-core tools. Only `make test-newer` collects this file."""
 
 import os
 import re
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from harness.cm import run_cm_pair
+from tests.cluster.jobs import check_all_to_all
 from tests.middleware.traffic import Traffic
 from tests.middleware.ucx import RUNS, check_perftest
 from tools.launch import LOOPBACK
@@ -62,3 +64,15 @@ def test_connection_manager(sandbox, newer, program):
     server, client = ([newer / program, *arguments.split()] for arguments in CM_PAIRS[program])
     run_cm_pair(sandbox, server, client)
     assert traffic.total("requests") >= 10
+
+
+@pytest.mark.parametrize("isolation", ["namespaces", "loopback"])
+def test_mpich_on_eight_nodes(sandbox, newer, isolation):
+    # conda's mpicc wants conda's compiler.
+    source, program = Path(__file__).parents[2] / "bench/all_to_all.c", sandbox.home / "all_to_all"
+    libraries = newer.parent / "lib"
+    flags = ["-D_GNU_SOURCE", f"-I{INSTALLED}/include", f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
+    subprocess.run(["cc", source, *flags, "-lmpi", "-o", program], check=True)
+    sandbox.environment["PATH"] = f"{newer}:{sandbox.environment['PATH']}"
+    assert "HYDRA" in sandbox.output(["mpirun", "--version"])
+    check_all_to_all(sandbox, sandbox.give(program), ["--isolation", isolation])

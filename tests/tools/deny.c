@@ -16,6 +16,7 @@ static const struct {
 	{ "process_vm_readv", SYS_process_vm_readv },
 	{ "process_vm_writev", SYS_process_vm_writev },
 	{ "userfaultfd", SYS_userfaultfd },
+	{ "unshare", SYS_unshare },
 };
 
 static int deny_number(unsigned number)
