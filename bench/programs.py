@@ -76,6 +76,11 @@ def size_text(size: int) -> str:
     return f"{size // 1024} KiB" if size % 1024 == 0 else f"{size} B"
 
 
+def perftest_flags(quantity: Quantity, size: int, iterations: int) -> Command:
+    # --output gives the mean alone, with more digits than the usual table has.
+    return ["-F", "-s", size, "-n", iterations, f"--output={quantity.perftest_output}"]
+
+
 def perftest(
     tool: str,
     quantity: Quantity,
@@ -84,8 +89,7 @@ def perftest(
     under: Callable[..., Command] = under_verbena,
 ) -> Probe:
     def measure() -> float:
-        # --output gives the mean alone, with more digits than the usual table has.
-        flags = ["-F", "-s", size, "-n", iterations, f"--output={quantity.perftest_output}"]
+        flags = perftest_flags(quantity, size, iterations)
         return float(pinned_pair_output(under(tool, *flags)).split()[-1])
 
     return Probe(f"{tool}, {size_text(size)}", measure)
