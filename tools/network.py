@@ -10,7 +10,7 @@ from tools.launch import Command, Process, Starter
 
 INTERFACE = "wire0"
 ROCE_PORT = 4791
-JUMBO_MTU = 9000
+STANDARD_MTU, JUMBO_MTU = 1500, 9000
 _SYSTEM_PATH = "PATH=/usr/sbin:/usr/bin:/sbin:/bin"
 _HOLD = ["sh", "-c", "echo ready && exec sleep infinity"]
 
@@ -80,6 +80,15 @@ class Node:
             f"nft add rule inet loss input udp dport {ROCE_PORT} {chance} counter drop",
         )
 
+    def bytes_sent(self) -> int:
+        """On the interface. It counts the Ethernet, IP and UDP headers once for a whole batch."""
+        table = Path(f"/proc/{self.pid}/net/dev").read_text()
+        return int(table.partition(f"{INTERFACE}:")[2].split()[8])
+
+    def await_carrier(self) -> None:
+        """The kernel notices it a little late, and drops what is sent until then."""
+        self.configure(f"until ip link show {INTERFACE} | grep -q 'state UP'; do sleep .01; done")
+
     def lost(self) -> int:
         rules = self.configure("nft list chain inet loss input")
         return sum(map(int, re.findall(r"counter packets (\d+)", rules)))
@@ -116,11 +125,24 @@ class Network(ExitStack):
         for node in one, other:
             node.bring_up(mtu)
         for node in one, other:
-            # The kernel notices the carrier a little later, and drops what is sent until then.
-            node.configure(
-                f"until ip link show {INTERFACE} | grep -q 'state UP'; do sleep .01; done"
-            )
+            node.await_carrier()
         return one, other
+
+    def add_switch(self, count: int, mtu: int = JUMBO_MTU) -> list[Node]:
+        """That many hosts, each with a veth to one bridge."""
+        nodes = [self.add_node(number) for number in range(1, count + 1)]
+        switch = self.add_node(count + 1)
+        switch.configure("ip link add switch up type bridge")
+        for node in nodes:
+            switch.configure(
+                f"ip link add port{node.number} mtu {mtu} master switch up"
+                f" type veth peer name {INTERFACE} netns {node.pid}"
+            )
+            node.bring_up(mtu)
+        for node in nodes:
+            node.await_carrier()
+        switch.configure("while bridge link | grep -qv forwarding; do sleep .01; done")
+        return nodes
 
 
 def udp_ports(pid: int) -> set[int]:

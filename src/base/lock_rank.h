@@ -23,6 +23,7 @@
 	X(REQUESTER)                                                                           \
 	X(WIRE_SERVICE)                                                                        \
 	X(WIRE_SENDER)                                                                         \
+	X(WIRE_WINDOWS)                                                                        \
 	X(WIRE_ACK)                                                                            \
 	X(CM_BACKLOG)                                                                          \
 	X(RECEIVE_POST)                                                                        \

@@ -31,6 +31,7 @@ enum {
 	VB_PORT_BUCKETS = 4096,
 	VB_PORT_WAYS = 16,
 	VB_MAX_WIRES = 64,
+	VB_WIRE_CENSUSES = 16,
 	VB_DESTRUCTIONS = 256,
 	VB_MAX_RECORDS = 1 << 14, /* of each kind of hardware */
 	VB_MAX_QP_BLOCKS = 1 << 13,
@@ -70,6 +71,7 @@ struct vb_wire_record {
 	_Atomic uint32_t serving; /* see struct vb_arrival */
 	_Atomic uint32_t batches; /* odd from a batch's arrival until its responses have left */
 	_Atomic uint64_t polled_at;
+	VB_OWN_LINE _Atomic uint64_t censuses[VB_WIRE_CENSUSES]; /* see link/roce/census.h */
 };
 
 /* A process as a person knows it. */

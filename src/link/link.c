@@ -62,6 +62,8 @@ void vb_link_reset(struct vb_arena *arena, struct vb_qp_record *qp)
 {
 	if (qp->on_wire && vb_wire_is_open())
 		vb_wire_stop_polling();
+	if (qp->on_wire && qp->object.owner == vb_self)
+		vb_share_close(vb_roce_connection(arena, qp)->sending.share);
 	if (qp->link_state)
 		memset(vb_roce_connection(arena, qp), 0, sizeof(struct vb_roce_connection));
 	qp->on_wire = false;

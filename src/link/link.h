@@ -1,6 +1,7 @@
 /* Choosing between the two links, and running a send queue on the one chosen. */
 #pragma once
 
+#include "link/roce/congestion.h"
 #include "link/roce/wire.h"
 
 /* Opens the wire if the settings ask for it. `answered` runs a QP that has had a response. */

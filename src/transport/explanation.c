@@ -41,6 +41,27 @@ static void say_no_receive(struct vb_phrase *why, const struct vb_responder *own
 	vb_say(why, "; rnr_retry 7 waits for ever)");
 }
 
+/* For a peer outside the fabric, which would otherwise be called unreachable. */
+static bool say_reachable(struct vb_phrase *why, const struct vb_responder *own,
+			  enum vb_outcome outcome)
+{
+	struct vb_arena *arena;
+
+	if ((outcome != VB_ONLY_HOST_ANSWERS && outcome != VB_NOT_ACKNOWLEDGED) ||
+	    vb_port_has_gid(own->arena, own->qp->attr.ah_attr.grh.dgid.raw) ||
+	    vb_find_peer(own->guard, own->qp, &arena))
+		return false;
+	say_peer(why, own->qp, NULL);
+	if (outcome == VB_ONLY_HOST_ANSWERS)
+		vb_say(why, " does not answer, though its host answers other QPs: it is gone, not "
+			    "in RTR or RTS, or connected elsewhere, or its packets are lost");
+	else
+		vb_say(why, " is sending packets, but none acknowledges the request: it or its "
+			    "answer is lost each time, as when path_mtu is too large for the path, "
+			    "or the peer's rq_psn is not this QP's sq_psn");
+	return true;
+}
+
 static void say_silence(struct vb_phrase *why, const struct vb_responder *own,
 			const struct vb_send_wqe *wqe, enum vb_outcome outcome)
 {
@@ -49,7 +70,8 @@ static void say_silence(struct vb_phrase *why, const struct vb_responder *own,
 	bool is_said =
 		outcome == VB_SHORT_OF_RESOURCES
 			? vb_say_shortage(why)
-			: outcome != VB_SOURCE_GID_GONE && vb_diagnose_silence(why, own, wqe);
+			: say_reachable(why, own, outcome) || (outcome != VB_SOURCE_GID_GONE &&
+							       vb_diagnose_silence(why, own, wqe));
 
 	if (!is_said && !(outcome == VB_NO_ANSWER && vb_say_shortage(why)))
 		vb_say(why, "%s", vb_outcome_meaning(outcome));

@@ -78,6 +78,9 @@ const struct vb_outcome_rule vb_outcome_rules[VB_OUTCOMES] = {
 	[VB_INJECTED] = LOCAL(IBV_WC_GENERAL_ERR),
 
 	[VB_SHORT_OF_RESOURCES] = SILENCE,
+
+	[VB_ONLY_HOST_ANSWERS] = SILENCE,
+	[VB_NOT_ACKNOWLEDGED] = SILENCE,
 };
 
 const char *vb_outcome_meaning(enum vb_outcome outcome)
@@ -122,6 +125,12 @@ const char *vb_outcome_meaning(enum vb_outcome outcome)
 		[VB_SOURCE_GID_GONE] = "the port no longer has a GID at its sgid_index",
 		[VB_INJECTED] = "a fault rule caused it",
 		[VB_SHORT_OF_RESOURCES] = "this process was short of memory or file descriptors",
+		[VB_ONLY_HOST_ANSWERS] =
+			"the peer QP is ready and its host answers other QPs, but this one's "
+			"packets or their answers are being lost",
+		[VB_NOT_ACKNOWLEDGED] =
+			"packets from the peer QP arrive, but none acknowledges the request: it or "
+			"its answer is lost each time",
 	};
 	/* NOLINTEND(bugprone-suspicious-missing-comma) */
 

@@ -55,6 +55,10 @@ enum vb_outcome {
 	VB_INJECTED,
 
 	VB_SHORT_OF_RESOURCES, /* see fabric/shortage.h */
+
+	/* As VB_NO_ANSWER, but the way to the peer was open. */
+	VB_ONLY_HOST_ANSWERS,
+	VB_NOT_ACKNOWLEDGED,
 	VB_OUTCOMES
 };
 

@@ -6,18 +6,51 @@
 /* Long enough for a packet to be overtaken by its own retransmissions. */
 #define LONGEST_DELAY (20 * VB_MILLISECOND)
 
+enum {
+	LONGEST_WITHOUT_DATA = 64,
+	CNP_OPCODE = 0x81
+};
+
 static bool happens(unsigned percent)
 {
 	return random_below(100) < percent;
 }
 
-static void launch(struct network *network, const uint8_t *bytes, size_t size)
+/* When the packet will have passed the bottleneck, or 0 if its queue is full. */
+static uint64_t enqueue(struct network *network, size_t size, bool *is_marked)
 {
-	if (happens(network->lost_percent) || network->count == MOST_IN_FLIGHT)
+	if (!network->time_per_packet || size <= LONGEST_WITHOUT_DATA)
+		return network->now;
+
+	uint64_t start = VB_MAX(VB_MAX(network->now, network->stalled_until), network->busy_until);
+	size_t queued =
+		(start - VB_MAX(network->now, network->stalled_until)) / network->time_per_packet;
+
+	if (network->queue_limit && queued >= network->queue_limit) {
+		network->overflows++;
+		return 0;
+	}
+	*is_marked = network->marks_from && queued >= network->marks_from;
+	return network->busy_until = start + network->time_per_packet;
+}
+
+static void launch(struct network *network, const struct vb_route *route, const uint8_t *bytes,
+		   size_t size)
+{
+	bool is_marked = false;
+
+	if (happens(network->lost_percent) || network->count == MOST_IN_FLIGHT ||
+	    (network->longest_packet && size > network->longest_packet))
+		return;
+
+	uint64_t leaves_at = enqueue(network, size, &is_marked);
+
+	if (!leaves_at)
 		return;
 
 	uint64_t delay = happens(network->late_percent) ? random_size(LONGEST_DELAY) : 0;
-	struct flight flight = { network->now + LATENCY + delay, malloc(size), size };
+	struct flight flight = { leaves_at + network->latency + delay, malloc(size), size,
+				 is_marked && IPTOS_ECN(route->traffic_class) };
 	size_t place = network->count++;
 
 	REQUIRE(flight.bytes);
@@ -32,10 +65,13 @@ static void transmit(struct vb_outbox *outbox, const struct vb_batch_of_packets 
 	struct network *network = vb_container_of(outbox, struct network, outbox);
 
 	for (size_t at = 0; at < batch->size; at += batch->segment) {
+		size_t size = VB_MIN(batch->segment, batch->size - at);
+
 		network->sent++;
+		network->sent_bytes += size;
+		network->notifications += batch->bytes[at] == CNP_OPCODE;
 		for (int copies = 1 + happens(network->doubled_percent); copies--;)
-			launch(network, batch->bytes + at,
-			       VB_MIN(batch->segment, batch->size - at));
+			launch(network, &batch->route, batch->bytes + at, size);
 	}
 }
 
@@ -59,13 +95,16 @@ struct network *make_network(struct ibv_context *context)
 	network->outbox.transmit = transmit;
 	network->outbox.send_window = 32;
 	network->route = own_route(context);
+	network->latency = LATENCY;
 	network->now = 1;
 	return network;
 }
 
 static uint64_t next_arrival(const struct network *network)
 {
-	return network->count ? network->flights[network->count - 1].arrives_at : VB_NEVER;
+	if (!network->count)
+		return VB_NEVER;
+	return VB_MAX(network->flights[network->count - 1].arrives_at, network->stalled_until);
 }
 
 void advance_network(struct network *network, uint64_t limit)
@@ -78,9 +117,10 @@ void advance_network(struct network *network, uint64_t limit)
 	for (size_t most = random_between(1, 16);
 	     most-- && next_arrival(network) <= network->now;) {
 		struct flight flight = network->flights[--network->count];
+		struct vb_route route = network->route;
 
-		REQUIRE(receive_packet(&network->outbox, &network->route, flight.bytes,
-				       flight.size));
+		route.traffic_class = flight.is_marked ? IPTOS_ECN_CE : 0;
+		REQUIRE(receive_packet(&network->outbox, &route, flight.bytes, flight.size));
 		free(flight.bytes);
 	}
 	vb_outbox_flush(&network->outbox);

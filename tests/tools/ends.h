@@ -84,36 +84,45 @@ static inline void free_end(const struct end *end)
 	free(end->bytes);
 }
 
-static inline void connect_to(const struct end *end, uint32_t qp_num)
+static inline void connect_across(struct ibv_qp *qp, const union ibv_gid *gid, uint32_t qp_num,
+				  enum ibv_mtu mtu, uint8_t timeout)
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
 		.port_num = 1,
 		.qp_access_flags = REMOTE,
-		.path_mtu = IBV_MTU_1024,
+		.path_mtu = mtu,
 		.dest_qp_num = qp_num,
-		.ah_attr = { .is_global = 1, .port_num = 1, .grh.hop_limit = 1 },
+		.ah_attr = { .is_global = 1,
+			     .port_num = 1,
+			     .grh = { .dgid = *gid, .hop_limit = 1 } },
 		.max_dest_rd_atomic = 1,
 		.max_rd_atomic = 1,
 		.min_rnr_timer = 1,
-		.timeout = 18,
+		.timeout = timeout,
 		.retry_cnt = 7,
 		.rnr_retry = 7,
 	};
 
-	require(!ibv_query_gid(end->qp->context, 1, 0, &attr.ah_attr.grh.dgid));
-	require(!ibv_modify_qp(end->qp, &attr,
-			       IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-				       IBV_QP_ACCESS_FLAGS));
+	require(!ibv_modify_qp(
+		qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
 	attr.qp_state = IBV_QPS_RTR;
-	require(!ibv_modify_qp(end->qp, &attr,
+	require(!ibv_modify_qp(qp, &attr,
 			       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
 				       IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
 				       IBV_QP_MIN_RNR_TIMER));
 	attr.qp_state = IBV_QPS_RTS;
-	require(!ibv_modify_qp(end->qp, &attr,
+	require(!ibv_modify_qp(qp, &attr,
 			       IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 				       IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC));
+}
+
+static inline void connect_to(const struct end *end, uint32_t qp_num)
+{
+	union ibv_gid gid;
+
+	require(!ibv_query_gid(end->qp->context, 1, 0, &gid));
+	connect_across(end->qp, &gid, qp_num, IBV_MTU_1024, 18);
 }
 
 static inline void post_receive(const struct end *end, uint32_t length)

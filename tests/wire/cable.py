@@ -6,6 +6,7 @@ from tests.wire.packets import Packet, seal
 from tools.network import ROCE_PORT
 
 OUR_QPN = 0x123
+CONGESTION_EXPERIENCED = 3
 IP_MTU_DISCOVER, IP_PMTUDISC_DO = 10, 2
 
 
@@ -19,6 +20,12 @@ class Cable:
         )
         self._socket.setsockopt(socket.IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO)
         self._socket.bind((source, ROCE_PORT))
+
+    def mark_packets(self):
+        """What is sent from now on says that it has met congestion."""
+        self._socket.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, CONGESTION_EXPERIENCED)
+        if self._socket.family == socket.AF_INET6:
+            self._socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_TCLASS, CONGESTION_EXPERIENCED)
 
     def seal(self, packet):
         return seal(bytes(packet), *self._ends)

@@ -119,7 +119,8 @@ VB_COLD static bool take_after_unconfirmed(struct answer *answer, const struct v
 		*count += is_stored;
 		return is_stored;
 	}
-	/* A responder that has failed a later request will not answer again, so what we have counts. */
+	/* A responder that has failed a later request will not answer again, so what we have
+	 * counts. */
 	if (packet->kind == VB_PACKET_ACK && vb_psn_distance(next, packet->psn) >= 0 &&
 	    (packet->syndrome == VB_NAK_INVALID_REQUEST || packet->syndrome == VB_NAK_ACCESS ||
 	     packet->syndrome == VB_NAK_OPERATION)) {
@@ -138,10 +139,15 @@ static enum vb_outcome take(struct answer *answer, const struct vb_packet *packe
 	if (vb_unlikely(answer->answers->unconfirmed) && take_after_unconfirmed(answer, packet))
 		return VB_DONE;
 	if (!acknowledge_before(answer, is_ack ? vb_psn_add(packet->psn, 1) : packet->psn)) {
-		/* Responses were lost. Those already on their way all show it: ask again once. */
-		bool is_news = !answer->answers->gap_reported;
+		/*
+		 * Responses were lost. Those already on their way all show it, so we ask again
+		 * once, until their PSNs start over: then the answer to that has a gap too.
+		 */
+		bool is_news = !answer->answers->gap_reported ||
+			       vb_psn_distance(answer->answers->gap_psn, packet->psn) <= 0;
 
 		answer->answers->gap_reported = true;
+		answer->answers->gap_psn = packet->psn;
 		return is_news ? VB_WRONG_PSN : VB_DONE;
 	}
 	if (packet->kind != VB_PACKET_ACK)

@@ -10,6 +10,11 @@
 #include "transport/multicast.h"
 #include "transport/responder.h"
 
+enum {
+	/* A sender slows down once for each window, so more notifications would tell it nothing. */
+	PACKETS_PER_CNP = 8
+};
+
 /* The requester's port counts its own side. */
 static void count_request(const struct vb_responder *responder, const struct vb_packet *packet)
 {
@@ -81,6 +86,53 @@ static bool crossed_a_cut(const struct vb_arrival *arrival, const struct vb_qp_r
 	return sender && vb_route_is_cut(vb_qp_port(sender), arrival->route.destination, qp->qpn);
 }
 
+/* A switch has marked the packet, and only we can tell its sender. */
+VB_COLD static void notify_of_congestion(const struct vb_arrival *arrival,
+					 const struct vb_responder *found,
+					 const struct vb_packet *packet)
+{
+	struct vb_roce_connection *connection = vb_roce_connection(found->arena, found->qp);
+	struct vb_roce_responding *state = &connection->responding;
+	int32_t since = vb_psn_distance(state->notified_psn, packet->psn);
+	struct vb_route back = vb_roce_route_to_peer(found->arena, found->qp);
+
+	/* A READ's responses come as fast as we ask for them. */
+	if (packet->kind == VB_PACKET_READ_RESPONSE)
+		connection->answers.is_congested = true;
+	if (state->has_notified && since >= 0 && since < PACKETS_PER_CNP)
+		return;
+	state->has_notified = true;
+	state->notified_psn = packet->psn;
+	vb_outbox_add(
+		arrival->outbox, &back,
+		&(struct vb_packet){ .kind = VB_PACKET_CNP, .qpn = found->qp->attr.dest_qp_num });
+}
+
+/* The requester sees it with its next ACK. */
+VB_COLD static bool take_cnp(const struct vb_arrival *arrival, const struct vb_packet *packet)
+{
+	struct vb_arena *arena;
+	const struct vb_qp_record *qp =
+		vb_qp_find(arrival->guard, arrival->route.destination, packet->qpn, &arena);
+
+	if (!qp || !vb_state_receives(vb_qp_state(qp)) || !is_from_peer(arrival, qp))
+		return vb_roce_drop(VB_DROP_MISADDRESSED);
+	vb_roce_connection(arena, qp)->answers.is_congested = true;
+	return true;
+}
+
+static void note_arrival(const struct vb_arrival *arrival, const struct vb_responder *found,
+			 const struct vb_packet *packet)
+{
+	atomic_bool *has_heard = &vb_roce_connection(found->arena, found->qp)->answers.has_heard;
+
+	if (!atomic_load_explicit(has_heard, memory_order_relaxed))
+		atomic_store_explicit(has_heard, true, memory_order_relaxed);
+	if (vb_unlikely(IPTOS_ECN(arrival->route.traffic_class) == IPTOS_ECN_CE) &&
+	    packet->kind != VB_PACKET_ACK)
+		notify_of_congestion(arrival, found, packet);
+}
+
 static bool take_connected(struct vb_arrival *arrival, const struct vb_packet *packet)
 {
 	struct vb_responder found = { .guard = arrival->guard };
@@ -103,6 +155,7 @@ static bool take_connected(struct vb_arrival *arrival, const struct vb_packet *p
 	if (outcome || crossed_a_cut(arrival, found.qp) ||
 	    (is_response && vb_qp_state(found.qp) < IBV_QPS_RTS))
 		return vb_roce_drop(VB_DROP_MISADDRESSED);
+	note_arrival(arrival, &found, packet);
 	if (is_response)
 		return vb_roce_take_response(arrival, &found, packet);
 
@@ -128,8 +181,9 @@ bool vb_roce_receive(struct vb_arrival *arrival, const uint8_t *bytes, size_t si
 			arrival->manage(&arrival->route, &packet)) ||
 		       vb_roce_drop(VB_DROP_MALFORMED);
 
-	bool done = packet.service == IBV_QPT_UD ? take_datagram(arrival, &packet, size)
-						 : take_connected(arrival, &packet);
+	bool done = packet.kind == VB_PACKET_CNP   ? take_cnp(arrival, &packet)
+		    : packet.service == IBV_QPT_UD ? take_datagram(arrival, &packet, size)
+						   : take_connected(arrival, &packet);
 
 	vb_guard_drop_all(arrival->guard);
 	return done;

@@ -19,16 +19,20 @@ struct vb_roce_sending {
 		read_twice;	/* one more than the PSN from which a READ is to be done again */
 	atomic_bool wake_owner; /* it is not polling, so a response has to wake it */
 
+	struct vb_share *share; /* in the owner's memory; NULL until it is needed */
 	uint32_t position, psn; /* what is sent next; loss moves them back */
 	uint32_t acked;		/* as last seen */
-	uint32_t send_window, growth;
-	uint32_t unasked;  /* packets since the last that asked for an ACK */
-	unsigned timeouts; /* since the last progress */
-	uint64_t resend_at, silent_since, paused_until;
-	uint64_t round_trip;
+	unsigned timeouts;	/* since the last progress, like the next three */
+	bool has_probed, has_gone_back;
+	bool was_overtaken; /* by another QP's packets, so that ours must have been lost */
+	uint64_t sent_at, resend_at, paused_until;
+	/* Of the first try that got nowhere, the latest, and the latest after which the peer spoke.
+	 */
+	uint64_t silent_since, tried_at, heard_at;
 	uint64_t timed_at; /* when `timed_psn` was sent; 0 if none is being timed */
 	uint32_t timed_psn;
-	unsigned fetch_count; /* READs and atomics under way, and the PSN after each */
+	bool is_timed_once;   /* it has been sent only once */
+	unsigned fetch_count; /* READs and atomics that await responses, and the PSN after each */
 	uint32_t fetch_ends[VB_MOST_FETCHES];
 };
 
@@ -38,6 +42,9 @@ struct vb_roce_answers {
 	uint32_t position;	   /* of the request that it is in */
 	_Atomic uint32_t received; /* the tail of the QP's receive CQ, when `acked` last moved */
 	bool gap_reported;
+	uint32_t gap_psn;	  /* of the latest response that showed the gap */
+	atomic_bool is_congested; /* the network has marked a packet */
+	atomic_bool has_heard;	  /* any packet from the peer QP */
 	uint32_t unconfirmed; /* responses from `acked` on, which were stored but count as lost */
 	_Atomic uint64_t complaint; /* see vb_complaint() */
 };
@@ -63,6 +70,8 @@ struct vb_roce_responding {
 	uint32_t msn;
 	bool nak_sent; /* later packets are dropped in silence until the expected one comes */
 	bool in_message;
+	bool has_notified; /* of congestion, last for the packet with `notified_psn` */
+	uint32_t notified_psn;
 	bool has_executed; /* until it has, no packet can be a true duplicate */
 	enum vb_action action;
 	uint32_t offset;
@@ -112,6 +121,10 @@ static inline struct vb_route vb_roce_route_to_peer(const struct vb_arena *arena
 						    const struct vb_qp_record *qp)
 {
 	const struct vb_path path = vb_path_from(&qp->attr.ah_attr);
+	struct vb_route route = vb_roce_route(arena, qp, &path);
 
-	return vb_roce_route(arena, qp, &path);
+	/* As on a card, the ECN bits are the transport's. Only a reliable QP can slow down. */
+	if (vb_is_reliable(qp->type))
+		route.traffic_class = (route.traffic_class & ~IPTOS_ECN_MASK) | IPTOS_ECN_ECT0;
+	return route;
 }

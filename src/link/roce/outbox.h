@@ -1,6 +1,7 @@
 /* Packets on their way out. Those of one size and route leave together, in one system call. */
 #pragma once
 
+#include "link/roce/census.h"
 #include "link/roce/icrc.h"
 
 /* What UDP segmentation takes at once. */
@@ -20,6 +21,7 @@ struct vb_outbox {
 	/* Never blocks: what cannot be sent is lost. */
 	void (*transmit)(struct vb_outbox *outbox, const struct vb_batch_of_packets *batch);
 	unsigned send_window; /* packets that a peer's socket is taken to hold */
+	vb_census *censuses;  /* those of the socket that it leads to, if any */
 	bool one_by_one;
 
 	struct vb_batch_of_packets batch;

@@ -18,7 +18,8 @@ enum header {
 	IMMEDIATE = 1 << 6,
 	IETH = 1 << 7,
 	FETH = 1 << 8,
-	PAYLOAD = 1 << 9,
+	CNP_RESERVED = 1 << 9,
+	PAYLOAD = 1 << 10,
 };
 
 enum {
@@ -27,7 +28,9 @@ enum {
 	ONLY = FIRST | LAST,
 	MIDDLE = 0,
 	SERVICE_SHIFT = 5,
-	DEFAULT_PKEY = 0xffff
+	DEFAULT_PKEY = 0xffff,
+	CNP_OPCODE = 0x81,
+	CNP_RESERVED_BYTES = 16,
 };
 
 /* By the low five bits of the opcode. */
@@ -76,6 +79,7 @@ enum {
 	BTH_VERSION = VB_BITS(1, 4, 4),
 	BTH_PKEY = VB_BYTES(2, 2),
 	BTH_PKEY_NUMBER = VB_BITS(2, 1, 15),
+	BTH_BECN = VB_BITS(4, 1, 1),
 	BTH_QPN = VB_BYTES(5, 3),
 	BTH_ACK_REQUEST = VB_BITS(8, 0, 1),
 	BTH_PSN = VB_BYTES(9, 3),
@@ -94,6 +98,8 @@ static unsigned form_of(const struct vb_packet *packet)
 
 static unsigned headers_of(const struct vb_packet *packet, unsigned code)
 {
+	if (packet->kind == VB_PACKET_CNP)
+		return CNP_RESERVED;
 	if (packet->service == IBV_QPT_UD)
 		return forms[code].headers | DETH;
 	return forms[code].headers |
@@ -103,7 +109,7 @@ static unsigned headers_of(const struct vb_packet *packet, unsigned code)
 static size_t size_of(unsigned headers)
 {
 	static const uint8_t sizes[] = {
-		8, 4, 16, 28, 4, 8, 4, 4, 4
+		8, 4, 16, 28, 4, 8, 4, 4, 4, CNP_RESERVED_BYTES
 	}; /* in the order of enum header */
 	size_t size = VB_BTH_SIZE;
 
@@ -191,8 +197,21 @@ static void walk_headers(struct walk *walk, struct vb_packet *packet, unsigned h
 	}
 }
 
+static uint8_t *build_cnp(const struct vb_packet *packet, uint8_t *bytes)
+{
+	memset(bytes, 0, size_of(CNP_RESERVED));
+	vb_bits_set(bytes, BTH_OPCODE, CNP_OPCODE);
+	vb_bits_set(bytes, BTH_PKEY, DEFAULT_PKEY);
+	vb_bits_set(bytes, BTH_BECN, 1);
+	vb_bits_set(bytes, BTH_QPN, packet->qpn);
+	return bytes + size_of(CNP_RESERVED);
+}
+
 uint8_t *vb_packet_build(const struct vb_packet *packet, uint8_t *bytes)
 {
+	if (vb_unlikely(packet->kind == VB_PACKET_CNP))
+		return build_cnp(packet, bytes);
+
 	struct walk walk = { bytes + VB_BTH_SIZE, true };
 	struct vb_packet fields = *packet;
 	unsigned code = form_of(packet);
@@ -217,6 +236,8 @@ uint8_t *vb_packet_build(const struct vb_packet *packet, uint8_t *bytes)
 
 static bool exists(const struct vb_packet *packet, const struct form *form)
 {
+	if (packet->kind == VB_PACKET_CNP)
+		return true;
 	if (!form->headers || !packet->service)
 		return false;
 	if (vb_packet_is_response(packet))
@@ -235,7 +256,7 @@ bool vb_packet_parse(struct vb_packet *packet, const uint8_t *bytes, size_t size
 
 	*packet = (struct vb_packet){
 		.service = services[bytes[0] >> SERVICE_SHIFT],
-		.kind = forms[code].kind,
+		.kind = bytes[0] == CNP_OPCODE ? VB_PACKET_CNP : forms[code].kind,
 		.first = forms[code].place & FIRST,
 		.last = forms[code].place & LAST,
 		.solicited = vb_bits_get(bytes, BTH_SOLICITED),

@@ -22,7 +22,8 @@ enum {
 enum {
 	VB_PACKET_READ_RESPONSE = 0x40,
 	VB_PACKET_ACK,
-	VB_PACKET_ATOMIC_ACK
+	VB_PACKET_ATOMIC_ACK,
+	VB_PACKET_CNP /* a congestion notification, which is for a QP of any type */
 };
 
 /* The AETH's syndrome: a kind, and in the low bits an RNR timer or a NAK's code. */

@@ -1,34 +1,7 @@
-/* The requester: its window, retransmission and completions. */
-#include "base/clock.h"
-#include "link/roce/emit.h"
-#include "transport/responder.h"
+/* The requester: which packets go out when. recovery.c has what comes back. */
+#include "link/roce/run.h"
 #include "transport/timetable.h"
 #include "transport/window.h"
-
-enum {
-	SMALLEST_WINDOW = 8,
-	/* A long READ is asked for in pieces, as nothing else would slow its responses. */
-	READ_PIECE = 16,
-	ACKS_PER_WINDOW = 4,
-};
-
-/*
- * Waiting out the QP's timeout at each loss would cost most of the bandwidth, so we resend after a
- * few round trips. Only the time that the QP's retries would have taken ends a connection.
- */
-#define SHORTEST_TIMEOUT (250 * VB_MICROSECOND)
-#define FIRST_ROUND_TRIP (500 * VB_MICROSECOND)
-#define LONGEST_TIMEOUT (64 * VB_MILLISECOND)
-
-struct run {
-	struct vb_requester *requester;
-	struct vb_qp_record *qp;
-	struct vb_roce_sending *sending;
-	struct vb_roce_answers *answers;
-	struct vb_guard *guard;
-	struct vb_outbox *outbox;
-	uint64_t now;
-};
 
 void vb_roce_start_sending(struct vb_arena *arena, struct vb_qp_record *qp)
 {
@@ -36,216 +9,31 @@ void vb_roce_start_sending(struct vb_arena *arena, struct vb_qp_record *qp)
 	uint32_t position = qp->sq.completed;
 	uint32_t psn = qp->sq.next_psn;
 
-	connection->sending = (struct vb_roce_sending){ .begun = position,
-							.highest = psn,
-							.position = position,
-							.psn = psn,
-							.acked = psn,
-							.round_trip = FIRST_ROUND_TRIP };
+	connection->sending = (struct vb_roce_sending){
+		.begun = position, .highest = psn, .position = position, .psn = psn, .acked = psn
+	};
 	connection->answers = (struct vb_roce_answers){ .acked = psn, .position = position };
 }
 
-static struct vb_send_wqe *request_at(const struct run *run, uint32_t position)
-{
-	return vb_sq_slot(run->requester->arena, &run->qp->sq, position);
-}
-
-static uint32_t end_of(const struct vb_send_wqe *wqe)
-{
-	return vb_psn_add(wqe->psn, wqe->packets);
-}
-
-static void complete(const struct run *run, enum vb_outcome outcome)
-{
-	vb_requester_complete(run->requester, run->guard, outcome,
-			      vb_cq_view_position(run->requester->cq));
-}
-
-/* Whoever is taking a response reads the send queue, so they finish before its slots are freed. */
-static void outlast_receivers(const struct run *run)
-{
-	vb_guard_wait(vb_number_name(VB_TABLE_QP, run->qp->object.number));
-}
-
-static void fail(const struct run *run, enum vb_outcome outcome)
-{
-	if (vb_is_reliable(run->qp->type)) {
-		vb_qp_fail(run->qp);
-		outlast_receivers(run);
-	}
-	complete(run, outcome);
-	run->sending->begun = run->qp->sq.completed;
-}
-
-static uint64_t backed_off(const struct vb_roce_sending *sending)
-{
-	uint64_t timeout = (SHORTEST_TIMEOUT + 3 * sending->round_trip)
-			   << VB_MIN(sending->timeouts, 10);
-
-	return VB_MIN(timeout, LONGEST_TIMEOUT);
-}
-
-/* Goes back, or forward, to the first packet that is not acknowledged. */
-static void resume_at_acked(const struct run *run)
-{
-	struct vb_roce_sending *sending = run->sending;
-
-	sending->position = run->qp->sq.completed;
-	sending->psn = sending->acked;
-	sending->fetch_count = 0;
-	sending->timed_at = 0;
-}
-
-static void shrink_window(struct vb_roce_sending *sending)
-{
-	sending->send_window = VB_MAX(sending->send_window * 3 / 4, SMALLEST_WINDOW);
-}
-
-static void note_progress(const struct run *run, uint32_t acked)
-{
-	struct vb_roce_sending *sending = run->sending;
-	unsigned kept = 0;
-
-	/* Two packets more for each window that gets through. */
-	sending->growth += 2 * (uint32_t)vb_psn_distance(sending->acked, acked);
-	sending->send_window = VB_MIN(sending->send_window + sending->growth / sending->send_window,
-				      run->outbox->send_window);
-	sending->growth %= sending->send_window;
-	if (sending->timed_at && vb_psn_distance(sending->timed_psn, acked) > 0) {
-		sending->round_trip =
-			(7 * sending->round_trip + (run->now - sending->timed_at)) / 8;
-		sending->timed_at = 0;
-	}
-	for (unsigned i = 0; i < sending->fetch_count; i++) {
-		if (vb_psn_distance(acked, sending->fetch_ends[i]) > 0)
-			sending->fetch_ends[kept++] = sending->fetch_ends[i];
-	}
-	sending->fetch_count = kept;
-	sending->acked = acked;
-	sending->timeouts = 0;
-	sending->silent_since = sending->paused_until = 0;
-	sending->resend_at = run->now + backed_off(sending);
-	vb_requester_stop_waiting(run->requester);
-}
-
-/* Where, among the receives in its CQ, the completion of an acknowledged request belongs. */
-static uint32_t place_among_receives(const struct run *run)
-{
-	struct vb_requester *requester = run->requester;
-	uint32_t now = vb_cq_view_position(requester->cq);
-	uint32_t then = atomic_load_explicit(&run->answers->received, memory_order_relaxed);
-	bool is_one_cq = run->qp->recv_cq == vb_arena_ref(requester->arena, requester->cq->record);
-
-	return is_one_cq && (int32_t)(now - then) > 0 ? then : now;
-}
-
-static void take_acknowledgements(const struct run *run)
-{
-	struct vb_roce_sending *sending = run->sending;
-	uint32_t acked = atomic_load(&run->answers->acked);
-
-	if (acked == sending->acked)
-		return;
-	note_progress(run, acked);
-	while (run->qp->sq.completed != sending->begun &&
-	       vb_psn_distance(end_of(request_at(run, run->qp->sq.completed)), acked) >= 0)
-		vb_requester_complete(run->requester, run->guard, VB_DONE,
-				      place_among_receives(run));
-	if (vb_psn_distance(sending->psn, acked) > 0)
-		resume_at_acked(run);
-}
-
-static void take_complaint(const struct run *run, uint64_t complaint)
-{
-	struct vb_roce_sending *sending = run->sending;
-	enum vb_outcome outcome = (uint16_t)complaint;
-	uint8_t rnr_timer = (uint8_t)(complaint >> 16);
-
-	if (complaint >> 32 != sending->acked || run->qp->sq.completed == sending->begun)
-		return;
-	resume_at_acked(run);
-	if (outcome == VB_WRONG_PSN) {
-		shrink_window(sending);
-	} else if (!vb_retry_keeps_waiting(run->requester, outcome, rnr_timer, run->now)) {
-		fail(run, outcome);
-	} else {
-		/* Sooner than asked, as the delay can be 655 ms. Only the deadline counts. */
-		uint64_t pause = vb_rnr_delay(rnr_timer);
-
-		if (!vb_timetable_takes_full_time(run->requester))
-			pause = VB_MIN(pause, backed_off(sending));
-		sending->paused_until = run->now + pause;
-		sending->silent_since = 0;
-		sending->timeouts++;
-	}
-}
-
-static void time_out(const struct run *run)
-{
-	struct vb_roce_sending *sending = run->sending;
-
-	if (!sending->silent_since)
-		sending->silent_since = run->now;
-	if (!vb_retry_outlasts_silence(run->requester, run->now - sending->silent_since,
-				       run->now)) {
-		fail(run, VB_NO_ANSWER);
-		return;
-	}
-	if (sending->timeouts++)
-		shrink_window(sending);
-	resume_at_acked(run);
-
-	/* The first timeout is how we find our window, which a card has no need to do. */
-	uint64_t timeout = vb_ack_timeout(&run->qp->attr);
-
-	if (sending->timeouts > 1 && timeout != VB_NEVER &&
-	    vb_timetable_takes_full_time(run->requester))
-		sending->paused_until = run->now + timeout;
-}
-
-/* How many packets may be sent now. After a timeout one alone asks whether the peer is there. */
-static uint32_t allowance(const struct vb_roce_sending *sending)
-{
-	uint32_t window = sending->timeouts ? 1 : sending->send_window;
-	uint32_t in_flight = (uint32_t)vb_psn_distance(sending->acked, sending->psn);
-
-	return in_flight < window ? window - in_flight : 0;
-}
-
-static void note_sent(const struct run *run, uint32_t count)
-{
-	struct vb_roce_sending *sending = run->sending;
-
-	if (sending->psn == sending->acked)
-		sending->resend_at = run->now + backed_off(sending);
-	if (!sending->timed_at && sending->psn == sending->highest) {
-		sending->timed_at = run->now;
-		sending->timed_psn = sending->psn;
-	}
-	sending->psn = vb_psn_add(sending->psn, count);
-	if (vb_psn_distance(sending->highest, sending->psn) > 0)
-		atomic_store_explicit(&sending->highest, sending->psn, memory_order_release);
-}
-
 /* Whether another request will go out behind this one without waiting for it. */
-static bool is_followed(const struct run *run)
+static bool is_followed(const struct vb_run *run)
 {
 	uint32_t position = run->sending->position + 1;
 
 	if (position == vb_sq_posted(&run->qp->sq) || vb_qp_state(run->qp) != IBV_QPS_RTS)
 		return false;
 
-	const struct vb_send_wqe *next = request_at(run, position);
+	const struct vb_send_wqe *next = vb_run_request(run, position);
 
 	return !vb_operations[next->opcode].is_local && !(next->flags & IBV_SEND_FENCE) &&
 	       vb_timetable_lets_go(run->requester, next);
 }
 
 /*
- * Has the responses to the piece of a READ that is about to be asked for count as lost. The piece is
- * then read again after the next request has landed, which is how a card's READ is passed too.
+ * Has the responses to the piece of a READ that is about to be asked for count as lost. The piece
+ * is then read again after the next request has landed, which is how a card's READ is passed too.
  */
-VB_COLD static void let_next_pass(const struct run *run, const struct vb_send_wqe *wqe)
+VB_COLD static void let_next_pass(const struct vb_run *run, const struct vb_send_wqe *wqe)
 {
 	struct vb_roce_sending *sending = run->sending;
 
@@ -254,7 +42,7 @@ VB_COLD static void let_next_pass(const struct run *run, const struct vb_send_wq
 	    sending->position + 1 == vb_sq_posted(&run->qp->sq))
 		return;
 
-	const struct vb_send_wqe *next = request_at(run, sending->position + 1);
+	const struct vb_send_wqe *next = vb_run_request(run, sending->position + 1);
 	bool has_room = !vb_operations[next->opcode].fetches ||
 			sending->fetch_count + 1 < run->qp->attr.max_rd_atomic;
 
@@ -265,57 +53,87 @@ VB_COLD static void let_next_pass(const struct run *run, const struct vb_send_wq
 	}
 }
 
-/* An ACK costs both ends as much as several packets do, so a stream asks for few. */
-static bool asks_for_ack(const struct run *run, bool ends_request)
+/* A READ or an atomic that has not been asked for before has to wait for one of its kind. */
+static bool has_room_to_fetch(const struct vb_run *run, const struct vb_send_wqe *wqe)
 {
-	struct vb_roce_sending *sending = run->sending;
-	bool asks = sending->timeouts || (ends_request && !is_followed(run)) ||
-		    ++sending->unasked >= sending->send_window / ACKS_PER_WINDOW;
+	const struct vb_roce_sending *sending = run->sending;
 
-	if (asks)
-		sending->unasked = 0;
-	return asks;
+	return !vb_needs_response(&vb_operations[wqe->opcode]) ||
+	       sending->psn != sending->highest ||
+	       sending->fetch_count < VB_MAX(run->qp->attr.max_rd_atomic, 1);
 }
 
-/* Sends as much of a request as the window allows. */
-static enum vb_outcome send_packets(const struct run *run, struct vb_emission *emission,
+/* Whether the request's next packet may be sent, of the `left` that it has. */
+static bool has_turn(struct vb_run *run, const struct vb_send_wqe *wqe, uint32_t left)
+{
+	const struct vb_roce_sending *sending = run->sending;
+
+	/* After a timeout or an RNR NAK, one packet alone finds out whether the peer takes any. */
+	if ((sending->timeouts && sending->psn != sending->acked) || !has_room_to_fetch(run, wqe))
+		return false;
+	if (!run->turn) {
+		bool is_last = sending->position + 1 == vb_sq_posted(&run->qp->sq);
+		uint32_t wanted = is_last ? left : UINT32_MAX;
+
+		run->turn = vb_share_take_turn(run->share, vb_run_in_flight(run),
+					       sending->timeouts ? 1 : wanted, run->now);
+		run->is_in_line = !run->turn;
+	}
+	return run->turn;
+}
+
+/*
+ * Nothing slows a READ's responses, so it is asked for in pieces, one for each turn. A piece keeps
+ * its end when it is asked for again, because that is how the responder remembers it.
+ */
+static uint32_t size_of_piece(const struct vb_run *run, uint32_t left)
+{
+	uint32_t psn = run->sending->psn;
+
+	return psn == run->sending->highest
+		       ? VB_MIN(left, run->turn)
+		       : (uint32_t)vb_psn_distance(psn, vb_run_end_of_fetch(run, psn));
+}
+
+/* Sends as much of a request as the QP's turns allow. */
+static enum vb_outcome send_packets(struct vb_run *run, struct vb_emission *emission,
 				    const struct vb_send_wqe *wqe)
 {
 	struct vb_roce_sending *sending = run->sending;
 	bool fetch = vb_needs_response(emission->request.operation);
-	unsigned most_fetches = VB_MAX(run->qp->attr.max_rd_atomic, 1);
 
-	for (uint32_t allowed; sending->psn != end_of(wqe) && (allowed = allowance(sending));) {
-		uint32_t index = (uint32_t)vb_psn_distance(wqe->psn, sending->psn);
-		uint32_t count =
-			fetch ? VB_MIN(READ_PIECE - index % READ_PIECE, wqe->packets - index) : 1;
+	for (uint32_t left;
+	     (left = (uint32_t)vb_psn_distance(sending->psn, vb_psn_after_request(wqe))) &&
+	     has_turn(run, wqe, left);) {
+		uint32_t count = fetch ? size_of_piece(run, left) : 1;
+		bool is_new = sending->psn == sending->highest;
+		/* An ACK costs both ends as much as several packets do, so a turn asks for one. */
+		bool asks = fetch || run->turn == 1 || sending->timeouts ||
+			    (left == 1 && !is_followed(run));
 
-		if (fetch && (sending->fetch_count >= most_fetches ||
-			      (count > allowed && sending->psn != sending->acked)))
-			break;
-		if (vb_unlikely(run->requester->timetable) && index + count == wqe->packets)
+		if (vb_unlikely(run->requester->timetable) && count == left)
 			let_next_pass(run, wqe);
 
 		enum vb_outcome outcome =
-			vb_emit(emission, index, count, sending->psn,
-				fetch || asks_for_ack(run, index + 1 == wqe->packets));
+			vb_emit(emission, wqe->packets - left, count, sending->psn, asks);
 
 		if (outcome)
 			return outcome;
-		note_sent(run, count);
-		if (fetch)
+		run->turn -= VB_MIN(run->turn, count);
+		vb_run_note_sent(run, count, asks);
+		if (fetch && is_new)
 			sending->fetch_ends[sending->fetch_count++] = sending->psn;
 	}
 	return VB_DONE;
 }
 
-static void give_psns(const struct run *run, struct vb_send_wqe *wqe)
+static void give_psns(const struct vb_run *run, struct vb_send_wqe *wqe)
 {
 	struct vb_sq_record *sq = &run->qp->sq;
 
 	wqe->psn = sq->next_psn;
 	wqe->packets = vb_packets_in(wqe->length, run->qp->attr.path_mtu);
-	sq->next_psn = end_of(wqe);
+	sq->next_psn = vb_psn_after_request(wqe);
 	vb_timetable_note(run->requester, wqe, "land", 0, "goes out on the wire");
 	/* Pairs with the load in vb_roce_take_response(), which then reads the request. */
 	atomic_store_explicit(&run->sending->begun, run->sending->position + 1,
@@ -323,20 +141,20 @@ static void give_psns(const struct run *run, struct vb_send_wqe *wqe)
 }
 
 /* With nothing before it under way, so the receivers' place in the queue is ours to move. */
-static void execute_locally(const struct run *run, const struct vb_send_wqe *wqe)
+static void execute_locally(const struct vb_run *run, const struct vb_send_wqe *wqe)
 {
 	enum vb_outcome outcome = vb_window_execute(run->requester->arena, run->qp, wqe);
 
 	if (outcome) {
-		fail(run, outcome);
+		vb_run_fail(run, outcome);
 		return;
 	}
-	complete(run, VB_DONE);
+	vb_run_complete(run, VB_DONE);
 	run->sending->position = run->answers->position = run->qp->sq.completed;
 	atomic_store_explicit(&run->sending->begun, run->qp->sq.completed, memory_order_release);
 }
 
-static bool may_begin(const struct run *run, const struct vb_send_wqe *wqe)
+static bool may_begin(const struct vb_run *run, const struct vb_send_wqe *wqe)
 {
 	if (vb_qp_state(run->qp) != IBV_QPS_RTS || !vb_timetable_lets_go(run->requester, wqe))
 		return false;
@@ -346,19 +164,23 @@ static bool may_begin(const struct run *run, const struct vb_send_wqe *wqe)
 }
 
 /* Returns whether the next request may follow. */
-static bool send_request(const struct run *run)
+static bool send_request(struct vb_run *run)
 {
 	struct vb_roce_sending *sending = run->sending;
-	struct vb_send_wqe *wqe = request_at(run, sending->position);
+	struct vb_send_wqe *wqe = vb_run_request(run, sending->position);
 	bool is_new = sending->position == sending->begun;
 	struct vb_emission emission;
 
-	if (!allowance(sending) || (is_new && !may_begin(run, wqe)))
+	if (is_new && !may_begin(run, wqe))
 		return false;
 	if (vb_operations[wqe->opcode].is_local) {
 		execute_locally(run, wqe);
 		return true;
 	}
+	if (!has_turn(run, wqe,
+		      is_new ? vb_packets_in(wqe->length, run->qp->attr.path_mtu)
+			     : (uint32_t)vb_psn_distance(sending->psn, vb_psn_after_request(wqe))))
+		return false;
 
 	enum vb_outcome outcome =
 		vb_emission_prepare(&emission, run->requester, run->guard, wqe, run->outbox);
@@ -370,57 +192,73 @@ static bool send_request(const struct run *run)
 	vb_guard_drop_all(run->guard);
 	/* Completions are in order, so an error waits for the requests before it. */
 	if (outcome && outcome != VB_BUSY && sending->position == run->qp->sq.completed)
-		fail(run, outcome);
-	if (outcome || sending->psn != end_of(wqe))
+		vb_run_fail(run, outcome);
+	if (outcome || sending->psn != vb_psn_after_request(wqe))
 		return false;
 	sending->position++;
 	return true;
 }
 
-static bool is_sending(const struct run *run)
+/* False if there is no memory for it yet, or in a forked child, whose QP it is not. */
+static bool find_share(struct vb_run *run)
 {
-	enum ibv_qp_state state = vb_qp_state(run->qp);
+	struct vb_roce_sending *sending = run->sending;
 
-	return state == IBV_QPS_RTS || state == IBV_QPS_SQD;
+	if (vb_unlikely(run->qp->object.owner != vb_self))
+		return false;
+	if (vb_unlikely(!sending->share)) {
+		const struct vb_route route = vb_roce_route_to_peer(run->requester->arena, run->qp);
+
+		sending->share = vb_share_open(&route, run->qp->object.number, run->outbox);
+	}
+	run->share = sending->share;
+	return run->share;
 }
 
-static bool run_reliable(const struct run *run)
+static uint64_t next_deadline(const struct vb_run *run)
+{
+	const struct vb_roce_sending *sending = run->sending;
+
+	if (sending->psn != sending->acked)
+		return sending->resend_at;
+	return run->is_in_line ? vb_share_scouts_at(run->share) : sending->paused_until;
+}
+
+static bool run_reliable(struct vb_run *run)
 {
 	struct vb_roce_sending *sending = run->sending;
 	struct vb_requester *requester = run->requester;
 
-	if (vb_unlikely(requester->timetable) && is_sending(run) &&
-	    atomic_load(&run->answers->acked) != sending->acked &&
-	    !vb_timetable_lets_complete(requester))
+	if (!sending->share && !vb_requester_oldest(requester))
+		return false;
+	if (!find_share(run))
 		return true;
-
-	/* Before the acknowledgements, which are stored before it. */
-	uint64_t complaint = atomic_load(&run->answers->complaint)
-				     ? atomic_exchange(&run->answers->complaint, 0)
-				     : 0;
-
-	if (!sending->send_window)
-		sending->send_window = run->outbox->send_window;
-	take_acknowledgements(run);
-	if (complaint && is_sending(run))
-		take_complaint(run, complaint);
-	if (is_sending(run) && sending->psn != sending->acked && run->now >= sending->resend_at)
-		time_out(run);
-	while (is_sending(run) && run->now >= sending->paused_until &&
+	if (vb_unlikely(requester->timetable) && vb_run_is_sending(run) &&
+	    atomic_load(&run->answers->acked) != sending->acked &&
+	    !vb_timetable_lets_complete(requester)) {
+		/* A completion that is held back must not hold back other QPs. */
+		vb_share_settle(run->share, 0, false);
+		return true;
+	}
+	vb_run_take_answers(run);
+	while (vb_run_is_sending(run) && run->now >= sending->paused_until &&
 	       sending->position != vb_sq_posted(&run->qp->sq) && send_request(run))
 		;
-	if (!is_sending(run)) {
-		outlast_receivers(run);
+	if (vb_run_is_sending(run)) {
+		vb_share_settle(run->share, vb_run_in_flight(run), run->is_in_line);
+	} else {
+		vb_share_settle(run->share, 0, false);
+		vb_run_outlast_receivers(run);
 		sending->begun = run->qp->sq.completed;
 	}
 	requester->in_flight = sending->begun != run->qp->sq.completed;
-	requester->retry_at =
-		sending->psn != sending->acked ? sending->resend_at : sending->paused_until;
+	requester->retry_at = next_deadline(run);
 	return vb_requester_oldest(requester) && vb_requester_may_send(requester);
 }
 
 /* Returns how many packets it sent. */
-static uint32_t send_unreliably(const struct run *run, const struct vb_send_wqe *wqe, uint32_t most)
+static uint32_t send_unreliably(const struct vb_run *run, const struct vb_send_wqe *wqe,
+				uint32_t most)
 {
 	uint32_t *sent = &run->requester->frames_sent;
 	uint32_t packets = vb_packets_in(wqe->length, run->qp->attr.path_mtu);
@@ -440,12 +278,12 @@ static uint32_t send_unreliably(const struct run *run, const struct vb_send_wqe 
 	if (outcome == VB_BUSY)
 		return most;
 	if (outcome || *sent == packets)
-		complete(run, outcome);
+		vb_run_complete(run, outcome);
 	return count;
 }
 
 /* Nothing slows an unreliable sender, so it stops after each window to let the receiver read. */
-static bool run_unreliable(const struct run *run)
+static bool run_unreliable(const struct vb_run *run)
 {
 	struct vb_requester *requester = run->requester;
 	const struct vb_send_wqe *wqe;
@@ -454,7 +292,7 @@ static bool run_unreliable(const struct run *run)
 	while ((wqe = vb_requester_oldest(requester)) && vb_requester_may_send(requester) &&
 	       budget && vb_timetable_lets_go(requester, wqe)) {
 		if (vb_operations[wqe->opcode].is_local)
-			complete(run, vb_window_execute(requester->arena, run->qp, wqe));
+			vb_run_complete(run, vb_window_execute(requester->arena, run->qp, wqe));
 		else
 			budget -= send_unreliably(run, wqe, budget);
 		requester->in_flight = requester->frames_sent;
@@ -467,10 +305,13 @@ bool vb_roce_run(struct vb_requester *requester, struct vb_guard *guard, struct 
 		 uint64_t now)
 {
 	struct vb_roce_connection *connection = vb_roce_connection(requester->arena, requester->qp);
-	const struct run run = {
-		requester, requester->qp, &connection->sending, &connection->answers, guard, outbox,
-		now
-	};
+	struct vb_run run = { .requester = requester,
+			      .qp = requester->qp,
+			      .sending = &connection->sending,
+			      .answers = &connection->answers,
+			      .guard = guard,
+			      .outbox = outbox,
+			      .now = now };
 
 	return vb_is_reliable(run.qp->type) ? run_reliable(&run) : run_unreliable(&run);
 }

@@ -19,6 +19,7 @@ enum {
 struct vb_socket vb_wire_socket;
 
 static unsigned send_window;
+static vb_census *censuses;
 
 /*
  * A thread has an outbox to itself from opening to closing. They are pooled, because one takes
@@ -57,12 +58,14 @@ void vb_sender_connect(struct vb_outbox *outbox)
 {
 	outbox->transmit = transmit;
 	outbox->send_window = send_window;
+	outbox->censuses = censuses;
 	outbox->batch.size = 0;
 	outbox->has_ack = false;
 }
 
-void vb_sender_start(const struct vb_socket *socket)
+void vb_sender_start(const struct vb_socket *socket, struct vb_wire_record *record)
 {
+	censuses = record->censuses;
 	vb_crc_prepare();
 	send_window = vb_socket_send_window(socket);
 	vb_spin_init(&first_outbox.in_use, VB_RANK_WIRE_SENDER);

@@ -1,12 +1,13 @@
 /* Putting this process's packets on the wire. */
 #pragma once
 
+#include "fabric/layout.h"
 #include "link/roce/socket.h"
 
 /* Its `descriptor` is none unless the wire is open. */
 extern struct vb_socket vb_wire_socket;
 
-void vb_sender_start(const struct vb_socket *socket);
+void vb_sender_start(const struct vb_socket *socket, struct vb_wire_record *record);
 
 /* Makes an outbox of the caller's lead to the socket. */
 void vb_sender_connect(struct vb_outbox *outbox);

@@ -81,13 +81,14 @@ static void configure(int fd, int family)
 	set_option(fd, IPPROTO_IP, IP_PKTINFO, family == AF_INET);
 	set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
 	set_option(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
+	/* For the ECN bits. */
+	set_option(fd, IPPROTO_IP, IP_RECVTOS, 1);
+	set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
 }
 
 void vb_socket_report_whole_routes(const struct vb_socket *socket)
 {
-	set_option(fd_of(socket), IPPROTO_IP, IP_RECVTOS, 1);
 	set_option(fd_of(socket), IPPROTO_IP, IP_RECVTTL, 1);
-	set_option(fd_of(socket), IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
 	set_option(fd_of(socket), IPPROTO_IPV6, IPV6_RECVHOPLIMIT, 1);
 }
 

@@ -35,7 +35,7 @@ void vb_socket_send(struct vb_socket *socket, const struct vb_batch_of_packets *
 bool vb_socket_receive(const struct vb_socket *socket, struct vb_batch_of_packets *batch,
 		       size_t room, uint16_t *source_port);
 
-/* From now on, received routes have their traffic class and hop limit. Each packet pays for it. */
+/* From now on, received routes have their hop limit. Each packet pays for it. */
 void vb_socket_report_whole_routes(const struct vb_socket *socket);
 
 bool vb_socket_has_input(const struct vb_socket *socket);

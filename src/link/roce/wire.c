@@ -7,6 +7,7 @@
 #include "base/lifecycle.h"
 #include "fabric/service.h"
 #include "link/roce/capture.h"
+#include "link/roce/congestion.h"
 #include "link/roce/icrc.h"
 #include "link/roce/sharing.h"
 
@@ -212,7 +213,7 @@ bool vb_wire_open(const struct vb_receiver_handlers *handlers, struct vb_error *
 	vb_socket_loop_multicast(&opened, vb_settings_force_wire(settings));
 	if (vb_capture_is_open())
 		vb_socket_report_whole_routes(&opened);
-	vb_sender_start(&opened);
+	vb_sender_start(&opened, shared);
 	vb_receiver_start(shared, handlers);
 	service.watch = (struct vb_watch){ udp, on_readable };
 	service.timer.fire = look_in;
@@ -228,6 +229,7 @@ static void close_wire(void)
 	vb_sharing_forget();
 	if (!vb_wire_is_open())
 		return;
+	vb_congestion_forget();
 	vb_sender_forget();
 	vb_receiver_forget();
 	vb_spin_unlock(&service.lock);

@@ -238,6 +238,31 @@ static uint64_t retry(struct vb_soft_qp *qp, bool wake_me)
 	return deadline;
 }
 
+/* A QP that is still there once we have the mutex stays until we let it go. */
+static void retry_by_number(uint32_t number)
+{
+	struct vb_guard *guard = vb_guard_get();
+	struct vb_arena *arena;
+
+	if (!guard)
+		return;
+
+	const struct vb_qp_record *record = vb_number_find(guard, VB_TABLE_QP, number, &arena);
+	struct vb_soft_qp *qp =
+		record && record->object.owner == vb_self ? record->object.proxy : NULL;
+
+	vb_guard_drop_all(guard);
+	if (qp)
+		retry(qp, may_sleep(qp));
+}
+
+/* Runs the QPs for which others have made room on the wire. */
+static void retry_called(void)
+{
+	for (uint32_t number; (number = vb_congestion_next_called());)
+		retry_by_number(number);
+}
+
 static bool has_overrun(const struct vb_soft_cq *cq)
 {
 	return cq && atomic_load(&cq->rings.record->overrun);
@@ -335,6 +360,7 @@ static void take_turn(unsigned turns)
 
 		next_round_due = VB_MIN(next_round_due, deadline);
 	}
+	retry_called();
 	if (vb_stalled_count) {
 		uint64_t now = vb_now();
 		uint64_t due = VB_MAX(next_round_due, now + SHORTEST_PAUSE / 8);
@@ -384,6 +410,7 @@ static void help_and_unlock(void)
 	take_attention();
 	for (unsigned turns = VB_MIN(vb_stalled_count, QPS_PER_POLL); turns-- && vb_stalled_count;)
 		retry_next(false);
+	retry_called();
 	unlock_progress();
 }
 
@@ -418,6 +445,16 @@ VB_APART static void stall(struct vb_soft_qp *qp)
 	unlock_progress();
 }
 
+VB_APART static void after_run_on_wire(const struct vb_soft_qp *qp)
+{
+	vb_link_after_run(qp->requester.qp);
+	if (atomic_load_explicit(&vb_called_count, memory_order_relaxed) &&
+	    vb_mutex_try_lock(&progress_mutex)) {
+		retry_called();
+		unlock_progress();
+	}
+}
+
 /* Every post ends here, so the whole fast path is inlined into this one function. */
 VB_FLAT void vb_progress_run_and_unlock(struct vb_soft_qp *qp)
 {
@@ -428,7 +465,7 @@ VB_FLAT void vb_progress_run_and_unlock(struct vb_soft_qp *qp)
 	if (vb_unlikely(newly_stalled))
 		stall(qp);
 	if (vb_unlikely(vb_wire_is_open()))
-		vb_link_after_run(qp->requester.qp);
+		after_run_on_wire(qp);
 }
 
 static void run_paced(struct vb_paced *paced)
@@ -443,19 +480,9 @@ static void run_paced(struct vb_paced *paced)
 
 void vb_progress_answered(uint32_t qpn)
 {
-	struct vb_guard *guard = vb_guard_get();
-	struct vb_arena *arena;
-
-	/* A QP that is still there once we have the mutex stays until we let it go. */
 	lock_progress();
-
-	const struct vb_qp_record *record = vb_number_find(guard, VB_TABLE_QP, qpn, &arena);
-	struct vb_soft_qp *qp =
-		record && record->object.owner == vb_self ? record->object.proxy : NULL;
-
-	vb_guard_drop_all(guard);
-	if (qp)
-		retry(qp, may_sleep(qp));
+	retry_by_number(qpn);
+	retry_called();
 	unlock_progress();
 }
 
