@@ -48,7 +48,7 @@ static bool say_reachable(struct vb_phrase *why, const struct vb_responder *own,
 	struct vb_arena *arena;
 
 	if ((outcome != VB_ONLY_HOST_ANSWERS && outcome != VB_NOT_ACKNOWLEDGED) ||
-	    vb_port_has_gid(own->arena, own->qp->attr.ah_attr.grh.dgid.raw) ||
+	    vb_qp_has_gid(own->qp, own->qp->attr.ah_attr.grh.dgid.raw) ||
 	    vb_find_peer(own->guard, own->qp, &arena))
 		return false;
 	say_peer(why, own->qp, NULL);
