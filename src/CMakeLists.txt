@@ -89,6 +89,7 @@ add_preloaded_library(verbena-shim ${shim_sources})
 target_link_libraries(verbena-shim PRIVATE ibverbs ${CMAKE_DL_LIBS})
 include(shim/versions.cmake)
 include(watch/library.cmake)
+include(real/library.cmake)
 
 add_subdirectory(dat)
 add_subdirectory(cli)

@@ -14,7 +14,7 @@ LEVELS = [
     ["cli"],
     ["dat"],
     ["cm"],
-    ["watch"],
+    ["watch", "real"],
     ["shim"],
     ["verbs"],
     ["check", "fault", "hostile", "trace"],

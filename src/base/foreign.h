@@ -12,6 +12,8 @@ struct vb_context;
 struct vb_foreign {
 	struct vb_context *(*context_of)(struct ibv_context *context);
 	bool (*is_plain_cq)(const struct ibv_cq_ex *cq);
+	/* The checks are about to see a completion that has failed. */
+	void (*explain_completion)(struct ibv_context *context, const struct ibv_wc *wc);
 };
 
 /* NULL in our libibverbs, where link-time optimization removes every test of it. */

@@ -16,6 +16,7 @@
 #include <time.h>
 
 #include "base/compiler.h"
+#include "base/foreign.h"
 #include "base/hash.h"
 #include "base/insight.h"
 #include "base/spin.h"
@@ -163,6 +164,8 @@ enum vb_layer_place {
 	VB_LAYER_TRACE,
 	VB_LAYER_FAULT,
 	VB_LAYER_HOSTILE,
+	VB_LAYER_HOLDING, /* this and the next are only for real devices */
+	VB_LAYER_LIMITS,
 	VB_LAYER_DEVTOOLS,
 	VB_LAYERS
 };
@@ -225,7 +228,8 @@ int vb_device_number(const struct vb_device *device);
 
 static inline struct vb_context *vb_context_of(struct ibv_context *context)
 {
-	return vb_container_of(context, struct vb_context, verbs.context);
+	return vb_foreign ? vb_foreign->context_of(context)
+			  : vb_container_of(context, struct vb_context, verbs.context);
 }
 
 /* The top of the context's chain of layers. */

@@ -271,8 +271,11 @@ static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, ui
 		track_result(verb, parent->below->reg_mr(pd, address, length, iova, access),
 			     VB_TRACKED_MR, parent);
 
-	if (mr)
-		note_registration(mr, address, length, iova, access);
+	if (!mr)
+		return NULL;
+	mr->access = access;
+	mr->pd = pd;
+	note_registration(mr, address, length, iova, access);
 	return created(mr, true);
 }
 
@@ -314,6 +317,10 @@ static int rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addre
 	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
 
 	tracked->number = mr->lkey;
+	if (flags & IBV_REREG_MR_CHANGE_ACCESS)
+		tracked->access = access;
+	if (flags & IBV_REREG_MR_CHANGE_PD)
+		tracked->pd = pd;
 	if (tracked->registration)
 		vb_registration_change(tracked, moves ? address : NULL, length);
 	if (access & (IBV_ACCESS_ON_DEMAND | IBV_ACCESS_ZERO_BASED))
@@ -442,6 +449,8 @@ static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 
 	int err = tracked->below->modify_qp(qp, attr, mask);
 
+	if (!err && tracked->queues)
+		vb_queues_note_path(tracked->queues, attr, mask);
 	if (!err && tracked->queues && (mask & IBV_QP_STATE) &&
 	    (attr->qp_state == IBV_QPS_RESET || attr->qp_state == IBV_QPS_ERR))
 		vb_queues_reset(tracked->queues, attr->qp_state == IBV_QPS_ERR);

@@ -100,11 +100,11 @@ bool vb_check_wrap_cq(struct vb_tracked *cq, const struct ibv_cq_init_attr_ex *a
 	/* It stays with the record, which queues that outlive their CQ may still point to. */
 	if (!cq->cq && !(cq->cq = malloc(sizeof(*cq->cq))))
 		return false;
-	*cq->cq = (struct vb_checked_cq){ .below = *verbs,
-					  .ignores_overrun =
+	*cq->cq = (struct vb_checked_cq){ .ignores_overrun =
 						  attr->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN };
-	if (!verbs->start_poll)
+	if (!vb_cq_has_iterator(verbs))
 		return true;
+	cq->cq->below = *verbs;
 	verbs->start_poll = start_poll;
 	verbs->next_poll = next_poll;
 	verbs->end_poll = end_poll;

@@ -15,7 +15,7 @@ static struct vb_hash_table by_number;
 static struct vb_queues *waiting;
 
 /* Each device numbers its own QPs, so the number alone is not enough. */
-static struct vb_queues *find_queues(const struct ibv_context *context, uint32_t number)
+struct vb_queues *vb_queues_find(const struct ibv_context *context, uint32_t number)
 {
 	for (struct vb_hash_entry *each = vb_hash_find(&by_number, number); each;
 	     each = vb_hash_find_next(each)) {
@@ -92,6 +92,7 @@ bool vb_queues_create(struct vb_tracked *owner, const struct ibv_qp_init_attr_ex
 	queues->object = owner->object;
 	queues->number = owner->number;
 	queues->context = owner->context->object;
+	queues->pd = init->pd;
 	queues->signals_all = init->sq_sig_all;
 	queues->has_unseen_cq =
 		(init->send_cq && !queues->sends.cq) || (init->recv_cq && !queues->receives.cq);
@@ -133,6 +134,24 @@ void vb_queues_reset(struct vb_queues *queues, bool has_failed)
 	forget_requests(queues, has_failed);
 	vb_spin_unlock(&vb_check_lock);
 	vb_finding_report(&finding);
+}
+
+void vb_queues_note_path(struct vb_queues *queues, const struct ibv_qp_attr *attr, int mask)
+{
+	struct vb_qp_path *path = &queues->path;
+
+	vb_spin_lock(&vb_check_lock);
+	if (mask & IBV_QP_AV)
+		path->address = attr->ah_attr;
+	if (mask & IBV_QP_DEST_QPN)
+		path->peer = attr->dest_qp_num;
+	if (mask & IBV_QP_TIMEOUT)
+		path->timeout = attr->timeout;
+	if (mask & IBV_QP_RETRY_CNT)
+		path->retries = attr->retry_cnt;
+	if (mask & IBV_QP_RNR_RETRY)
+		path->rnr_retries = attr->rnr_retry;
+	vb_spin_unlock(&vb_check_lock);
 }
 
 void vb_queues_resume(struct vb_queues *queues)
@@ -475,9 +494,11 @@ void vb_queues_complete(const char *verb, struct ibv_context *context, const str
 	bool has_arrived = !wc->status && (wc->opcode & IBV_WC_RECV);
 	VB_FINDING(finding);
 
+	if (vb_foreign && wc->status)
+		vb_foreign->explain_completion(context, wc);
 	vb_spin_lock(&vb_check_lock);
 
-	struct vb_queues *queues = find_queues(context, wc->qp_num);
+	struct vb_queues *queues = vb_queues_find(context, wc->qp_num);
 
 	if (queues && queues->has_recovered && wc->status == IBV_WC_WR_FLUSH_ERR)
 		queues = NULL;

@@ -66,6 +66,13 @@ struct vb_checked_batch {
 	bool is_spoiled; /* by a destroyed object */
 };
 
+/* A connected QP's attributes, with which real/ explains a failure. */
+struct vb_qp_path {
+	struct ibv_ah_attr address;
+	uint32_t peer;
+	uint8_t timeout, retries, rnr_retries;
+};
+
 struct vb_queues {
 	struct vb_hash_entry by_number;
 	struct vb_list node; /* in vb_all_queues */
@@ -73,6 +80,8 @@ struct vb_queues {
 	uint32_t number; /* 0 for an SRQ */
 	uint32_t users;	 /* an SRQ's QPs */
 	struct ibv_context *context;
+	const struct ibv_pd *pd; /* NULL for an SRQ and a WQ */
+	struct vb_qp_path path;
 	struct vb_ring sends, receives;
 	struct vb_queues *srq;
 	bool signals_all;
@@ -150,6 +159,12 @@ static inline bool vb_queues_in_own_batch(const struct vb_queues *queues)
 
 /* False if there is no memory. The CQs and the SRQ may be NULL. */
 bool vb_queues_create(struct vb_tracked *owner, const struct ibv_qp_init_attr_ex *init);
+
+/* With vb_check_lock. NULL if the context has no such QP or WQ. */
+struct vb_queues *vb_queues_find(const struct ibv_context *context, uint32_t number);
+
+/* After ibv_modify_qp() has succeeded. */
+void vb_queues_note_path(struct vb_queues *queues, const struct ibv_qp_attr *attr, int mask);
 
 /* Takes NULL too. */
 void vb_queues_destroy(struct vb_queues *queues);

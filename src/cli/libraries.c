@@ -83,6 +83,8 @@ bool vb_is_preloaded_library(const char *entry)
 	const char *slash = strrchr(entry, '/');
 	const char *name = slash ? slash + 1 : entry;
 
+	if (!strncmp(name, "libverbena-real", strlen("libverbena-real")))
+		return true;
 	for (const struct library *library = preloaded; library->file; library++)
 		if (!strcmp(name, library->file) || !strcmp(name, library->alias))
 			return true;

@@ -79,7 +79,8 @@ static void refuse_inner_behaviours(const char *list)
 {
 	const uint32_t possible = vb_behaviour_bit(VB_JUNK_FIELDS) |
 				  vb_behaviour_bit(VB_SHORT_POLL) | vb_behaviour_bit(VB_ARM_RACE) |
-				  vb_behaviour_bit(VB_EMPTY_EVENT);
+				  vb_behaviour_bit(VB_EMPTY_EVENT) |
+				  vb_behaviour_bit(VB_LATE_FETCH);
 	char *items = vb_text("%s", list);
 
 	for (char *rest = items; rest;) {

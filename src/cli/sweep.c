@@ -84,7 +84,8 @@ static void fail_one(struct sweep *sweep, int call, uint64_t nth)
 
 	vb_draft_open(&text);
 	if (problem) {
-		fprintf(text.out, "%-30s %s--fault %s\n", problem,
+		fprintf(text.out, "%-30s %s%s--fault %s\n", problem,
+			vb_real_wanted() ? "--real " : "",
 			trial.hung || trial.signal ? "" : "--check ", rule);
 		vb_trial_print_evidence(text.out, &trial);
 	}

@@ -1,6 +1,7 @@
 /* Records completions, events, registrations and the life of each QP. */
 #include "trace/layer.h"
 
+#include "base/witness.h"
 #include "fabric/settings.h"
 #include "fabric/stats.h"
 #include "trace/posting.h"
@@ -15,6 +16,8 @@ static void record_completion(struct ibv_context *context, const struct ibv_wc *
 	if (!wc->status) {
 		event.code = (uint8_t)wc->opcode;
 		event.length = wc->byte_len;
+		if (!vb_insight_of(context)->tells_of_requests)
+			vb_witness_request();
 	}
 	vb_trace(&event);
 }
@@ -183,6 +186,11 @@ int vb_trace_attach(struct ibv_context *context, struct vb_ops *ops)
 
 	if (vb_settings_init(&error))
 		vb_stats_open_device(context->device->name);
+	if (vb_trace_spool ||
+	    (vb_witness_is_waiting() && !vb_insight_of(context)->tells_of_requests)) {
+		ops->create_cq = create_cq;
+		ops->poll_cq = poll_cq;
+	}
 	if (!vb_trace_spool && (!vb_stats_wanted() || vb_insight_of(context)->tells_of_requests))
 		return 0;
 	vb_trace_install_posting(ops);
@@ -191,8 +199,6 @@ int vb_trace_attach(struct ibv_context *context, struct vb_ops *ops)
 	if (!vb_trace_spool)
 		return 0;
 	ops->modify_qp = modify_qp;
-	ops->create_cq = create_cq;
-	ops->poll_cq = poll_cq;
 	ops->get_cq_event = get_cq_event;
 	ops->get_async_event = get_async_event;
 	ops->reg_mr = reg_mr;

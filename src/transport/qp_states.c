@@ -71,3 +71,55 @@ struct vb_qp_change vb_qp_change(enum ibv_qp_type type, enum ibv_qp_state from,
 		change.optional &= ~IBV_QP_PORT;
 	return change;
 }
+
+static void say_mask(struct vb_phrase *why, int mask)
+{
+	static const char *const names[] = {
+		"IBV_QP_STATE",
+		"IBV_QP_CUR_STATE",
+		"IBV_QP_EN_SQD_ASYNC_NOTIFY",
+		"IBV_QP_ACCESS_FLAGS",
+		"IBV_QP_PKEY_INDEX",
+		"IBV_QP_PORT",
+		"IBV_QP_QKEY",
+		"IBV_QP_AV",
+		"IBV_QP_PATH_MTU",
+		"IBV_QP_TIMEOUT",
+		"IBV_QP_RETRY_CNT",
+		"IBV_QP_RNR_RETRY",
+		"IBV_QP_RQ_PSN",
+		"IBV_QP_MAX_QP_RD_ATOMIC",
+		"IBV_QP_ALT_PATH",
+		"IBV_QP_MIN_RNR_TIMER",
+		"IBV_QP_SQ_PSN",
+		"IBV_QP_MAX_DEST_RD_ATOMIC",
+		"IBV_QP_PATH_MIG_STATE",
+		"IBV_QP_CAP",
+		"IBV_QP_DEST_QPN",
+		[25] = "IBV_QP_RATE_LIMIT",
+	};
+
+	vb_say_flags(why, (unsigned)mask, names, VB_COUNT(names));
+}
+
+bool vb_say_mask_faults(struct vb_phrase *why, struct vb_qp_change change, int mask)
+{
+	int missing = change.required & ~mask;
+	int extra = mask & ~(IBV_QP_STATE | change.required | change.optional);
+
+	if (!change.legal) {
+		vb_say(vb_next_fault(why), "%s",
+		       mask & IBV_QP_STATE ? "there is no such change of state"
+					   : "attr_mask lacks IBV_QP_STATE");
+		return false;
+	}
+	if (missing) {
+		vb_say(vb_next_fault(why), "attr_mask lacks ");
+		say_mask(why, missing);
+	}
+	if (extra) {
+		vb_say(vb_next_fault(why), "attr_mask may not have ");
+		say_mask(why, extra);
+	}
+	return true;
+}

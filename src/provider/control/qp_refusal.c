@@ -18,59 +18,6 @@ enum {
 		    VB_ACCESS_FLUSH,
 };
 
-static void say_mask(struct vb_phrase *why, int mask)
-{
-	static const char *const names[] = {
-		"IBV_QP_STATE",
-		"IBV_QP_CUR_STATE",
-		"IBV_QP_EN_SQD_ASYNC_NOTIFY",
-		"IBV_QP_ACCESS_FLAGS",
-		"IBV_QP_PKEY_INDEX",
-		"IBV_QP_PORT",
-		"IBV_QP_QKEY",
-		"IBV_QP_AV",
-		"IBV_QP_PATH_MTU",
-		"IBV_QP_TIMEOUT",
-		"IBV_QP_RETRY_CNT",
-		"IBV_QP_RNR_RETRY",
-		"IBV_QP_RQ_PSN",
-		"IBV_QP_MAX_QP_RD_ATOMIC",
-		"IBV_QP_ALT_PATH",
-		"IBV_QP_MIN_RNR_TIMER",
-		"IBV_QP_SQ_PSN",
-		"IBV_QP_MAX_DEST_RD_ATOMIC",
-		"IBV_QP_PATH_MIG_STATE",
-		"IBV_QP_CAP",
-		"IBV_QP_DEST_QPN",
-		[25] = "IBV_QP_RATE_LIMIT",
-	};
-
-	vb_say_flags(why, (unsigned)mask, names, VB_COUNT(names));
-}
-
-/* Every fault is named, so that one run finds them all. */
-static struct vb_phrase *next_fault(struct vb_phrase *why)
-{
-	if (why->length)
-		vb_say(why, "; ");
-	return why;
-}
-
-static void check_mask(struct vb_phrase *why, struct vb_qp_change change, int mask)
-{
-	int missing = change.required & ~mask;
-	int extra = mask & ~(IBV_QP_STATE | change.required | change.optional);
-
-	if (missing) {
-		vb_say(next_fault(why), "attr_mask lacks ");
-		say_mask(why, missing);
-	}
-	if (extra) {
-		vb_say(next_fault(why), "attr_mask may not have ");
-		say_mask(why, extra);
-	}
-}
-
 static void check_numbers(struct vb_phrase *why, const struct ibv_qp_attr *attr, int mask)
 {
 	const struct bound {
@@ -93,7 +40,7 @@ static void check_numbers(struct vb_phrase *why, const struct ibv_qp_attr *attr,
 
 	for (const struct bound *bound = bounds; bound < bounds + VB_COUNT(bounds); bound++) {
 		if ((mask & bound->bit) && bound->value > bound->most)
-			vb_say(next_fault(why), "%s %u is above %s %u", bound->name, bound->value,
+			vb_say(vb_next_fault(why), "%s %u is above %s %u", bound->name, bound->value,
 			       bound->limit, bound->most);
 	}
 }
@@ -101,9 +48,9 @@ static void check_numbers(struct vb_phrase *why, const struct ibv_qp_attr *attr,
 static void check_mtu(struct vb_phrase *why, enum ibv_mtu mtu, enum ibv_mtu active)
 {
 	if (mtu < IBV_MTU_256 || mtu > IBV_MTU_4096)
-		vb_say(next_fault(why), "path_mtu %d is none of IBV_MTU_256 to IBV_MTU_4096", mtu);
+		vb_say(vb_next_fault(why), "path_mtu %d is none of IBV_MTU_256 to IBV_MTU_4096", mtu);
 	else if (mtu > active)
-		vb_say(next_fault(why), "path_mtu %u is above the port's active_mtu, %u",
+		vb_say(vb_next_fault(why), "path_mtu %u is above the port's active_mtu, %u",
 		       vb_mtu_bytes(mtu), vb_mtu_bytes(active));
 }
 
@@ -114,21 +61,21 @@ static void check_values(struct vb_phrase *why, const struct vb_arena *arena,
 
 	check_numbers(why, attr, mask);
 	if ((mask & IBV_QP_ACCESS_FLAGS) && (attr->qp_access_flags & ~(unsigned)QP_ACCESS))
-		vb_say(next_fault(why), "qp_access_flags has unknown bits %#x",
+		vb_say(vb_next_fault(why), "qp_access_flags has unknown bits %#x",
 		       attr->qp_access_flags & ~(unsigned)QP_ACCESS);
 	if ((mask & IBV_QP_PORT) && !vb_port_id(arena, attr->port_num))
-		vb_say(next_fault(why), "port_num is %u, but %s", attr->port_num,
+		vb_say(vb_next_fault(why), "port_num is %u, but %s", attr->port_num,
 		       vb_words_for_ports(arena));
 	if (mask & IBV_QP_PATH_MTU)
 		check_mtu(why, attr->path_mtu, vb_active_mtu(port));
 	if ((mask & IBV_QP_ALT_PATH) ||
 	    ((mask & IBV_QP_PATH_MIG_STATE) && attr->path_mig_state != IBV_MIG_MIGRATED))
-		vb_say(next_fault(why), "the device has no path migration");
+		vb_say(vb_next_fault(why), "the device has no path migration");
 	if ((mask & IBV_QP_AV) && !vb_address_is_valid(arena, &attr->ah_attr))
-		vb_say_address_fault(next_fault(why), arena, &attr->ah_attr);
+		vb_say_address_fault(vb_next_fault(why), arena, &attr->ah_attr);
 	else if ((mask & IBV_QP_AV) &&
 		 attr->ah_attr.port_num != (mask & IBV_QP_PORT ? attr->port_num : port->number))
-		vb_say(next_fault(why), "ah_attr.port_num is %u, which is not the QP's port",
+		vb_say(vb_next_fault(why), "ah_attr.port_num is %u, which is not the QP's port",
 		       attr->ah_attr.port_num);
 }
 
@@ -139,16 +86,10 @@ bool vb_qp_may_change(const struct vb_arena *arena, const struct vb_qp_record *q
 	struct vb_qp_change change = vb_qp_change(qp->type, from, to);
 	struct vb_phrase why = { 0 };
 
-	if (!change.legal) {
-		vb_say(&why, "%s",
-		       mask & IBV_QP_STATE ? "there is no such change of state"
-					   : "attr_mask lacks IBV_QP_STATE");
-	} else {
-		check_mask(&why, change, mask);
+	if (vb_say_mask_faults(&why, change, mask))
 		check_values(&why, arena, qp, attr, mask & (change.required | change.optional));
-	}
 	if ((mask & IBV_QP_CUR_STATE) && attr->cur_qp_state != from)
-		vb_say(next_fault(&why), "cur_qp_state is %s",
+		vb_say(vb_next_fault(&why), "cur_qp_state is %s",
 		       vb_word_for_state(attr->cur_qp_state));
 	if (!why.length)
 		return true;
