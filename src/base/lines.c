@@ -71,10 +71,9 @@ static size_t decode(char *text, size_t size)
 	return length;
 }
 
-bool vb_lines_read_file(const char *path, vb_line_visitor *visit, void *argument,
-			struct vb_error *error)
+bool vb_lines_read_stream(const char *path, FILE *file, vb_line_visitor *visit, void *argument,
+			  struct vb_error *error)
 {
-	FILE *file = fopen(path, "rbe");
 	char *text = file ? malloc(LARGEST_FILE + 1) : NULL;
 	size_t size = text ? fread(text, 1, LARGEST_FILE + 1, file) : 0;
 	bool done;
@@ -90,6 +89,15 @@ bool vb_lines_read_file(const char *path, vb_line_visitor *visit, void *argument
 					    : vb_fail(error, EINVAL, "%s is not a text file", path);
 	}
 	free(text);
+	return done;
+}
+
+bool vb_lines_read_file(const char *path, vb_line_visitor *visit, void *argument,
+			struct vb_error *error)
+{
+	FILE *file = fopen(path, "rbe");
+	bool done = vb_lines_read_stream(path, file, visit, argument, error);
+
 	if (file)
 		fclose(file);
 	return done;

@@ -1,6 +1,8 @@
 /* Reading the small text files that people write: profiles and fault rules. */
 #pragma once
 
+#include <stdio.h>
+
 #include "base/error.h"
 
 /* Gets a line with no comment and no space around it, never empty, which it may change. */
@@ -12,6 +14,9 @@ typedef bool vb_line_visitor(char *line, void *argument, struct vb_error *error)
  */
 bool vb_lines_read_file(const char *path, vb_line_visitor *visit, void *argument,
 			struct vb_error *error);
+/* `file` is NULL, with errno set, if it could not be opened. */
+bool vb_lines_read_stream(const char *path, FILE *file, vb_line_visitor *visit, void *argument,
+			  struct vb_error *error);
 bool vb_lines_read_text(const char *name, const char *text, vb_line_visitor *visit, void *argument,
 			struct vb_error *error);
 

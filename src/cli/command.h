@@ -28,6 +28,7 @@ extern const struct vb_command vb_fault_command;
 extern const struct vb_command vb_sweep_command;
 extern const struct vb_command vb_cluster_command;
 extern const struct vb_command vb_on_command;
+extern const struct vb_command vb_profile_command;
 
 /* Applies the leading options of `arguments` and returns the rest. Handles --help itself. */
 char **vb_command_parse(const struct vb_command *command, char **arguments);

@@ -116,6 +116,7 @@ static void refuse_other_hardware(const struct vb_settings *settings)
 		       strcmp(profile.model.name, vb_default_model.name) != 0 ||
 		       profile.model.vendor_id != vb_default_model.vendor_id ||
 		       profile.model.part_id != vb_default_model.part_id ||
+		       profile.model.ports != vb_default_model.ports ||
 		       profile.model.gid_layout != vb_default_model.gid_layout;
 
 	for (enum vb_kind kind = VB_KIND_AH + 1; kind < VB_KINDS; kind++)
@@ -138,25 +139,34 @@ static void refuse_software_device(void)
 		       "Verbena's libraries hide the system's");
 }
 
-static void require_device(void)
+void *vb_real_function(const char *name)
 {
 	void *library = dlopen(SYSTEM_LIBRARY, RTLD_NOW);
-	void *symbol = library ? dlsym(library, "ibv_get_device_list") : NULL;
-	Dl_info place;
+	void *function = library ? dlsym(library, name) : NULL;
 
-	if (!symbol || !dladdr(symbol, &place))
+	if (!function)
 		vb_die(VB_EXIT_SETUP, "--real needs the system's rdma-core: %s", dlerror());
+	return function;
+}
 
-	int count = 0;
-	struct ibv_device **list = ((__typeof__(ibv_get_device_list) *)symbol)(&count);
+struct ibv_device **vb_real_devices(void)
+{
+	refuse_software_device();
 
-	if (!list || !count)
+	__typeof__(ibv_get_device_list) *get_list = vb_real_function("ibv_get_device_list");
+	Dl_info place = { .dli_fname = SYSTEM_LIBRARY };
+
+	dladdr((void *)get_list, &place);
+
+	struct ibv_device **list = get_list(NULL);
+
+	if (!list || !*list)
 		vb_die(VB_EXIT_SETUP,
 		       "--real found no RDMA device: ibv_get_device_list of %s gave %s%s. It looks "
 		       "in RDMA netlink and /sys/class/infiniband_verbs, and needs each device's "
 		       "/dev/infiniband/uverbs node and its provider (ibverbs-providers)",
 		       place.dli_fname, list ? "none" : "the error ", list ? "" : strerror(errno));
-	((__typeof__(ibv_free_device_list) *)dlsym(library, "ibv_free_device_list"))(list);
+	return list;
 }
 
 void vb_require_real(const struct vb_settings *settings)
@@ -169,8 +179,8 @@ void vb_require_real(const struct vb_settings *settings)
 	if (setting(VB_HOSTILE_VARIABLE))
 		refuse_inner_behaviours(setting(VB_HOSTILE_VARIABLE));
 	refuse_other_hardware(settings);
-	refuse_software_device();
-	require_device();
+	((__typeof__(ibv_free_device_list) *)vb_real_function("ibv_free_device_list"))(
+		vb_real_devices());
 }
 
 /* The loader only warns of a missing preload, and would run the program with no layer. */

@@ -112,7 +112,7 @@ static int attach_faults(struct ibv_context *context, struct vb_ops *ops)
 static void bottom_close_context(struct ibv_context *context)
 {
 	VB_IN_SYSTEM;
-	vb_crossing->result = vb_system(ibv_close_device)(context);
+	vb_passage->result = vb_system(ibv_close_device)(context);
 }
 
 /* The table grows downwards from the context, and an older library has less of it. */
@@ -142,7 +142,7 @@ static struct ibv_context *adopt(struct ibv_context *context)
 
 	if (!record) {
 		bottom_close_context(context);
-		return vb_null(vb_crossing->error = err);
+		return vb_null(vb_passage->error = err);
 	}
 	save_table(&record->context.verbs, context);
 	record->verbs = context;
@@ -155,7 +155,7 @@ static struct ibv_context *adopt(struct ibv_context *context)
 				    layers);
 	if (err) {
 		release_record(record);
-		return vb_null(vb_crossing->error = err);
+		return vb_null(vb_passage->error = err);
 	}
 	vb_real_replace_memory_verbs(context);
 	vb_real_replace_queue_verbs(context);
@@ -184,7 +184,7 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	if (vb_is_in_system)
 		return open_device(device);
-	VB_CROSSING();
+	VB_PASSAGE();
 	if (vb_plan_start())
 		return vb_null(EINVAL);
 	return admit_on_device(VB_CALL_ibv_open_device, number_of(device))
@@ -200,7 +200,7 @@ static struct ibv_context *import_device(int cmd_fd)
 
 VB_EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
 {
-	VB_CROSSING();
+	VB_PASSAGE();
 	return admit_on_device(VB_CALL_ibv_import_device, VB_ANY) ? NULL
 								  : adopt(import_device(cmd_fd));
 }
@@ -211,12 +211,12 @@ VB_EXPORT int ibv_close_device(struct ibv_context *context)
 
 	if (!record)
 		return vb_system(ibv_close_device)(context);
-	VB_CROSSING(.destroys = context);
+	VB_PASSAGE(.destroys = context);
 	if (vb_real_admit(VB_CALL_ibv_close_device, context))
 		return -1;
 	vb_chain_close(context);
 	release_record(record);
-	return crossing.result;
+	return passage.result;
 }
 
 VB_EARLY_CONSTRUCTOR static void tell_layers(void)

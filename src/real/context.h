@@ -7,7 +7,7 @@
 #include "base/layer.h"
 #include "check/refusal.h"
 #include "fault/calls.h"
-#include "real/crossing.h"
+#include "real/passage.h"
 #include "real/limits.h"
 #include "real/system.h"
 
@@ -76,7 +76,7 @@ int vb_real_admit(enum vb_call call, struct ibv_context *context);
 	{                                                                           \
 		if (!vb_is_layered(context))                                        \
 			return (system)arguments;                                   \
-		VB_CROSSING(.destroys = (destroyed));                               \
+		VB_PASSAGE(.destroys = (destroyed));                               \
 		return vb_ops(context)->op arguments;                               \
 	}
 #define VB_BOTTOM(type, system, op, finish, parameters, arguments) \

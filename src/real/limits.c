@@ -53,10 +53,10 @@ void vb_real_limits_lower(struct ibv_device_attr *attr)
 	lower(&attr->max_srq, LIMIT(objects[VB_KIND_SRQ]));
 	lower(&attr->max_ah, LIMIT(objects[VB_KIND_AH]));
 	lower(&attr->max_qp_wr, LIMIT(queue_depth));
-	lower(&attr->max_srq_wr, LIMIT(queue_depth));
+	lower(&attr->max_srq_wr, LIMIT(srq_depth));
 	lower(&attr->max_sge, LIMIT(sges));
 	lower(&attr->max_sge_rd, LIMIT(sges));
-	lower(&attr->max_srq_sge, LIMIT(sges));
+	lower(&attr->max_srq_sge, LIMIT(srq_sges));
 	lower(&attr->max_cqe, LIMIT(cq_entries));
 	lower(&attr->max_qp_rd_atom, LIMIT(reads_in_flight));
 	lower(&attr->max_qp_init_rd_atom, LIMIT(reads_in_flight));
@@ -177,7 +177,8 @@ static bool is_too_large(uint32_t depth, uint32_t sges)
 
 static struct ibv_srq *create_srq(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
 {
-	if (is_too_large(attr->attr.max_wr, attr->attr.max_sge))
+	if (vb_exceeds("max_wr", attr->attr.max_wr, "the profile's max_srq_wr", LIMIT(srq_depth)) ||
+	    vb_exceeds("max_sge", attr->attr.max_sge, "the profile's max_srq_sge", LIMIT(srq_sges)))
 		return vb_null(EINVAL);
 	return COUNTED(context, VB_LIMITED_SRQ, below(context)->create_srq(context, attr));
 }

@@ -43,7 +43,7 @@ VB_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
 	if (!vb_is_layered(context))
 		return vb_system(ibv_alloc_pd)(context);
-	VB_CROSSING();
+	VB_PASSAGE();
 	/* librdmacm makes a PD as it takes a device into use. */
 	vb_fault_spare(vb_cm_depth);
 
@@ -59,13 +59,13 @@ VB_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 	{                                                                                       \
 		if (!vb_is_layered(context))                                                    \
 			return vb_system_table(context)->op(context, attr);                     \
-		VB_CROSSING(.given = attr);                                                     \
+		VB_PASSAGE(.given = attr);                                                     \
 		return vb_ops(context)->op(__VA_ARGS__);                                        \
 	}                                                                                       \
 	static struct type *make_##op(struct ibv_context *context)                              \
 	{                                                                                       \
 		VB_IN_SYSTEM;                                                                   \
-		return vb_fresh(vb_system_table(context)->op(context, vb_crossing->given));     \
+		return vb_fresh(vb_system_table(context)->op(context, vb_passage->given));     \
 	}
 #define MAKER_WITH_ATTRIBUTES(type, op, attr_type)                              \
 	MAKER(type, op, attr_type, context, attr)                               \
@@ -100,7 +100,7 @@ static struct ibv_mr *call_reg_mr(enum registration_form form, struct ibv_pd *pd
 static struct ibv_mr *bottom_reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
 				    unsigned access)
 {
-	struct ibv_mr *mr = call_reg_mr(vb_crossing->form, pd, address, length, iova, access);
+	struct ibv_mr *mr = call_reg_mr(vb_passage->form, pd, address, length, iova, access);
 
 	if (!mr)
 		vb_real_explain_registration(address, length, access);
@@ -110,7 +110,7 @@ static struct ibv_mr *bottom_reg_mr(struct ibv_pd *pd, void *address, size_t len
 static struct ibv_mr *reg_mr(enum registration_form form, struct ibv_pd *pd, void *address,
 			     size_t length, uint64_t iova, unsigned access)
 {
-	VB_CROSSING(.form = form);
+	VB_PASSAGE(.form = form);
 	return vb_is_layered(pd->context)
 		       ? vb_ops(pd->context)->reg_mr(pd, address, length, iova, access)
 		       : call_reg_mr(form, pd, address, length, iova, access);
@@ -137,9 +137,9 @@ static int bottom_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void
 			   size_t length, unsigned access)
 {
 	VB_IN_SYSTEM;
-	vb_crossing->result = vb_system(ibv_rereg_mr)(mr, flags, pd, address, length, (int)access);
+	vb_passage->result = vb_system(ibv_rereg_mr)(mr, flags, pd, address, length, (int)access);
 	/* With this code the region has changed, and only the old pages' fork mark has not. */
-	if (!vb_crossing->result || vb_crossing->result == IBV_REREG_MR_ERR_DO_FORK_OLD)
+	if (!vb_passage->result || vb_passage->result == IBV_REREG_MR_ERR_DO_FORK_OLD)
 		return 0;
 	return errno ? errno : EINVAL;
 }
@@ -149,9 +149,9 @@ VB_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void
 {
 	if (!vb_is_layered(mr->context))
 		return vb_system(ibv_rereg_mr)(mr, flags, pd, addr, length, access);
-	VB_CROSSING(.result = IBV_REREG_MR_ERR_CMD);
+	VB_PASSAGE(.result = IBV_REREG_MR_ERR_CMD);
 	errno = vb_ops(mr->context)->rereg_mr(mr, flags, pd, addr, length, (unsigned)access);
-	return crossing.result;
+	return passage.result;
 }
 
 void vb_real_bottom_of_memory(struct ibv_context *context, struct vb_ops *ops)

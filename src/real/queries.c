@@ -9,7 +9,7 @@
 	{                                                               \
 		if (vb_real_admit(VB_CALL_##call, context))             \
 			return failure;                                 \
-		VB_CROSSING();                                          \
+		VB_PASSAGE();                                          \
 		VB_IN_SYSTEM;                                           \
 		return (system)arguments;                               \
 	}
@@ -71,7 +71,7 @@ static int query_device_ex(struct ibv_context *context,
 /* The layers' own question. It is no part of the program's call, so it leaves that errno alone. */
 static void bottom_query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
 {
-	VB_CROSSING();
+	VB_PASSAGE();
 	VB_IN_SYSTEM;
 	if (ibv_query_device_ex(context, NULL, attr))
 		memset(attr, 0, sizeof(*attr));

@@ -71,7 +71,7 @@ VB_EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc 
 static void bottom_destroy_channel(struct ibv_comp_channel *channel)
 {
 	VB_IN_SYSTEM;
-	vb_crossing->result = vb_system(ibv_destroy_comp_channel)(channel);
+	vb_passage->result = vb_system(ibv_destroy_comp_channel)(channel);
 }
 
 VB_EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
@@ -81,12 +81,12 @@ VB_EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 	/* The layers take this destruction for sure, and the system refuses it under a CQ. */
 	if (!vb_is_layered(channel->context) || __atomic_load_n(&channel->refcnt, __ATOMIC_RELAXED))
 		return vb_system(ibv_destroy_comp_channel)(channel);
-	VB_CROSSING(.destroys = channel);
+	VB_PASSAGE(.destroys = channel);
 	vb_ops(channel->context)->destroy_channel(channel);
-	return crossing.result;
+	return passage.result;
 }
 
-/* The two calls that wait have no crossing, as a signal or a cancellation may end them. */
+/* The two calls that wait have no passage, as a signal or a cancellation may end them. */
 static int bottom_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq)
 {
 	void *cq_context;
@@ -132,19 +132,19 @@ VB_EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_
 
 bool vb_real_is_plain_cq(const struct ibv_cq_ex *cq VB_UNUSED)
 {
-	return vb_crossing->form == PLAIN;
+	return vb_passage->form == PLAIN;
 }
 
 static struct ibv_cq_ex *call_create_cq(struct ibv_context *context,
 					const struct ibv_cq_init_attr_ex *attr)
 {
 	VB_IN_SYSTEM;
-	if (vb_crossing->form == PLAIN)
+	if (vb_passage->form == PLAIN)
 		return (struct ibv_cq_ex *)vb_system(ibv_create_cq)(context, (int)attr->cqe,
 								    attr->cq_context, attr->channel,
 								    (int)attr->comp_vector);
 
-	struct ibv_cq_init_attr_ex *given = vb_crossing->given;
+	struct ibv_cq_init_attr_ex *given = vb_passage->given;
 	struct ibv_cq_init_attr_ex wider = *attr;
 
 	if (vb_ops(context)->poll_cq == vb_system_table(context)->context.ops.poll_cq)
@@ -174,7 +174,7 @@ VB_EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, voi
 
 	if (!vb_is_layered(context))
 		return vb_system(ibv_create_cq)(context, cqe, cq_context, channel, comp_vector);
-	VB_CROSSING(.form = PLAIN);
+	VB_PASSAGE(.form = PLAIN);
 	return ibv_cq_ex_to_cq(vb_ops(context)->create_cq(context, &attr));
 }
 
@@ -189,28 +189,28 @@ static struct ibv_cq_ex *top_create_cq(struct ibv_context *context,
 	if (!vb_is_layered(context))
 		return vb_system_table(context)->create_cq_ex(context, given);
 	memcpy(&attr, given, offsetof(struct ibv_cq_init_attr_ex, flags));
-	VB_CROSSING(.form = EXTENDED, .given = given);
+	VB_PASSAGE(.form = EXTENDED, .given = given);
 	return vb_ops(context)->create_cq(context, &attr);
 }
 
 static int bottom_modify_cq(struct ibv_cq *cq, const struct ibv_moderate_cq *moderation VB_UNUSED)
 {
 	VB_IN_SYSTEM;
-	return vb_system_table(cq->context)->modify_cq(cq, vb_crossing->given);
+	return vb_system_table(cq->context)->modify_cq(cq, vb_passage->given);
 }
 
 static int top_modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
 {
-	VB_CROSSING(.given = attr);
+	VB_PASSAGE(.given = attr);
 	return vb_ops(cq->context)->modify_cq(cq, &attr->moderate);
 }
 
 static struct ibv_srq *call_create_srq(struct ibv_context *context, struct ibv_pd *pd)
 {
 	VB_IN_SYSTEM;
-	return vb_crossing->form == PLAIN
-		       ? vb_system(ibv_create_srq)(pd, vb_crossing->given)
-		       : vb_system_table(context)->create_srq_ex(context, vb_crossing->given);
+	return vb_passage->form == PLAIN
+		       ? vb_system(ibv_create_srq)(pd, vb_passage->given)
+		       : vb_system_table(context)->create_srq_ex(context, vb_passage->given);
 }
 
 static struct ibv_srq *bottom_create_srq(struct ibv_context *context,
@@ -221,7 +221,7 @@ static struct ibv_srq *bottom_create_srq(struct ibv_context *context,
 	if (!srq)
 		vb_real_explain_queue("ibv_create_srq");
 	/* The extended attributes begin as the plain ones do. */
-	attr->attr = ((const struct ibv_srq_init_attr *)vb_crossing->given)->attr;
+	attr->attr = ((const struct ibv_srq_init_attr *)vb_passage->given)->attr;
 	return vb_fresh(srq);
 }
 
@@ -234,7 +234,7 @@ VB_EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_
 
 	if (!vb_is_layered(pd->context))
 		return vb_system(ibv_create_srq)(pd, srq_init_attr);
-	VB_CROSSING(.form = PLAIN, .given = srq_init_attr);
+	VB_PASSAGE(.form = PLAIN, .given = srq_init_attr);
 	return vb_ops(pd->context)->create_srq(pd->context, &attr);
 }
 
@@ -253,7 +253,7 @@ static struct ibv_srq *top_create_srq(struct ibv_context *context,
 
 	if (!vb_is_layered(context))
 		return vb_system_table(context)->create_srq_ex(context, given);
-	VB_CROSSING(.form = EXTENDED, .given = given);
+	VB_PASSAGE(.form = EXTENDED, .given = given);
 	return vb_ops(context)->create_srq(context, &attr);
 }
 
@@ -261,10 +261,10 @@ static struct ibv_qp *call_create_qp(struct ibv_context *context,
 				     const struct ibv_qp_init_attr_ex *attr)
 {
 	VB_IN_SYSTEM;
-	if (vb_crossing->form == PLAIN)
-		return vb_system(ibv_create_qp)(attr->pd, vb_crossing->given);
+	if (vb_passage->form == PLAIN)
+		return vb_system(ibv_create_qp)(attr->pd, vb_passage->given);
 
-	struct ibv_qp_init_attr_ex *given = vb_crossing->given;
+	struct ibv_qp_init_attr_ex *given = vb_passage->given;
 
 	if (!(given->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
 		return vb_system_table(context)->create_qp_ex(context, given);
@@ -288,7 +288,7 @@ static struct ibv_qp *bottom_create_qp(struct ibv_context *context,
 	if (!qp)
 		vb_real_explain_queue("ibv_create_qp");
 	/* The extended attributes begin as the plain ones do. */
-	attr->cap = ((const struct ibv_qp_init_attr *)vb_crossing->given)->cap;
+	attr->cap = ((const struct ibv_qp_init_attr *)vb_passage->given)->cap;
 	return vb_fresh(qp);
 }
 
@@ -299,7 +299,7 @@ VB_EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_att
 	if (!vb_is_layered(pd->context))
 		return vb_system(ibv_create_qp)(pd, qp_init_attr);
 	memcpy(&attr, qp_init_attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
-	VB_CROSSING(.form = PLAIN, .given = qp_init_attr);
+	VB_PASSAGE(.form = PLAIN, .given = qp_init_attr);
 	return vb_ops(pd->context)->create_qp(pd->context, &attr);
 }
 
@@ -320,7 +320,7 @@ static struct ibv_qp *top_create_qp(struct ibv_context *context, struct ibv_qp_i
 		attr.send_cq = attr.recv_cq = NULL;
 		attr.srq = NULL;
 	}
-	VB_CROSSING(.form = EXTENDED, .given = given);
+	VB_PASSAGE(.form = EXTENDED, .given = given);
 	return vb_ops(context)->create_qp(context, &attr);
 }
 
@@ -343,7 +343,7 @@ static int bottom_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr,
 			   struct ibv_qp_init_attr *init)
 {
 	VB_IN_SYSTEM;
-	return vb_system(ibv_query_qp)(qp, attr, vb_crossing->number, init);
+	return vb_system(ibv_query_qp)(qp, attr, vb_passage->number, init);
 }
 
 VB_EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
@@ -351,7 +351,7 @@ VB_EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr
 {
 	if (!vb_is_layered(qp->context))
 		return vb_system(ibv_query_qp)(qp, attr, attr_mask, init_attr);
-	VB_CROSSING(.number = attr_mask);
+	VB_PASSAGE(.number = attr_mask);
 	return vb_ops(qp->context)->query_qp(qp, attr, init_attr);
 }
 
@@ -359,13 +359,13 @@ VB_EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr
 	static int bottom_##op(struct ibv_qp *qp, const union ibv_gid *gid)           \
 	{                                                                             \
 		VB_IN_SYSTEM;                                                         \
-		return vb_system(verb)(qp, gid, (uint16_t)vb_crossing->number);       \
+		return vb_system(verb)(qp, gid, (uint16_t)vb_passage->number);       \
 	}                                                                             \
 	VB_EXPORT int verb(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid) \
 	{                                                                             \
 		if (!vb_is_layered(qp->context))                                      \
 			return vb_system(verb)(qp, gid, lid);                         \
-		VB_CROSSING(.number = lid);                                           \
+		VB_PASSAGE(.number = lid);                                           \
 		return vb_ops(qp->context)->op(qp, gid);                              \
 	}
 

@@ -133,7 +133,7 @@ void vb_real_explain_modification(struct ibv_qp *qp, const struct ibv_qp_attr *a
 				  int err)
 {
 	/* Of its own, so that these questions leave the errno of the program's call alone. */
-	VB_CROSSING();
+	VB_PASSAGE();
 	VB_IN_SYSTEM;
 	enum ibv_qp_state from = state_of(qp), to = mask & IBV_QP_STATE ? attr->qp_state : from;
 	struct vb_phrase why = { 0 };

@@ -133,8 +133,8 @@ struct ibv_srq *vb_create_srq(struct ibv_context *context, struct ibv_srq_init_a
 
 	if (!attr->max_wr)
 		return vb_null(vb_refuse(EINVAL, "max_wr is 0"));
-	if (vb_exceeds("max_wr", attr->max_wr, "the device's max_srq_wr", vb_limits.queue_depth) ||
-	    vb_exceeds("max_sge", attr->max_sge, "the device's max_srq_sge", vb_limits.sges))
+	if (vb_exceeds("max_wr", attr->max_wr, "the device's max_srq_wr", vb_limits.srq_depth) ||
+	    vb_exceeds("max_sge", attr->max_sge, "the device's max_srq_sge", vb_limits.srq_sges))
 		return vb_null(EINVAL);
 
 	struct vb_soft_srq *srq = vb_proxy_alloc(context, sizeof(*srq));
@@ -164,7 +164,7 @@ static int resize(struct vb_soft_srq *srq, uint32_t depth)
 
 	if (!depth)
 		return vb_refuse(EINVAL, "max_wr is 0");
-	if (vb_exceeds("max_wr", depth, "the device's max_srq_wr", vb_limits.queue_depth))
+	if (vb_exceeds("max_wr", depth, "the device's max_srq_wr", vb_limits.srq_depth))
 		return EINVAL;
 	if (vb_proxy_is_inherited(&srq->proxy))
 		return vb_refuse(EINVAL, "the SRQ belongs to the process that forked this one");

@@ -26,6 +26,8 @@ const struct vb_limits vb_default_limits = {
 	},
 	.queue_depth = 1 << 15,
 	.sges = VB_MAX_SGE,
+	.srq_depth = 1 << 15,
+	.srq_sges = VB_MAX_SGE,
 	.inline_bytes = 512,
 	.cq_entries = (1 << 20) - 1,
 	.reads_in_flight = 16,

@@ -29,6 +29,7 @@ struct vb_limits {
 	uint32_t objects[VB_KINDS];
 	uint32_t queue_depth;
 	uint32_t sges;
+	uint32_t srq_depth, srq_sges; /* never above those two */
 	uint32_t inline_bytes;
 	uint32_t cq_entries;
 	uint32_t reads_in_flight;

@@ -249,6 +249,8 @@ static const struct key keys[] = {
 	LIMIT("max_qp_wr", queue_depth, 1),
 	LIMIT("max_cqe", cq_entries, 1),
 	LIMIT("max_sge", sges, 1),
+	LIMIT("max_srq_wr", srq_depth, 1),
+	LIMIT("max_srq_sge", srq_sges, 1),
 	LIMIT("max_inline_data", inline_bytes, 0),
 	LIMIT("max_qp_rd_atom", reads_in_flight, 1),
 	LIMIT("num_comp_vectors", comp_vectors, 1),
@@ -282,6 +284,63 @@ const char *vb_profile_feature_name(enum vb_feature feature)
 	while (key->set != set_feature || key->place != feature)
 		key++;
 	return key->name;
+}
+
+static uint32_t member_at(const void *structure, size_t offset)
+{
+	return *(const uint32_t *)((const char *)structure + offset);
+}
+
+static void give_number(struct vb_profile_entry *entry, const struct key *key, uint64_t number,
+			uint64_t most)
+{
+	entry->lowered_from = number > most ? (uint32_t)number : 0;
+	if (number >= key->least)
+		snprintf(entry->value, sizeof(entry->value), "%ju", (uintmax_t)VB_MIN(number, most));
+}
+
+static const char *word_of(const struct vb_profile *profile, const struct key *key)
+{
+	if (key->set == set_feature)
+		return profile->limits.features >> key->place & 1 ? "on" : "off";
+	if (key->set == set_link_layer)
+		return profile->limits.is_infiniband ? "infiniband" : "ethernet";
+	if (key->set == set_gid_layout)
+		return vb_gid_layout_name(profile->model.gid_layout);
+	return key->set == set_name ? profile->model.name : "";
+}
+
+bool vb_profile_entry_at(const struct vb_profile *profile, size_t index,
+			 struct vb_profile_entry *entry)
+{
+	if (index >= VB_COUNT(keys))
+		return false;
+
+	const struct vb_limits *limits = &profile->limits;
+	const struct key *key = &keys[index];
+
+	*entry = (struct vb_profile_entry){ .key = key->name };
+	if (key->set == set_limit)
+		give_number(entry, key, member_at(limits, key->place),
+			    member_at(&vb_default_limits, key->place));
+	else if (key->set == set_id && key->place == offsetof(struct vb_model, vendor_id))
+		snprintf(entry->value, sizeof(entry->value), "0x%04x",
+			 profile->model.vendor_id & LARGEST_ID);
+	else if (key->set == set_id)
+		give_number(entry, key, member_at(&profile->model, key->place), LARGEST_ID);
+	else if (key->set == set_ports)
+		give_number(entry, key, profile->model.ports, VB_DEVICE_PORTS);
+	else if (key->set == set_mtu)
+		give_number(entry, key, vb_mtu_bytes(limits->mtu), UINT64_MAX);
+	else if (key->set == set_first_qpn)
+		give_number(entry, key, limits->first_qpn, UINT64_MAX);
+	else if (key->set == set_region_size)
+		give_number(entry, key, limits->region_bytes, UINT64_MAX);
+	else if (key->set == check_version)
+		give_number(entry, key, FORMAT_VERSION, UINT64_MAX);
+	else
+		snprintf(entry->value, sizeof(entry->value), "%s", word_of(profile, key));
+	return true;
 }
 
 static bool refuse_key(const char *name, struct vb_error *error)
@@ -404,6 +463,8 @@ bool vb_profile_load(const struct vb_settings *settings, struct vb_profile *prof
 	profile->model = vb_default_model;
 	if (!read_profile(settings->profile, &(struct reading){ .profile = profile }, error))
 		return false;
+	limits->srq_depth = VB_MIN(limits->srq_depth, limits->queue_depth);
+	limits->srq_sges = VB_MIN(limits->srq_sges, limits->sges);
 	if (!(limits->features & 1U << VB_FEATURE_SRQ))
 		limits->features &= ~(1U << VB_FEATURE_XRC | 1U << VB_FEATURE_TAGS);
 	if (!limits->is_infiniband)

@@ -10,7 +10,7 @@
 
 #include "base/list.h"
 
-struct vb_crossing {
+struct vb_passage {
 	/* From the program. */
 	void *given; /* its own attributes */
 	int number;  /* a mask, a LID or an access that the operation lacks */
@@ -21,27 +21,27 @@ struct vb_crossing {
 	bool has_arrived;
 	int result, error;
 
-	struct vb_crossing *outer;
+	struct vb_passage *outer;
 	struct vb_list node;
 	int cancel_state;
 };
 
 /* NULL in a post or a poll. */
-extern VB_THREAD_LOCAL struct vb_crossing *vb_crossing;
+extern VB_THREAD_LOCAL struct vb_passage *vb_passage;
 
 /* The system's library and its providers call verbs too. Those calls are not the program's. */
 extern VB_THREAD_LOCAL bool vb_is_in_system;
 
-void vb_crossing_begin(struct vb_crossing *crossing);
+void vb_passage_begin(struct vb_passage *passage);
 
 /* Leaves errno as the system left it, if the call got that far. */
-void vb_crossing_end(struct vb_crossing *crossing);
+void vb_passage_end(struct vb_passage *passage);
 
-/* Declares `crossing`, which lasts to the end of the block. Takes its first members by name. */
-#define VB_CROSSING(...)                                                                         \
-	struct vb_crossing crossing __attribute__((cleanup(vb_crossing_end))) = { .outer = NULL, \
+/* Declares `passage`, which lasts to the end of the block. Takes its first members by name. */
+#define VB_PASSAGE(...)                                                                         \
+	struct vb_passage passage __attribute__((cleanup(vb_passage_end))) = { .outer = NULL, \
 										  __VA_ARGS__ }; \
-	vb_crossing_begin(&crossing)
+	vb_passage_begin(&passage)
 
 bool vb_system_enter(void);
 void vb_system_leave(const bool *was_inside);

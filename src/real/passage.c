@@ -1,40 +1,40 @@
 /* Keeps each thread's call, and the list of those that are destroying an object. */
-#include "real/crossing.h"
+#include "real/passage.h"
 
 #include <errno.h>
 
 #include "base/cancellation.h"
 #include "base/spin.h"
 
-VB_THREAD_LOCAL struct vb_crossing *vb_crossing;
+VB_THREAD_LOCAL struct vb_passage *vb_passage;
 VB_THREAD_LOCAL bool vb_is_in_system;
 
 static struct vb_spinlock lock = VB_SPINLOCK(VB_RANK_LEAF);
 static struct vb_list destructions = VB_LIST_INIT(destructions);
 
-void vb_crossing_begin(struct vb_crossing *crossing)
+void vb_passage_begin(struct vb_passage *passage)
 {
-	crossing->cancel_state = vb_cancellation_disable();
-	crossing->outer = vb_crossing;
-	vb_crossing = crossing;
-	if (!crossing->destroys)
+	passage->cancel_state = vb_cancellation_disable();
+	passage->outer = vb_passage;
+	vb_passage = passage;
+	if (!passage->destroys)
 		return;
 	vb_spin_lock(&lock);
-	vb_list_append(&destructions, &crossing->node);
+	vb_list_append(&destructions, &passage->node);
 	vb_spin_unlock(&lock);
 }
 
-void vb_crossing_end(struct vb_crossing *crossing)
+void vb_passage_end(struct vb_passage *passage)
 {
-	int error = crossing->has_arrived ? crossing->error : errno;
+	int error = passage->has_arrived ? passage->error : errno;
 
-	if (crossing->destroys) {
+	if (passage->destroys) {
 		vb_spin_lock(&lock);
-		vb_list_remove(&crossing->node);
+		vb_list_remove(&passage->node);
 		vb_spin_unlock(&lock);
 	}
-	vb_crossing = crossing->outer;
-	vb_cancellation_restore(&crossing->cancel_state);
+	vb_passage = passage->outer;
+	vb_cancellation_restore(&passage->cancel_state);
 	errno = error;
 }
 
@@ -49,9 +49,9 @@ bool vb_system_enter(void)
 void vb_system_leave(const bool *was_inside)
 {
 	vb_is_in_system = *was_inside;
-	if (vb_crossing && !*was_inside) {
-		vb_crossing->has_arrived = true;
-		vb_crossing->error = errno;
+	if (vb_passage && !*was_inside) {
+		vb_passage->has_arrived = true;
+		vb_passage->error = errno;
 	}
 }
 
@@ -61,7 +61,7 @@ static bool is_being_destroyed(const void *object)
 
 	vb_spin_lock(&lock);
 	vb_list_for_each(node, &destructions)
-		found |= vb_container_of(node, struct vb_crossing, node)->destroys == object;
+		found |= vb_container_of(node, struct vb_passage, node)->destroys == object;
 	vb_spin_unlock(&lock);
 	return found;
 }
