@@ -73,6 +73,12 @@ endforeach()
 target_include_directories(tools-cm_listeners PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(tools-two_providers PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
+add_library(real-conceal MODULE real/conceal.c)
+set_target_properties(real-conceal PROPERTIES
+  PREFIX "" OUTPUT_NAME conceal LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/real)
+target_link_libraries(real-conceal PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(tests real-conceal)
+
 # The target `selected` builds the targets that tools/build_tests.py lists, all in parallel.
 set(VERBENA_SELECTED "" CACHE STRING "The targets that the target `selected` builds")
 add_custom_target(selected)

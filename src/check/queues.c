@@ -170,7 +170,8 @@ bool vb_queues_use(const struct vb_tracked *tracked)
 
 	if (tracked->kind == VB_TRACKED_CQ) {
 		vb_list_for_each(node, &vb_all_queues) {
-			const struct vb_queues *each = vb_container_of(node, struct vb_queues, node);
+			const struct vb_queues *each =
+				vb_container_of(node, struct vb_queues, node);
 
 			is_used |= each->sends.cq == tracked || each->receives.cq == tracked;
 		}
@@ -222,8 +223,8 @@ void vb_ring_set_sges(const struct vb_ring *ring, struct vb_posted *posted,
 }
 
 bool vb_posted_inspect(struct vb_finding *finding, const char *verb, bool is_posting,
-		    const struct vb_queues *queues, const struct vb_posted *posted,
-		    struct vb_digest *digest)
+		       const struct vb_queues *queues, const struct vb_posted *posted,
+		       struct vb_digest *digest)
 {
 	bool is_readable = posted->sge_count;
 
@@ -413,8 +414,8 @@ static uint32_t find_completed(const struct vb_ring *ring, uint64_t wr_id)
 {
 	uint32_t position = ring->head;
 
-	while (position != ring->tail &&
-	       !(vb_ring_entry(ring, position)->is_signaled && vb_ring_entry(ring, position)->wr_id == wr_id))
+	while (position != ring->tail && !(vb_ring_entry(ring, position)->is_signaled &&
+					   vb_ring_entry(ring, position)->wr_id == wr_id))
 		position++;
 	return position;
 }

@@ -19,16 +19,16 @@ struct vb_posted {
 	uint64_t wr_id;
 	void *caller; /* one frame, as a whole stack would cost more than the request */
 	struct vb_digest digest;
-	struct ibv_sge remote; /* the rkey, if any, and the length of the message */
+	struct ibv_sge remote;		  /* the rkey, if any, and the length of the message */
 	const struct vb_tracked *lost_mr; /* one of its MRs that has been deregistered */
 	uint32_t invalidated_rkey;
 	uint32_t written_count; /* see fetches.c */
 	uint8_t action;		/* enum vb_posted_action */
 	bool is_signaled, is_fenced;
-	bool has_landed; /* `digest` holds for the result of a READ or an atomic */
+	bool has_landed;	   /* `digest` holds for the result of a READ or an atomic */
 	bool was_answered_in_time; /* `is_answered`, when `lost_mr` went */
-	bool is_written;  /* the device writes to the buffers, and does not read them */
-	bool is_watched;  /* `digest` holds */
+	bool is_written;	   /* the device writes to the buffers, and does not read them */
+	bool is_watched;	   /* `digest` holds */
 	bool is_answered; /* something has arrived since, which may prove that it was sent */
 	uint32_t sge_count;
 	struct ibv_sge sges[];
@@ -85,8 +85,8 @@ struct vb_queues {
 	struct vb_ring sends, receives;
 	struct vb_queues *srq;
 	bool signals_all;
-	bool has_lost_mr;   /* some request has had a `lost_mr` */
-	bool has_recovered; /* from SQE, so flushed requests may be from before */
+	bool has_lost_mr;     /* some request has had a `lost_mr` */
+	bool has_recovered;   /* from SQE, so flushed requests may be from before */
 	uint32_t last_fetch;  /* the position of the latest READ or atomic */
 	uint32_t fetch_posts; /* how many posts have had one, up to a few */
 	bool has_failed;      /* all will be flushed, so nothing is followed */

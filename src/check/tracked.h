@@ -45,8 +45,8 @@ struct vb_tracked {
 	struct vb_tracked *older;
 	atomic_bool is_alive;
 	enum vb_tracked_kind kind;
-	uint32_t number; /* a QP's or WQ's number, or an MR's lkey */
-	unsigned access; /* an MR's, if it has a `registration` */
+	uint32_t number;	 /* a QP's or WQ's number, or an MR's lkey */
+	unsigned access;	 /* an MR's, if it has a `registration` */
 	const struct ibv_pd *pd; /* likewise */
 	pid_t creator;
 	_Atomic pid_t told_heir; /* of a context: the child whose use of it has been reported */

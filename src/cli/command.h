@@ -2,7 +2,7 @@
 #pragma once
 
 struct vb_option {
-	const char *name;  /* With its dashes. NULL ends a table. */
+	const char *name; /* With its dashes. NULL ends a table. */
 	/* What help calls the value. NULL if it takes none, and "[=NAME]" if that is optional. */
 	const char *value;
 	const char *help;

@@ -10,8 +10,9 @@
 #include "cli/report.h"
 
 static const struct vb_command *const commands[] = {
-	&vb_run_command, &vb_cluster_command, &vb_on_command,    &vb_env_command,   &vb_status_command,
-	&vb_doctor_command, &vb_fault_command, &vb_sweep_command, &vb_explore_command, &vb_profile_command,
+	&vb_run_command,     &vb_cluster_command, &vb_on_command,    &vb_env_command,
+	&vb_status_command,  &vb_doctor_command,  &vb_fault_command, &vb_sweep_command,
+	&vb_explore_command, &vb_profile_command,
 };
 
 static void print_help(void)

@@ -52,7 +52,8 @@ static void refuse_software_settings(void)
 	} refused[] = {
 		{ "--fabric", "VERBENA_FABRIC", "a real device is on its own network" },
 		{ "--memory", "VERBENA_MEMORY", "a real device reaches memory by itself" },
-		{ "--devices", "VERBENA_DEVICES", "the program sees the devices that the host has" },
+		{ "--devices", "VERBENA_DEVICES",
+		  "the program sees the devices that the host has" },
 		{ "--netdev", "VERBENA_NETDEV", "a real device has its own interface" },
 		{ "--link", "VERBENA_LINK", "a real device chooses its own link" },
 		{ "--capture", "VERBENA_CAPTURE", "a real device does not show us its packets" },

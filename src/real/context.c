@@ -68,8 +68,9 @@ static int admit_on_device(enum vb_call call, int device)
 {
 	int err = vb_real_start();
 
-	return err || vb_cm_depth ? err : vb_check_result(vb_calls[call].name,
-							  vb_fault_device_call(call, device));
+	return err || vb_cm_depth
+		       ? err
+		       : vb_check_result(vb_calls[call].name, vb_fault_device_call(call, device));
 }
 
 int vb_real_admit(enum vb_call call, struct ibv_context *context)

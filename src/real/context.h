@@ -7,8 +7,8 @@
 #include "base/layer.h"
 #include "check/refusal.h"
 #include "fault/calls.h"
-#include "real/passage.h"
 #include "real/limits.h"
+#include "real/passage.h"
 #include "real/system.h"
 
 /* They are reused and never freed, so a look-up takes no lock. */
@@ -38,7 +38,7 @@ static inline struct verbs_context *vb_system_table(struct ibv_context *context)
 
 /* Puts one of our functions in a context's table, if the system has one there. */
 #define VB_REPLACE(opened, member, function)                      \
-	do {                                                       \
+	do {                                                      \
 		if (vb_system_table(opened)->member)              \
 			verbs_get_ctx(opened)->member = function; \
 	} while (0)
@@ -76,7 +76,7 @@ int vb_real_admit(enum vb_call call, struct ibv_context *context);
 	{                                                                           \
 		if (!vb_is_layered(context))                                        \
 			return (system)arguments;                                   \
-		VB_PASSAGE(.destroys = (destroyed));                               \
+		VB_PASSAGE(.destroys = (destroyed));                                \
 		return vb_ops(context)->op arguments;                               \
 	}
 #define VB_BOTTOM(type, system, op, finish, parameters, arguments) \
@@ -85,17 +85,17 @@ int vb_real_admit(enum vb_call call, struct ibv_context *context);
 		VB_IN_SYSTEM;                                      \
 		return finish((system)arguments);                  \
 	}
-#define VB_FORWARD(type, verb, op, context, destroyed, finish, parameters, arguments)          \
-	VB_EXPORT VB_ENTER(type, verb, vb_system(verb), op, context, destroyed, parameters,    \
-			   arguments) VB_BOTTOM(type, vb_system(verb), op, finish, parameters, \
-						arguments)
+#define VB_FORWARD(type, verb, op, context, destroyed, finish, parameters, arguments)       \
+	VB_EXPORT VB_ENTER(type, verb, vb_system(verb), op, context, destroyed, parameters, \
+			   arguments)                                                       \
+		VB_BOTTOM(type, vb_system(verb), op, finish, parameters, arguments)
 #define VB_FORWARD_ENTRY(type, member, op, context, destroyed, finish, parameters, arguments)     \
 	static VB_ENTER(type, top_##op, vb_system_table(context)->member, op, context, destroyed, \
-			parameters, arguments)                                                    \
-		VB_BOTTOM(type, vb_system_table(context)->member, op, finish, parameters,         \
-			  arguments)
+			parameters, arguments) VB_BOTTOM(type, vb_system_table(context)->member,  \
+							 op, finish, parameters, arguments)
 
 #define VB_FORWARD_DESTROYER(verb, op, type, name) \
 	VB_FORWARD(int, verb, op, (name)->context, name, , (struct type * name), (name))
-#define VB_FORWARD_DESTROYER_ENTRY(member, op, type) \
-	VB_FORWARD_ENTRY(int, member, op, object->context, object, , (struct type * object), (object))
+#define VB_FORWARD_DESTROYER_ENTRY(member, op, type)                                         \
+	VB_FORWARD_ENTRY(int, member, op, object->context, object, , (struct type * object), \
+			 (object))

@@ -47,7 +47,8 @@ static bool say_key_fault(struct vb_phrase *why, const struct vb_queues *queues,
 	else if (posted->is_written && !(mr->access & IBV_ACCESS_LOCAL_WRITE))
 		vb_say(why, "the MR of lkey %#x lacks LOCAL_WRITE", sge->lkey);
 	else if (queues->pd && mr->pd != queues->pd)
-		vb_say(why, "the MR of lkey %#x was registered in another PD, which is likely wrong",
+		vb_say(why,
+		       "the MR of lkey %#x was registered in another PD, which is likely wrong",
 		       sge->lkey);
 	else
 		return false;
@@ -92,8 +93,8 @@ static void say_remote_access(struct vb_phrase *why, const struct vb_posted *pos
 	static const char *const rights[] = { [VB_POSTED_WRITE] = "REMOTE_WRITE",
 					      [VB_POSTED_READ] = "REMOTE_READ",
 					      [VB_POSTED_ATOMIC] = "REMOTE_ATOMIC" };
-	const char *right = posted && posted->action < VB_COUNT(rights) ? rights[posted->action]
-									: NULL;
+	const char *right =
+		posted && posted->action < VB_COUNT(rights) ? rights[posted->action] : NULL;
 
 	vb_say(why, "the peer refused ");
 	if (right)

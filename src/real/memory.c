@@ -3,7 +3,7 @@
 #include "real/context.h"
 #include "real/refusals.h"
 
-#define UNIMPORT(verb, op, type, name)                                                   \
+#define UNIMPORT(verb, op, type, name) \
 	VB_FORWARD(void, verb, op, (name)->context, name, , (struct type * name), (name))
 
 /* clang-format off */
@@ -54,18 +54,18 @@ VB_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 }
 
 /* An entry that makes an object from attributes, which the layers may not change. */
-#define MAKER(type, op, attr_type, ...)                                                         \
-	static struct type *top_##op(struct ibv_context *context, struct attr_type *attr)       \
-	{                                                                                       \
-		if (!vb_is_layered(context))                                                    \
-			return vb_system_table(context)->op(context, attr);                     \
-		VB_PASSAGE(.given = attr);                                                     \
-		return vb_ops(context)->op(__VA_ARGS__);                                        \
-	}                                                                                       \
-	static struct type *make_##op(struct ibv_context *context)                              \
-	{                                                                                       \
-		VB_IN_SYSTEM;                                                                   \
-		return vb_fresh(vb_system_table(context)->op(context, vb_passage->given));     \
+#define MAKER(type, op, attr_type, ...)                                                    \
+	static struct type *top_##op(struct ibv_context *context, struct attr_type *attr)  \
+	{                                                                                  \
+		if (!vb_is_layered(context))                                               \
+			return vb_system_table(context)->op(context, attr);                \
+		VB_PASSAGE(.given = attr);                                                 \
+		return vb_ops(context)->op(__VA_ARGS__);                                   \
+	}                                                                                  \
+	static struct type *make_##op(struct ibv_context *context)                         \
+	{                                                                                  \
+		VB_IN_SYSTEM;                                                              \
+		return vb_fresh(vb_system_table(context)->op(context, vb_passage->given)); \
 	}
 #define MAKER_WITH_ATTRIBUTES(type, op, attr_type)                              \
 	MAKER(type, op, attr_type, context, attr)                               \

@@ -38,17 +38,18 @@ void vb_passage_begin(struct vb_passage *passage);
 void vb_passage_end(struct vb_passage *passage);
 
 /* Declares `passage`, which lasts to the end of the block. Takes its first members by name. */
-#define VB_PASSAGE(...)                                                                         \
-	struct vb_passage passage __attribute__((cleanup(vb_passage_end))) = { .outer = NULL, \
-										  __VA_ARGS__ }; \
+#define VB_PASSAGE(...)                                                                    \
+	struct vb_passage passage                                                          \
+		__attribute__((cleanup(vb_passage_end))) = { .outer = NULL, __VA_ARGS__ }; \
 	vb_passage_begin(&passage)
 
 bool vb_system_enter(void);
 void vb_system_leave(const bool *was_inside);
 
 /* The rest of the block calls the system's library. */
-#define VB_IN_SYSTEM \
-	const bool vb_was_in_system __attribute__((cleanup(vb_system_leave), unused)) = vb_system_enter()
+#define VB_IN_SYSTEM                                                                    \
+	const bool vb_was_in_system __attribute__((cleanup(vb_system_leave), unused)) = \
+		vb_system_enter()
 
 /*
  * Returns an object that the system has just made. It may have the address of one that another

@@ -9,7 +9,7 @@
 	{                                                               \
 		if (vb_real_admit(VB_CALL_##call, context))             \
 			return failure;                                 \
-		VB_PASSAGE();                                          \
+		VB_PASSAGE();                                           \
 		VB_IN_SYSTEM;                                           \
 		return (system)arguments;                               \
 	}
@@ -46,10 +46,10 @@ static QUERY(int, query_basics, vb_system(ibv_query_device), ibv_query_device, e
 static QUERY(int, query_all, vb_system_table(context)->query_device_ex, ibv_query_device, errno,
 	     (struct ibv_context *context, const struct ibv_query_device_ex_input *input,
 	      struct ibv_device_attr_ex *attr, size_t size), (context, input, attr, size))
-/* clang-format on */
+	/* clang-format on */
 
-/* A provider that asks must hear the truth. */
-static int lower_limits(struct ibv_context *context, struct ibv_device_attr *attr, int err)
+	/* A provider that asks must hear the truth. */
+	static int lower_limits(struct ibv_context *context, struct ibv_device_attr *attr, int err)
 {
 	if (!err && vb_is_layered(context))
 		vb_real_limits_lower(attr);

@@ -55,11 +55,11 @@ VB_BOTTOM(struct ibv_ah *, vb_system(ibv_create_ah), create_ah, vb_fresh,
 VB_BOTTOM(struct ibv_qp *, vb_system_table(context)->open_qp, open_qp, vb_fresh,
 	  (struct ibv_context *context, const struct ibv_qp_open_attr *attr),
 	  (context, (struct ibv_qp_open_attr *)attr))
-/* clang-format on */
+	/* clang-format on */
 
-/* The system's would make the AH without our seeing it, in some builds. */
-VB_EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc,
-					       struct ibv_grh *grh, uint8_t port_num)
+	/* The system's would make the AH without our seeing it, in some builds. */
+	VB_EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc,
+						       struct ibv_grh *grh, uint8_t port_num)
 {
 	struct ibv_ah_attr attr;
 
@@ -359,13 +359,13 @@ VB_EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr
 	static int bottom_##op(struct ibv_qp *qp, const union ibv_gid *gid)           \
 	{                                                                             \
 		VB_IN_SYSTEM;                                                         \
-		return vb_system(verb)(qp, gid, (uint16_t)vb_passage->number);       \
+		return vb_system(verb)(qp, gid, (uint16_t)vb_passage->number);        \
 	}                                                                             \
 	VB_EXPORT int verb(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid) \
 	{                                                                             \
 		if (!vb_is_layered(qp->context))                                      \
 			return vb_system(verb)(qp, gid, lid);                         \
-		VB_PASSAGE(.number = lid);                                           \
+		VB_PASSAGE(.number = lid);                                            \
 		return vb_ops(qp->context)->op(qp, gid);                              \
 	}
 

@@ -48,8 +48,9 @@ static void explain_memlock(const char *verb, int err, uint64_t bytes)
 		vb_say(&why, "pinning %" PRIu64 " more bytes would pass", bytes);
 	else
 		return;
-	vb_say(&why, " RLIMIT_MEMLOCK, %ju bytes, of which %" PRIu64 " are pinned: raise it with "
-		     "ulimit -l",
+	vb_say(&why,
+	       " RLIMIT_MEMLOCK, %ju bytes, of which %" PRIu64 " are pinned: raise it with "
+	       "ulimit -l",
 	       (uintmax_t)limit.rlim_cur, pinned);
 	vb_note_reason("%s", why.text);
 	/* A registration cache meets the limit again and again. */
@@ -68,9 +69,10 @@ void vb_real_explain_registration(const void *address, size_t length, unsigned a
 	else if (err == EFAULT)
 		vb_note_reason("part of the range is likely unmapped, or read-only");
 	else if (length && !(access & IBV_ACCESS_ON_DEMAND))
-		explain_memlock("ibv_reg_mr", err,
-				vb_round_up((uintptr_t)address % page + VB_MIN(length, SIZE_MAX / 2),
-					    page));
+		explain_memlock(
+			"ibv_reg_mr", err,
+			vb_round_up((uintptr_t)address % page + VB_MIN(length, SIZE_MAX / 2),
+				    page));
 	errno = err;
 }
 

@@ -1,7 +1,9 @@
-/* Finds the functions of the system's libibverbs and librdmacm, which ours of the same name hide. */
+/* Finds the functions of the system's libibverbs and librdmacm, which ours of the same name hide.
+ */
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <stdatomic.h>
 
 #include "base/compiler.h"
 
@@ -23,7 +25,7 @@ VB_COLD void *vb_system_find(const char *name);
                                                         \
 		if (!known)                             \
 			known = vb_system_find(#name);  \
-		known;                                  \
+		atomic_load(&known); \
 	})
 
 /* libc's dlopen(), which real/loading.c hides. */

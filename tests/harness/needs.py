@@ -14,6 +14,7 @@ PROGRAM_SOURCES = (
     "tests/*/test_*.c",
     "tests/tools/*.c",
     "tests/middleware/*.c",
+    "tests/real/*.c",
     "examples/*.c",
     "bench/*.c",
 )

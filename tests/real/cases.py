@@ -20,7 +20,10 @@ PLANTED_FAULTS = [
     "leaked 2 objects --real --check --fault fail:verb=ibv_create_cq,nth=1",
     "crashed (Segmentation fault) --real --fault fail:verb=ibv_create_qp,nth=1",
 ]
-LIMITS, LIMITS_SEEN = "max_cq = 3\nmax_cqe = 100\n", "3 CQs of 100\n3 made: Cannot allocate memory\n"
+LIMITS, LIMITS_SEEN = (
+    "max_cq = 3\nmax_cqe = 100\n",
+    "3 CQs of 100\n3 made: Cannot allocate memory\n",
+)
 
 
 def sweep_findings(output):

@@ -171,10 +171,9 @@ static void bad_mask(void)
 	pd = open_pd();
 	sender = make_plain_end();
 	errno = 0;
-	require(ibv_modify_qp(sender.qp,
-			      &(struct ibv_qp_attr){ .qp_state = IBV_QPS_INIT, .port_num = 1 },
-			      IBV_QP_STATE | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY) ==
-		EINVAL);
+	require(ibv_modify_qp(
+			sender.qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_INIT, .port_num = 1 },
+			IBV_QP_STATE | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY) == EINVAL);
 	require(errno == EINVAL && sender.qp->state == IBV_QPS_RESET);
 }
 
@@ -225,7 +224,8 @@ static void where_posts_go(void)
 	Dl_info post, poll;
 
 	pd = open_pd();
-	require(dladdr(pd->context->ops.post_send, &post) && dladdr(pd->context->ops.poll_cq, &poll));
+	require(dladdr(pd->context->ops.post_send, &post) &&
+		dladdr(pd->context->ops.poll_cq, &poll));
 	printf("%s %s\n", basename(post.dli_fname), basename(poll.dli_fname));
 }
 

@@ -19,7 +19,8 @@ void vb_profile_print(const struct vb_profile *profile)
 
 	for (size_t i = 0; vb_profile_entry_at(profile, i, &entry); i++) {
 		if (entry.lowered_from)
-			printf("%s = %s # lowered from %" PRIu32 " to the software device's limit\n",
+			printf("%s = %s # lowered from %" PRIu32
+			       " to the software device's limit\n",
 			       entry.key, entry.value, entry.lowered_from);
 		else if (*entry.value)
 			printf("%s = %s\n", entry.key, entry.value);
@@ -73,9 +74,9 @@ static uint32_t features_of(const struct vb_card *card)
 		[VB_FEATURE_DEVICE_MEMORY] = device->max_dm_size,
 		[VB_FEATURE_ON_DEMAND] = device->odp_caps.general_caps & IBV_ODP_SUPPORT,
 		[VB_FEATURE_TAGS] = device->tm_caps.max_num_tags,
-		[VB_FEATURE_RAW_PACKET] =
-			card->port.link_layer == IBV_LINK_LAYER_ETHERNET &&
-			(device->max_wq_type_rq || (basic->device_cap_flags & IBV_DEVICE_RAW_IP_CSUM)),
+		[VB_FEATURE_RAW_PACKET] = card->port.link_layer == IBV_LINK_LAYER_ETHERNET &&
+					  (device->max_wq_type_rq ||
+					   (basic->device_cap_flags & IBV_DEVICE_RAW_IP_CSUM)),
 		[VB_FEATURE_TIMESTAMPS] = device->completion_timestamp_mask,
 		[VB_FEATURE_STRICT] = true,
 	};
@@ -103,7 +104,8 @@ static void set_limits(struct vb_limits *limits, const struct vb_card *card)
 	limits->srq_depth = (uint32_t)basic->max_srq_wr;
 	limits->srq_sges = (uint32_t)basic->max_srq_sge;
 	limits->cq_entries = (uint32_t)basic->max_cqe;
-	limits->reads_in_flight = (uint32_t)VB_MIN(basic->max_qp_rd_atom, basic->max_qp_init_rd_atom);
+	limits->reads_in_flight =
+		(uint32_t)VB_MIN(basic->max_qp_rd_atom, basic->max_qp_init_rd_atom);
 	limits->comp_vectors = (uint32_t)card->comp_vectors;
 	limits->device_memory = (uint32_t)VB_MIN(card->device.max_dm_size, UINT32_MAX);
 	limits->tags = card->device.tm_caps.max_num_tags;

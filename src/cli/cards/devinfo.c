@@ -11,10 +11,10 @@
 #include "cli/cards/card.h"
 #include "cli/report.h"
 
-#define FIELD(key, member, is_required)                                                     \
-	{                                                                                   \
+#define FIELD(key, member, is_required)                                                       \
+	{                                                                                     \
 		key, offsetof(struct vb_card, member), sizeof(((struct vb_card *)0)->member), \
-			is_required                                                         \
+			is_required                                                           \
 	}
 #define BASIC(name) FIELD(#name, device.orig_attr.name, true)
 
@@ -204,7 +204,8 @@ void vb_card_read_devinfo(struct vb_card *card, const char *path, const char *na
 		       "%s has no %s for %s: it needs the whole output of 'ibv_devinfo -v'", path,
 		       reading.lacking, card->name);
 	if (!reading.is_done)
-		vb_die(VB_EXIT_USAGE, "%s has no line 'hca_id: %s': it needs the output of "
-				      "'ibv_devinfo -v'",
+		vb_die(VB_EXIT_USAGE,
+		       "%s has no line 'hca_id: %s': it needs the output of "
+		       "'ibv_devinfo -v'",
 		       path, name ? name : "NAME");
 }

@@ -40,15 +40,16 @@ static void check_numbers(struct vb_phrase *why, const struct ibv_qp_attr *attr,
 
 	for (const struct bound *bound = bounds; bound < bounds + VB_COUNT(bounds); bound++) {
 		if ((mask & bound->bit) && bound->value > bound->most)
-			vb_say(vb_next_fault(why), "%s %u is above %s %u", bound->name, bound->value,
-			       bound->limit, bound->most);
+			vb_say(vb_next_fault(why), "%s %u is above %s %u", bound->name,
+			       bound->value, bound->limit, bound->most);
 	}
 }
 
 static void check_mtu(struct vb_phrase *why, enum ibv_mtu mtu, enum ibv_mtu active)
 {
 	if (mtu < IBV_MTU_256 || mtu > IBV_MTU_4096)
-		vb_say(vb_next_fault(why), "path_mtu %d is none of IBV_MTU_256 to IBV_MTU_4096", mtu);
+		vb_say(vb_next_fault(why), "path_mtu %d is none of IBV_MTU_256 to IBV_MTU_4096",
+		       mtu);
 	else if (mtu > active)
 		vb_say(vb_next_fault(why), "path_mtu %u is above the port's active_mtu, %u",
 		       vb_mtu_bytes(mtu), vb_mtu_bytes(active));

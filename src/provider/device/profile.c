@@ -296,7 +296,8 @@ static void give_number(struct vb_profile_entry *entry, const struct key *key, u
 {
 	entry->lowered_from = number > most ? (uint32_t)number : 0;
 	if (number >= key->least)
-		snprintf(entry->value, sizeof(entry->value), "%ju", (uintmax_t)VB_MIN(number, most));
+		snprintf(entry->value, sizeof(entry->value), "%ju",
+			 (uintmax_t)VB_MIN(number, most));
 }
 
 static const char *word_of(const struct vb_profile *profile, const struct key *key)
