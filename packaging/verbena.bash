@@ -20,7 +20,7 @@ _verbena_offer_value() {
 		;;
 	FILE) _verbena_offer_files ;;
 	'NAME|FILE')
-		_verbena_offer -W 'default minimal infiniband'
+		_verbena_offer -W 'default minimal infiniband connectx soft-roce'
 		_verbena_offer_files
 		;;
 	IFACE) _verbena_offer -W "$(sed -n 's/:.*//p' /proc/net/dev)" ;;
@@ -74,6 +74,8 @@ _verbena() {
 		_verbena_offer_program "$at"
 	elif [[ $usage == *RULE* && $word != -* ]]; then
 		[[ ${COMP_WORDS[COMP_CWORD - 1]} == [=:] ]] || _verbena_offer_value RULE
+	elif [[ ${COMP_WORDS[1]} == profile && $COMP_CWORD == 2 && $word != -* ]]; then
+		_verbena_offer_value 'NAME|FILE'
 	else
 		_verbena_offer -W "${!value_of[*]}"
 	fi

@@ -73,6 +73,9 @@ static void refuse_inner_fault(const struct vb_rule *rule)
 		       "the fault %s cannot work with --real: it happens inside the device. "
 		       "Only fail: and complete: work above one",
 		       rule->text);
+	if (*rule->node || *rule->peer)
+		vb_die(VB_EXIT_USAGE, "the fault %s cannot work with --real: it has no nodes",
+		       rule->text);
 }
 
 /* "all" means all that can be had. A behaviour that is asked for by name must happen. */

@@ -27,7 +27,7 @@ static bool say_key_fault(struct vb_phrase *why, const struct vb_queues *queues,
 	const struct vb_tracked *mr = find_region(queues, sge->lkey, true);
 	struct vb_key_bytes bytes = { 0 };
 
-	if (!sge->length)
+	if (!sge->length || (mr && !mr->registration))
 		return false;
 	if (!mr && find_region(queues, sge->lkey, false))
 		vb_say(why, "lkey %#x is that of an MR which has been deregistered", sge->lkey);
@@ -36,8 +36,6 @@ static bool say_key_fault(struct vb_phrase *why, const struct vb_queues *queues,
 		       "lkey %#x is that of no MR that the verbs registered in this process, so it "
 		       "is likely wrong",
 		       sge->lkey);
-	else if (!mr->registration)
-		return false;
 	else if (!vb_registration_find(mr->context->object, sge, &bytes))
 		vb_say(why,
 		       "%u bytes at %#" PRIx64 " are not all inside the MR of lkey %#x, which "

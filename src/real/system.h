@@ -25,7 +25,7 @@ VB_COLD void *vb_system_find(const char *name);
                                                         \
 		if (!known)                             \
 			known = vb_system_find(#name);  \
-		atomic_load(&known); \
+		atomic_load(&known);                    \
 	})
 
 /* libc's dlopen(), which real/loading.c hides. */

@@ -23,6 +23,10 @@ LIBRARIES = {
     "libverbena-dat.so",
     "libverbena-ibverbs.so",
     "libverbena-rdmacm.so",
+    "libverbena-real-ibverbs.so",
+    "libverbena-real-rdmacm.so",
+    "libverbena-real-watch.so",
+    "libverbena-real.so",
     "libverbena-shim.so",
     "libverbena-watch.so",
 }

@@ -167,6 +167,7 @@ def test_a_held_post_goes_out_with_no_further_call(real):
         (["--capture", "x.pcap"], "does not show us its packets"),
         (["--sysfs", "mount"], "sysfs is the kernel's"),
         (["--fault", "drop:rate=0.1"], "happens inside the device"),
+        (["--fault", "fail:verb=ibv_alloc_pd,node=a"], "node"),
         (["--hostile=relaxed-order"], "happens inside the device"),
         (["--profile", "connectx"], "keeps its features and its identity"),
     ],
