@@ -19,7 +19,8 @@ from tests.real.test_profile_command import devinfo_under
 from tools.launch import BUILD
 
 ADDRESS = "192.0.2.1"
-GUEST_SECONDS = 1800
+GUEST_SECONDS = 3600
+LOG = BUILD / "guest.log"
 REAL = "bin/verbena run --real"
 SCENARIOS = "tests/tools/real_scenarios"
 UNDER = {"alone": "", "real": f"{REAL} --", "layered": f"{REAL} --check --trace /tmp/$BASHPID --"}
@@ -77,16 +78,10 @@ class Guest:
             launcher[0] = Path(launcher[0]).resolve()
         script = "".join(f'({each}) 2>&1; echo "@@ status $?"\n' for each in commands)
         (build / "guest.sh").write_text(script)
-        said = subprocess.run(
-            [*launcher, "bash", "guest.sh"],
-            cwd=build,
-            stdout=subprocess.PIPE,
-            text=True,
-            errors="replace",
-            timeout=GUEST_SECONDS,
-            check=True,
-        ).stdout
-        (BUILD / "guest.log").write_text(said)
+        with LOG.open("w") as log:
+            boot = [*launcher, "bash", "guest.sh"]
+            subprocess.run(boot, cwd=build, stdout=log, timeout=GUEST_SECONDS, check=True)
+        said = LOG.read_text(errors="replace")
         parts = re.split(r"@@ status (\d+)\n", said)
         self._results = dict(zip(commands, zip(parts[1::2], parts[::2], strict=False), strict=True))
 

@@ -32,7 +32,7 @@ static struct ibv_mr toy_regions[4];
 
 static void toy_close(struct ibv_context *context)
 {
-	free(vb_context_of(context));
+	free(vb_container_of(context, struct vb_context, verbs.context));
 }
 
 static int toy_query_gid(struct ibv_context *context VB_UNUSED, uint32_t port VB_UNUSED,
