@@ -101,7 +101,8 @@ def test_a_buggy_twin(sandbox, case):
         assert re.search("/(test_twins|librdmacm.so.1)$", finding["stack"][0]["module"])
         assert "run_suite" in functions(finding["stack"])
         heading = "verbena: {severity}: {message} [{check}, process {pid}]\n".format(**finding)
-        assert f"{heading}verbena:     #0 {finding['stack'][0]['function']} (" in result.stderr
+        innermost = [*finding["stack"][0]["inlined"], finding["stack"][0]][0]
+        assert f"{heading}verbena:     #0 {innermost['function']} (" in result.stderr
     has_error = any(finding["severity"] == "error" for finding in found)
     assert result.status == (CHECK_FAILED if has_error else 0)
 

@@ -286,6 +286,7 @@ TEST(destroyed_cq)
 TEST(destroyed_ah)
 {
 	connect_pair(a = ENDPOINT(.type = IBV_QPT_UD), b = ENDPOINT(.type = IBV_QPT_UD));
+	post_receive(b, 8);
 	release_if_buggy(a->ah);
 	assert_int_equal(try_post(a, make_request(a, IBV_WR_SEND, 8)), is_buggy() ? EINVAL : 0);
 }
@@ -381,7 +382,7 @@ TEST(refused_cm_call)
 
 	if (!is_buggy())
 		REQUIRE(!rdma_resolve_route(id, PATIENCE_MS));
-	assert_int_equal(rdma_connect(id, NULL), is_buggy() ? -1 : 0);
+	assert_int_equal(rdma_connect(id, &(struct rdma_conn_param){ .qp_num = 2 }), is_buggy() ? -1 : 0);
 }
 
 TEST(refused_call)

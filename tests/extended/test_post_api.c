@@ -567,7 +567,7 @@ static const struct {
 	enum ibv_qp_type type;
 	uint64_t allowed;
 } send_ops[] = {
-	{ "RC", IBV_QPT_RC, RC_OPS },
+	{ "RC", IBV_QPT_RC, RC_OPS | 1 << 11 /* FLUSH, which only newer headers name */ },
 	{ "UC", IBV_QPT_UC, UC_OPS },
 	{ "UD", IBV_QPT_UD, SEND_OPS },
 };

@@ -94,6 +94,8 @@ static void connect_through_cm(struct workshop *shop)
 
 	struct rdma_cm_id *server = await_event(channel, RDMA_CM_EVENT_CONNECT_REQUEST);
 
+	/* If both ends named one QP, the connection would look stale. */
+	parameters.qp_num = shop->to_hub->qp->qp_num;
 	REQUIRE(!rdma_accept(server, &parameters));
 	await_event(channel, RDMA_CM_EVENT_CONNECT_RESPONSE);
 	REQUIRE(!rdma_establish(client));
