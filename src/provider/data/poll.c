@@ -1,6 +1,7 @@
 /* Polling a completion queue. */
 #include <sched.h>
 
+#include "base/clock.h"
 #include "provider/control/cq.h"
 #include "provider/data/progress.h"
 #include "transport/verdict.h"
@@ -8,10 +9,20 @@
 /* A poller that finds nothing for this long may be keeping its sender off the CPU. */
 enum {
 	POLLS_BEFORE_YIELD = 1024,
-	POLLS_BETWEEN_YIELDS = 64
+	POLLS_BETWEEN_YIELDS = 64,
+	POLLS_IN_A_CROWD = 4
 };
 
+/*
+ * A yield that lasts between these went to other pollers, who yielded in turn. A shorter one found
+ * nobody. A longer one went to a thread that keeps the CPU, and to yield sooner would only feed it.
+ */
+#define SHORTEST_TURN (2 * VB_MICROSECOND)
+#define LONGEST_TURN (500 * VB_MICROSECOND)
+
 static VB_THREAD_LOCAL unsigned empty_polls;
+/* How many polls count as made already when a wait begins. */
+static VB_THREAD_LOCAL unsigned head_start;
 
 VB_INLINE void take_sent(struct vb_cq_view *cq, const struct vb_send_cqe *entry, struct ibv_wc *wc,
 			 struct vb_wc_details *details)
@@ -133,16 +144,33 @@ VB_INLINE void check_overrun(struct vb_cq_view *cq)
 		vb_cq_overrun(cq->record);
 }
 
+VB_APART static void give_way(void)
+{
+	uint64_t start = vb_now();
+
+	sched_yield();
+
+	uint64_t away = vb_now() - start;
+	unsigned patience = POLLS_BEFORE_YIELD - head_start;
+
+	if (away > LONGEST_TURN)
+		patience = POLLS_BEFORE_YIELD;
+	else if (away > SHORTEST_TURN)
+		patience = VB_MAX(patience / 4, (unsigned)POLLS_IN_A_CROWD);
+	else
+		patience = VB_MIN(2 * patience, (unsigned)POLLS_BEFORE_YIELD);
+	head_start = POLLS_BEFORE_YIELD - patience;
+	empty_polls -= VB_MIN(patience, (unsigned)POLLS_BETWEEN_YIELDS);
+}
+
 /*
  * Before looking, never after: the peer may send its last message and disconnect meanwhile, and a
  * caller told "nothing" would then see the disconnection first. libfabric drops that message.
  */
 static void yield_if_idle(void)
 {
-	if (vb_unlikely(empty_polls == POLLS_BEFORE_YIELD)) {
-		empty_polls -= POLLS_BETWEEN_YIELDS;
-		sched_yield();
-	}
+	if (vb_unlikely(empty_polls == POLLS_BEFORE_YIELD))
+		give_way();
 }
 
 static int found_nothing(const struct vb_cq_view *cq)
@@ -189,7 +217,7 @@ VB_INLINE int poll_view(struct vb_cq_view *cq, int count, struct ibv_wc *wc,
 		taken = take_from_wire(cq, count, wc, details);
 	if (!taken)
 		return found_nothing(cq);
-	empty_polls = 0;
+	empty_polls = head_start;
 	return taken;
 }
 
