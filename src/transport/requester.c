@@ -144,24 +144,50 @@ VB_APART static void complete_rendezvous(struct vb_requester *requester,
 }
 
 static void count(const struct vb_requester *requester, struct vb_guard *guard,
-		  const struct vb_send_wqe *wqe)
+		  const struct vb_operation *operation, uint32_t length)
 {
 	static const uint8_t kinds[] = {
 		[VB_ACTION_SEND] = VB_TRAFFIC_SEND,	     [VB_ACTION_WRITE] = VB_TRAFFIC_WRITE,
 		[VB_ACTION_READ] = VB_TRAFFIC_READ,	     [VB_ACTION_ATOMIC] = VB_TRAFFIC_ATOMIC,
 		[VB_ACTION_ATOMIC_WRITE] = VB_TRAFFIC_WRITE, [VB_ACTION_FLUSH] = VB_TRAFFIC_READ,
 	};
-	const struct vb_operation *operation = &vb_operations[wqe->opcode];
 
 	if (vb_unlikely(operation->is_local))
 		return;
 	if (vb_unlikely(atomic_load_explicit(&guard->flow, memory_order_relaxed) !=
 			requester->flow))
 		vb_flow_switch(guard, requester->flow);
-	vb_traffic_count(guard, kinds[operation->action], wqe->length);
-	if (wqe->length > vb_mtu_bytes(IBV_MTU_256) && requester->qp->attr.path_mtu)
+	vb_traffic_count(guard, kinds[operation->action], length);
+	if (length > vb_mtu_bytes(IBV_MTU_256) && requester->qp->attr.path_mtu)
 		vb_traffic_add(&guard->further_packets[operation->action == VB_ACTION_READ],
-			       vb_packets_in(wqe->length, requester->qp->attr.path_mtu) - 1);
+			       vb_packets_in(length, requester->qp->attr.path_mtu) - 1);
+}
+
+/* That of a success, for the request before `sq.completed`. */
+static struct vb_send_cqe completion_of(struct vb_qp_record *qp,
+					const struct vb_operation *operation, uint64_t wr_id,
+					uint32_t length, uint32_t after)
+{
+	return (struct vb_send_cqe){
+		.wr_id = wr_id,
+		.retired = &qp->sq.retired,
+		.retire_to = qp->sq.completed,
+		.after = after,
+		.byte_len = length,
+		.qp_num = qp->qpn,
+		.opcode = operation->completion,
+		.wc_flags = operation->has_immediate ? IBV_WC_WITH_IMM : 0,
+	};
+}
+
+void vb_requester_succeed(struct vb_requester *requester, struct vb_guard *guard,
+			  const struct vb_brief *brief, const struct vb_operation *operation,
+			  uint32_t after)
+{
+	count(requester, guard, operation, brief->own.length);
+	if (brief->flags & IBV_SEND_SIGNALED)
+		vb_cq_view_push(requester->cq, completion_of(requester->qp, operation, brief->wr_id,
+							     brief->own.length, after));
 }
 
 static void drop_snapshot(const struct vb_send_wqe *wqe)
@@ -182,7 +208,7 @@ void vb_requester_complete(struct vb_requester *requester, struct vb_guard *guar
 	vb_requester_stop_waiting(requester);
 	drop_snapshot(wqe);
 	if (vb_likely(!outcome))
-		count(requester, guard, wqe);
+		count(requester, guard, operation, wqe->length);
 	if (vb_watches_requests())
 		vb_tell_finished(requester, wqe, outcome, status);
 	/* First, so that whoever polls the error finds the QP failed. */
@@ -194,19 +220,13 @@ void vb_requester_complete(struct vb_requester *requester, struct vb_guard *guar
 	}
 	if (!status && !(wqe->flags & IBV_SEND_SIGNALED))
 		return;
-	vb_cq_view_push(requester->cq,
-			(struct vb_send_cqe){
-				.wr_id = wqe->wr_id,
-				.retired = &qp->sq.retired,
-				.retire_to = qp->sq.completed,
-				.after = after,
-				.byte_len = wqe->length,
-				.qp_num = qp->qpn,
-				.status = status,
-				.opcode = operation->completion,
-				.wc_flags = operation->has_immediate ? IBV_WC_WITH_IMM : 0,
-				.vendor_err = status ? outcome : 0,
-			});
+
+	struct vb_send_cqe completion =
+		completion_of(qp, operation, wqe->wr_id, wqe->length, after);
+
+	completion.status = status;
+	completion.vendor_err = status ? outcome : 0;
+	vb_cq_view_push(requester->cq, completion);
 }
 
 void vb_requester_flush(struct vb_requester *requester)

@@ -117,6 +117,11 @@ static inline uint32_t vb_requester_place(const struct vb_requester *requester,
 void vb_requester_complete(struct vb_requester *requester, struct vb_guard *guard,
 			   enum vb_outcome outcome, uint32_t after);
 
+/* Counts and completes a request that never had to be queued. `sq.completed` is past it. */
+void vb_requester_succeed(struct vb_requester *requester, struct vb_guard *guard,
+			  const struct vb_brief *brief, const struct vb_operation *operation,
+			  uint32_t after);
+
 /* The oldest request has made progress, so its retries start afresh. */
 void vb_requester_stop_waiting(struct vb_requester *requester);
 

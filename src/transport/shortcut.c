@@ -1,6 +1,8 @@
 /* The fast path: remembers a QP's look-ups, and repeats a request with them. */
 #include "transport/shortcut.h"
 
+#include "base/faults.h"
+#include "base/trace.h"
 #include "transport/receive.h"
 #include "transport/responder.h"
 #include "transport/sequence.h"
@@ -90,23 +92,21 @@ VB_COLD static void learn(struct vb_requester *requester, struct vb_guard *guard
 	vb_guard_drop_all(guard);
 }
 
-static char *own_bytes(const struct vb_shortcut *shortcut, const struct vb_send_wqe *wqe,
+static char *own_bytes(const struct vb_shortcut *shortcut, const struct vb_brief *brief,
 		       const struct vb_operation *operation)
 {
-	if (wqe->flags & IBV_SEND_INLINE)
-		return (char *)wqe->sges;
-	return wqe->num_sge == 1
-		       ? vb_known_key_bytes(&shortcut->local, wqe->sges->lkey, wqe->sges->addr,
-					    wqe->length, vb_operation_local_access(operation))
-		       : NULL;
+	if (brief->flags & IBV_SEND_INLINE)
+		return (char *)(uintptr_t)brief->own.addr;
+	return vb_known_key_bytes(&shortcut->local, brief->own.lkey, brief->own.addr,
+				  brief->own.length, vb_operation_local_access(operation));
 }
 
 /* Afterwards, whoever changes what we know waits for us. Nothing of the peer's is read before. */
 static bool still_holds(const struct vb_shortcut *shortcut, struct vb_guard *guard,
-			const struct vb_send_wqe *wqe, const struct vb_known_key *far)
+			const struct vb_brief *brief, const struct vb_known_key *far)
 {
 	vb_guard_hold_three(guard, shortcut->peer_name, far->name,
-			    wqe->flags & IBV_SEND_INLINE ? far->name : shortcut->local.name);
+			    brief->flags & IBV_SEND_INLINE ? far->name : shortcut->local.name);
 	return vb_likely(shortcut->changes == vb_fabric_changes() &&
 			 shortcut->learnt_by == vb_self &&
 			 !vb_responder_check_alive(shortcut->to.qp) &&
@@ -114,67 +114,114 @@ static bool still_holds(const struct vb_shortcut *shortcut, struct vb_guard *gua
 }
 
 static bool transfer(const struct vb_shortcut *shortcut, struct vb_guard *guard,
-		     const struct vb_send_wqe *wqe, const struct vb_operation *operation)
+		     const struct vb_brief *brief, const struct vb_operation *operation)
 {
-	char *own = own_bytes(shortcut, wqe, operation);
-	char *target = vb_known_key_bytes(&shortcut->remote, wqe->remote.rkey, wqe->remote.address,
-					  wqe->length, operation->remote_access);
+	char *own = own_bytes(shortcut, brief, operation);
+	char *target = vb_known_key_bytes(&shortcut->remote, brief->rkey, brief->remote_address,
+					  brief->own.length, operation->remote_access);
 
-	if (vb_unlikely(!own || !target || !still_holds(shortcut, guard, wqe, &shortcut->remote)))
+	if (vb_unlikely(!own || !target || !still_holds(shortcut, guard, brief, &shortcut->remote)))
 		return false;
 	vb_copy_in_order(operation->fetches ? own : target, operation->fetches ? target : own,
-			 wqe->length);
+			 brief->own.length);
 	return true;
 }
 
 static bool send_message(const struct vb_requester *requester, struct vb_guard *guard,
-			 const struct vb_send_wqe *wqe)
+			 const struct vb_brief *brief, const struct vb_operation *operation)
 {
 	const struct vb_shortcut *shortcut = &requester->shortcut;
-	const char *message = own_bytes(shortcut, wqe, &vb_operations[IBV_WR_SEND]);
+	const char *message = own_bytes(shortcut, brief, operation);
 
-	if (vb_unlikely(!message || !still_holds(shortcut, guard, wqe, &shortcut->receive)))
+	if (vb_unlikely(!message || !still_holds(shortcut, guard, brief, &shortcut->receive)))
 		return false;
 
-	struct vb_request request = vb_request_of(requester->qp, wqe);
+	const struct vb_request request = { .operation = operation,
+					    .length = brief->own.length,
+					    .source_qpn = requester->qp->qpn,
+					    .immediate = brief->immediate,
+					    .solicited = brief->flags & IBV_SEND_SOLICITED,
+					    .slid = requester->qp->lid };
 
-	request.slid = requester->qp->lid;
 	return vb_receive_known(&shortcut->to, &request, message, &shortcut->receive);
 }
 
-static bool execute(const struct vb_requester *requester, struct vb_guard *guard,
-		    const struct vb_send_wqe *wqe)
+/* On success `*after` is the place of its completion. */
+static bool execute(struct vb_requester *requester, struct vb_guard *guard,
+		    const struct vb_brief *brief, const struct vb_operation *operation,
+		    uint32_t *after)
 {
 	const struct vb_shortcut *shortcut = &requester->shortcut;
+	struct vb_qp_record *own = requester->qp;
+	bool is_signaled = brief->flags & IBV_SEND_SIGNALED;
 
-	if (SENDS >> wqe->opcode & 1)
-		return send_message(requester, guard, wqe);
-	if (wqe->opcode == IBV_WR_RDMA_WRITE)
-		return transfer(shortcut, guard, wqe, &vb_operations[IBV_WR_RDMA_WRITE]);
-	return transfer(shortcut, guard, wqe, &vb_operations[IBV_WR_RDMA_READ]);
+	/* As vb_requester_place() has it: before any reply, but after our own receive. */
+	*after = is_signaled ? vb_cq_view_position(requester->cq) : 0;
+
+	bool is_done = operation->action == VB_ACTION_SEND
+			       ? send_message(requester, guard, brief, operation)
+			       : transfer(shortcut, guard, brief, operation);
+
+	if (vb_likely(is_done)) {
+		own->sq.next_psn = vb_psn_after(own, own->sq.next_psn, brief->own.length);
+		vb_expect_psn(shortcut->to.qp, own->sq.next_psn);
+	}
+	vb_guard_drop_all(guard);
+	if (is_signaled && operation->action == VB_ACTION_SEND &&
+	    shortcut->to.arena == requester->arena)
+		*after = vb_cq_view_position(requester->cq);
+	return is_done;
+}
+
+static bool is_known(const struct vb_shortcut *shortcut, const struct vb_brief *brief)
+{
+	return vb_likely(vb_shortcut_knows(shortcut, brief->opcode) &&
+			 brief->own.length - 1 < VB_MAX_MESSAGE &&
+			 !(brief->flags & VB_SEND_RENDEZVOUS));
+}
+
+static bool post_as(struct vb_requester *requester, struct vb_guard *guard,
+		    const struct vb_brief *brief, const struct vb_operation *operation)
+{
+	struct vb_sq_record *sq = &requester->qp->sq;
+	uint32_t after;
+
+	if (vb_unlikely(!execute(requester, guard, brief, operation, &after)))
+		return false;
+	vb_sq_publish(sq, ++sq->completed);
+	vb_requester_succeed(requester, guard, brief, operation, after);
+	return true;
+}
+
+bool vb_shortcut_post(struct vb_requester *requester, const struct vb_brief *brief)
+{
+	struct vb_guard *guard = vb_own_guard;
+
+	/* Whatever may want a say in the request, or news of it, finds it only in the queue. */
+	if (vb_unlikely(!is_known(&requester->shortcut, brief) || !guard ||
+			requester->qp->sq.completed != vb_sq_posted(&requester->qp->sq) ||
+			vb_qp_state(requester->qp) != IBV_QPS_RTS || requester->is_timed ||
+			vb_faults_are_on() || vb_watches_requests()))
+		return false;
+	/* Each kind is compiled apart, with its operation's properties as constants. */
+	if (brief->opcode == IBV_WR_RDMA_WRITE)
+		return post_as(requester, guard, brief, &vb_operations[IBV_WR_RDMA_WRITE]);
+	if (brief->opcode == IBV_WR_SEND)
+		return post_as(requester, guard, brief, &vb_operations[IBV_WR_SEND]);
+	return post_as(requester, guard, brief, &vb_operations[brief->opcode]);
 }
 
 bool vb_shortcut_take(struct vb_requester *requester, struct vb_guard *guard,
 		      const struct vb_send_wqe *wqe)
 {
 	struct vb_shortcut *shortcut = &requester->shortcut;
+	const struct vb_brief brief = vb_brief_of(wqe);
+	uint32_t after;
 
-	if (vb_likely((shortcut->opcodes >> wqe->opcode & 1) && wqe->length - 1 < VB_MAX_MESSAGE &&
-		      !(wqe->flags & VB_SEND_RENDEZVOUS))) {
-		uint32_t after = vb_requester_place(requester, wqe);
-
-		if (vb_likely(execute(requester, guard, wqe))) {
-			struct vb_qp_record *own = requester->qp;
-
-			own->sq.next_psn = vb_psn_after(own, own->sq.next_psn, wqe->length);
-			vb_expect_psn(shortcut->to.qp, own->sq.next_psn);
-			vb_guard_drop_all(guard);
-			if (shortcut->to.arena == requester->arena)
-				after = vb_requester_place(requester, wqe);
-			vb_requester_complete(requester, guard, VB_DONE, after);
-			return true;
-		}
-		vb_guard_drop_all(guard);
+	if (is_known(shortcut, &brief) &&
+	    vb_likely(execute(requester, guard, &brief, &vb_operations[brief.opcode], &after))) {
+		vb_requester_complete(requester, guard, VB_DONE, after);
+		return true;
 	}
 	if (++shortcut->misses % MISSES_PER_LESSON == 0)
 		learn(requester, guard, wqe);

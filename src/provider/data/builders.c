@@ -124,6 +124,14 @@ VB_COLD static int complete_nothing(struct vb_soft_qp *qp)
 	return err;
 }
 
+VB_APART static int queue_batch(struct vb_soft_qp *qp)
+{
+	vb_sq_publish(&qp->requester.qp->sq, qp->batch.end);
+	close_batch(&qp->batch);
+	vb_progress_run_and_unlock(qp);
+	return 0;
+}
+
 /* With the requester's lock, which it releases. */
 VB_INLINE int post_batch(struct vb_soft_qp *qp)
 {
@@ -135,9 +143,14 @@ VB_INLINE int post_batch(struct vb_soft_qp *qp)
 	if (last->opcode == IBV_WR_RDMA_WRITE)
 		vb_shortcut_foresee_write(&qp->requester.shortcut, last->remote.rkey,
 					  last->remote.address);
-	vb_sq_publish(&qp->requester.qp->sq, batch->end);
+
+	const struct vb_brief brief = vb_brief_of(last);
+
+	if (batch->end - vb_sq_posted(&qp->requester.qp->sq) != 1 ||
+	    !vb_shortcut_post(&qp->requester, &brief))
+		return queue_batch(qp);
 	close_batch(batch);
-	vb_progress_run_and_unlock(qp);
+	vb_spin_unlock(&qp->requester.lock);
 	return 0;
 }
 
@@ -147,7 +160,7 @@ VB_APART static int complete_after_waiting(struct vb_soft_qp *qp)
 	return post_batch(qp);
 }
 
-static int complete(struct ibv_qp_ex *extended)
+VB_FLAT static int complete(struct ibv_qp_ex *extended)
 {
 	struct vb_soft_qp *qp = qp_of(extended);
 

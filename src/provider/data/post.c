@@ -74,20 +74,60 @@ static int queue(struct vb_soft_qp *qp, const struct ibv_send_wr *wr)
 	return err;
 }
 
-int vb_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+VB_APART static int queue_and_unlock(struct vb_soft_qp *qp, struct ibv_send_wr *wr,
+				     struct ibv_send_wr **bad_wr)
 {
-	struct vb_soft_qp *qp = vb_soft_qp(verbs);
-	int err = vb_batch_lock_to_post(&qp->batch, &qp->requester.lock);
+	int err = qp->batch.thread ? vb_batch_await_end(&qp->batch, &qp->requester.lock) : 0;
 
-	if (wr && wr->opcode == IBV_WR_RDMA_WRITE)
-		vb_shortcut_foresee_write(&qp->requester.shortcut, wr->wr.rdma.rkey,
-					  wr->wr.rdma.remote_addr);
 	while (!err && wr && !(err = queue(qp, wr)))
 		wr = wr->next;
 	vb_progress_run_and_unlock(qp);
 	if (vb_unlikely(err))
 		*bad_wr = wr;
 	return err;
+}
+
+/*
+ * Only a lone request can skip the queue. In a list, a card takes every request's inline bytes
+ * before it executes the first.
+ */
+static bool post_at_once(struct vb_soft_qp *qp, const struct ibv_send_wr *wr)
+{
+	uint32_t position = vb_sq_posted(&qp->requester.qp->sq);
+
+	if (wr->next || wr->num_sge != 1 || !qp->cap.max_send_sge || qp->batch.thread ||
+	    !vb_wqe_may_begin(qp, position, wr->opcode, wr->send_flags) ||
+	    !vb_shortcut_knows(&qp->requester.shortcut, wr->opcode))
+		return false;
+
+	const struct vb_brief brief = {
+		.wr_id = wr->wr_id,
+		.opcode = wr->opcode,
+		.flags = (wr->send_flags & (VB_SEND_FLAGS | IBV_SEND_INLINE)) | qp->forced_flags,
+		.own = *wr->sg_list,
+		.remote_address = wr->wr.rdma.remote_addr,
+		.rkey = wr->wr.rdma.rkey,
+		.immediate = wr->opcode == IBV_WR_SEND_WITH_IMM ? wr->imm_data : 0,
+	};
+
+	if ((brief.flags & IBV_SEND_INLINE) &&
+	    (brief.opcode == IBV_WR_RDMA_READ || brief.own.length > qp->cap.max_inline_data))
+		return false;
+	return vb_shortcut_post(&qp->requester, &brief);
+}
+
+VB_FLAT int vb_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	struct vb_soft_qp *qp = vb_soft_qp(verbs);
+
+	vb_spin_lock(&qp->requester.lock);
+	if (wr && wr->opcode == IBV_WR_RDMA_WRITE)
+		vb_shortcut_foresee_write(&qp->requester.shortcut, wr->wr.rdma.rkey,
+					  wr->wr.rdma.remote_addr);
+	if (vb_unlikely(!wr || !post_at_once(qp, wr)))
+		return queue_and_unlock(qp, wr, bad_wr);
+	vb_spin_unlock(&qp->requester.lock);
+	return 0;
 }
 
 int vb_bind_mw(struct ibv_qp *verbs, struct ibv_mw *mw, struct ibv_mw_bind *bind)
