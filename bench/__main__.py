@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench import chart, table
-from bench.benchmark import REPORTED
+from bench.benchmark import REPORTED, RestlessHostError
 from bench.benchmarks import all_benchmarks
 from bench.programs import with_build
 from tools.launch import ProgramError
@@ -36,9 +36,10 @@ def main() -> int:
     print(table.heading(options.rounds), flush=True)
     for name in options.names or benchmarks:
         try:
-            results.append((benchmarks[name], benchmarks[name].run(options.rounds)))
-            print(table.row(*results[-1]), flush=True)
-        except ProgramError as error:
+            for outcome in benchmarks[name].run(options.rounds):
+                results.append((benchmarks[name], outcome))
+                print(table.row(*results[-1]), flush=True)
+        except (ProgramError, RestlessHostError) as error:
             print(f"{name} failed:\n{error}", file=sys.stderr)
             status = 1
     if options.chart:

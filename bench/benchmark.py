@@ -1,8 +1,17 @@
 """What a benchmark is, and how its rounds become one figure."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median
+
+# A cache line's round trip, in nanoseconds, between CPUs that share no cache is longer than this.
+FARTHEST_NEAR = 200
+LARGEST_DRIFT = 1.5
+ATTEMPTS_FOR_A_ROUND = 3
+
+
+class RestlessHostError(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -31,11 +40,25 @@ def at_least(limit: float) -> Target:
 
 
 @dataclass(frozen=True)
+class Round:
+    ours: float
+    theirs: float
+    floor: float | None
+
+    @property
+    def place(self) -> str:
+        return "" if self.floor is None else "near" if self.floor <= FARTHEST_NEAR else "far"
+
+
+@dataclass(frozen=True)
 class Outcome:
     ours: float
     against: float | None
     # One for each round: our value, or its ratio to the other's if there is another.
     figures: list[float]
+    # For a benchmark that depends on where the CPUs are: "near" or "far", and each round's floor.
+    place: str = ""
+    floors: list[float] = field(default_factory=list)
 
     @property
     def figure(self) -> float:
@@ -51,20 +74,44 @@ class Benchmark:
     target: Target
     ours: Probe
     against: Probe | None = None
+    # The nanoseconds that a cache line takes there and back, if the figures depend on that.
+    floor: Callable[[], float] | None = None
 
-    def run(self, rounds: int) -> Outcome:
+    def run(self, rounds: int) -> list[Outcome]:
+        """One outcome; or, with a floor, one for each place that the CPUs were in."""
         if self.against is None:
             values = [self.ours.measure() for _ in range(rounds)]
-            return Outcome(median(values), None, values)
+            return [Outcome(median(values), None, values)]
 
         # Speed drifts with where the host places our CPUs, so only neighbouring runs compare.
         # Taking turns to go first cancels a steady drift.
-        ours: list[float] = []
-        theirs: list[float] = []
-        turns = [(self.ours, ours), (self.against, theirs)]
-        for _ in range(rounds):
-            for probe, results in turns:
-                results.append(probe.measure())
-            turns.reverse()
-        ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-        return Outcome(median(ours), median(theirs), ratios)
+        kept: list[Round] = []
+        for attempt in range(ATTEMPTS_FOR_A_ROUND * rounds):
+            if len(kept) < rounds and (each := self._round(self.against, attempt % 2 == 0)):
+                kept.append(each)
+        if not kept:
+            raise RestlessHostError("the host moved the CPUs during every round")
+        places = sorted({each.place for each in kept}, reverse=True)
+        return [_outcome([each for each in kept if each.place == place]) for place in places]
+
+    def _round(self, against: Probe, ours_first: bool) -> Round | None:
+        """None if the floor changed meanwhile."""
+        floors = [self.floor()] if self.floor else []
+        values = []
+        for probe in (self.ours, against) if ours_first else (against, self.ours):
+            values.append(probe.measure())
+            floors += [self.floor()] if self.floor else []
+        ours, theirs = values if ours_first else reversed(values)
+        if floors and max(floors) > LARGEST_DRIFT * min(floors):
+            return None
+        return Round(ours, theirs, median(floors) if floors else None)
+
+
+def _outcome(rounds: list[Round]) -> Outcome:
+    return Outcome(
+        median(each.ours for each in rounds),
+        median(each.theirs for each in rounds),
+        [each.ours / each.theirs for each in rounds],
+        rounds[0].place,
+        [each.floor for each in rounds if each.floor is not None],
+    )

@@ -4,6 +4,7 @@ import os
 import platform
 import re
 from pathlib import Path
+from statistics import median
 
 from bench.benchmark import REPORTED, Benchmark, Outcome
 
@@ -47,9 +48,12 @@ def row(benchmark: Benchmark, outcome: Outcome) -> str:
     spread = f"{_number(min(outcome.figures))}-{_number(max(outcome.figures))}"
     is_met = benchmark.target.is_met_by(outcome.figure)
     verdict = [f"{benchmark.target.words}{suffix}", "yes" if is_met else "NO"]
+    name = benchmark.name
+    if outcome.place:
+        name += f", {outcome.place} ({len(outcome.floors)} rounds, {median(outcome.floors):.0f} ns)"
     return _row(
         [
-            benchmark.name,
+            name,
             f"{benchmark.ours.label}: {_number(outcome.ours)} {benchmark.unit}",
             against,
             f"{_number(outcome.figure)}{suffix} ({spread})",

@@ -2,10 +2,10 @@
  * WRITEs between two processes that have several threads and no privilege, as ib_write_lat and
  * ib_write_bw make them. Prints half an 8-byte round trip in microseconds, and MiB/s at 64 KiB.
  */
+#include "pinning.h"
 #include "scale.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -31,19 +31,6 @@ static void give_up_root(void)
 {
 	if (!geteuid())
 		require(!setgid(NOBODY) && !setuid(NOBODY) && !prctl(PR_SET_DUMPABLE, 1), "setuid");
-}
-
-static void pin(bool to_last_cpu)
-{
-	cpu_set_t allowed, one;
-	int cpu = to_last_cpu ? CPU_SETSIZE - 1 : 0;
-
-	require(!sched_getaffinity(0, sizeof(allowed), &allowed), "sched_getaffinity");
-	while (!CPU_ISSET(cpu, &allowed))
-		cpu += to_last_cpu ? -1 : 1;
-	CPU_ZERO(&one);
-	CPU_SET(cpu, &one);
-	require(!sched_setaffinity(0, sizeof(one), &one), "sched_setaffinity");
 }
 
 static struct side open_side(int line)

@@ -2,7 +2,7 @@
 
 import os
 
-from bench.benchmark import REPORTED, Benchmark, Probe
+from bench.benchmark import Benchmark, Probe, at_most
 from bench.programs import named_figure, under_verbena
 from tools.launch import BUILD, Command
 from tools.mpi import mpirun
@@ -22,7 +22,7 @@ BENCHMARKS = [
     Benchmark(
         "crowded-all-to-all",
         "us",
-        REPORTED,
+        at_most(2.5),
         ours=on_two_cpus(
             "8 busy-polling ranks", mpirun("ucx", RANKS, under_verbena(*PROGRAM), yielding=False)
         ),

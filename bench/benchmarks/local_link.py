@@ -3,7 +3,8 @@
 from functools import partial
 
 from bench.benchmark import REPORTED, Benchmark, at_least, at_most
-from bench.programs import BANDWIDTH, LATENCY, MESSAGE_RATE, in_mode, perftest, ucx_shared_memory
+from bench.programs import BANDWIDTH, LATENCY, MESSAGE_RATE, in_mode, named_figure, perftest, ucx_shared_memory
+from tools.launch import BUILD
 
 SMALL, LARGE = 8, 64 * 1024
 # The kernel's copies are this much slower, roughly.
@@ -15,8 +16,13 @@ COMPARISONS = [
     ("write-bandwidth", "ib_write_bw", "ucp_put_bw", BANDWIDTH, LARGE, 200_000, at_least(0.95)),
     ("read-bandwidth", "ib_read_bw", "ucp_put_bw", BANDWIDTH, LARGE, 200_000, at_least(0.95)),
     ("send-bandwidth", "ib_send_bw", "tag_bw", BANDWIDTH, LARGE, 100_000, at_least(3)),
-    ("send-rate", "ib_send_bw", "tag_bw", MESSAGE_RATE, SMALL, 3_000_000, at_least(1)),
+    ("send-rate", "ib_send_bw", "tag_bw", MESSAGE_RATE, SMALL, 3_000_000, at_least(1.5)),
 ]
+
+
+def cache_line_round_trip() -> float:
+    return named_figure([BUILD / "bench/cache_line"], "round-trip")
+
 
 BENCHMARKS = [
     *(
@@ -26,6 +32,7 @@ BENCHMARKS = [
             target,
             ours=perftest(tool, quantity, size, iterations),
             against=ucx_shared_memory(test, quantity, size, iterations),
+            floor=cache_line_round_trip if size == SMALL else None,
         )
         for name, tool, test, quantity, size, iterations, target in COMPARISONS
     ),

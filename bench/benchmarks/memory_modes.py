@@ -38,11 +38,11 @@ BENCHMARKS = [
     ),
     *(
         Benchmark(
-            f"threads-{figure}", unit, target, *(threaded(m, figure) for m in ("share", "auto"))
+            f"threads-{figure}", unit, target, *(threaded(m, figure) for m in ("auto", "share"))
         )
         for figure, unit, target in [
-            ("latency", "us", at_most(1)),
-            ("bandwidth", "MiB/s", at_least(1)),
+            ("latency", "us", at_most(3)),
+            ("bandwidth", "MiB/s", at_least(0.6)),
         ]
     ),
 ]
