@@ -1,4 +1,4 @@
-"""conda-forge's MPICH, UCX and rdma-core tools. Only `make test-newer` collects this file."""
+"""conda-forge's MPIs, UCX, libfabric and rdma-core. Only `make test-newer` collects this file."""
 
 import os
 import re
@@ -11,22 +11,55 @@ import pytest
 
 from harness.cm import run_cm_pair
 from tests.cluster.jobs import check_all_to_all
+from tests.middleware import test_libfabric as libfabric
+from tests.middleware import test_mpi as mpi
+from tests.middleware.cards import CARDS, use_card
+from tests.middleware.hosts import NETWORKS, move_to_new_host
 from tests.middleware.traffic import Traffic
 from tests.middleware.ucx import RUNS, check_perftest
 from tools.launch import LOOPBACK
+from tools.mpi import TRANSPORTS, UCX_TRANSPORTS, mca
 
-INSTALLED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "verbena/newer")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "verbena")
+REPOSITORY = Path(__file__).parents[2]
+PROFILES = ["default", *CARDS]
+# Version 5 has no one-sided component over messages, so over libfabric that part takes UCX.
+OPEN_MPI_5 = TRANSPORTS | {
+    "libfabric": [
+        *mca(pml="cm", mtl="ofi", osc="ucx", btl="self", mtl_ofi_provider_include="verbs;ofi_rxm"),
+        *("-x", f"UCX_TLS={UCX_TRANSPORTS}"),
+    ]
+}
+
+
+def reachable_copy(name):
+    """The programs of a prefix, in a copy that the sandbox's user can reach."""
+    assert (CACHE / name).is_dir(), "run `tools/setup newer`"
+    with tempfile.TemporaryDirectory(prefix="verbena-newer-", dir="/tmp") as directory:
+        Path(directory).chmod(0o755)
+        for part in "bin", "etc", "include", "lib", "share":
+            shutil.copytree(CACHE / name / part, Path(directory, part), symlinks=True)
+        yield Path(directory, "bin")
 
 
 @pytest.fixture(scope="session")
 def newer():
-    """The programs, in a copy that the sandbox's user can reach."""
-    assert INSTALLED.is_dir(), "run `tools/setup newer`"
-    with tempfile.TemporaryDirectory(prefix="verbena-newer-", dir="/tmp") as directory:
-        Path(directory).chmod(0o755)
-        for part in "bin", "lib":
-            shutil.copytree(INSTALLED / part, Path(directory, part), symlinks=True)
-        yield Path(directory, "bin")
+    yield from reachable_copy("newer")
+
+
+@pytest.fixture(scope="session")
+def open_mpi():
+    yield from reachable_copy("newer-open-mpi")
+
+
+def compile_for_mpi(sandbox, programs, source):
+    """By hand, since conda's mpicc wants conda's compiler."""
+    program, libraries = sandbox.home / Path(source).stem, programs.parent / "lib"
+    flags = [f"-I{programs.parent}/include", f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
+    command = ["cc", "-D_GNU_SOURCE", REPOSITORY / source, *flags, "-lmpi", "-o", program]
+    subprocess.run(command, check=True)
+    sandbox.environment["PATH"] = f"{programs}:{sandbox.environment['PATH']}"
+    return sandbox.give(program)
 
 
 @pytest.mark.parametrize("run", RUNS)
@@ -35,6 +68,37 @@ def test_ucx_perftest(sandbox, newer, run):
         # UCX 1.22's default fence reads with a key that it never had; see docs/programs.md.
         sandbox.environment["UCX_FENCE_MODE"] = "weak"
     check_perftest(sandbox, newer / "ucx_perftest", run)
+
+
+@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize("run", ["rc-tag_bw", "rc-ucp_fadd", "ud-tag_lat"])
+def test_ucx_on_cards(sandbox, newer, run, card):
+    use_card(sandbox, card)
+    check_perftest(sandbox, newer / "ucx_perftest", run)
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("endpoint", libfabric.SIZES)
+def test_libfabric(sandbox, open_mpi, endpoint, profile):
+    """conda-forge has no fi_pingpong, so the distribution's gets the newer library."""
+    use_card(sandbox, profile)
+    sandbox.environment["LD_LIBRARY_PATH"] = str(open_mpi.parent / "lib")
+    assert f"{open_mpi.parent}/lib/libfabric" in sandbox.output(["ldd", shutil.which("fi_pingpong")])
+    libfabric.test_pingpong(sandbox, endpoint, "ethernet")
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_open_mpi(sandbox, open_mpi, transport, profile):
+    program = compile_for_mpi(sandbox, open_mpi, "tests/middleware/mpi_check.c")
+    use_card(sandbox, profile)
+    move_to_new_host(sandbox, NETWORKS["ethernet"])
+    for part in "OPAL", "PRTE", "PMIX":
+        sandbox.environment[f"{part}_PREFIX"] = str(open_mpi.parent)
+    assert "(Open MPI) 5." in sandbox.output(["mpirun", "--version"])
+    launcher = ["mpirun", "-n", mpi.RANKS, "--oversubscribe", "--bind-to", "none"]
+    launcher += [*mca(mpi_yield_when_idle=1), *OPEN_MPI_5[transport]]
+    mpi.check_job(sandbox, lambda _: [*launcher, *sandbox.verbena_run(program)])
 
 
 def test_devinfo(sandbox, newer):
@@ -68,11 +132,6 @@ def test_connection_manager(sandbox, newer, program):
 
 @pytest.mark.parametrize("isolation", ["namespaces", "loopback"])
 def test_mpich_on_eight_nodes(sandbox, newer, isolation):
-    # conda's mpicc wants conda's compiler.
-    source, program = Path(__file__).parents[2] / "bench/all_to_all.c", sandbox.home / "all_to_all"
-    libraries = newer.parent / "lib"
-    flags = ["-D_GNU_SOURCE", f"-I{INSTALLED}/include", f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
-    subprocess.run(["cc", source, *flags, "-lmpi", "-o", program], check=True)
-    sandbox.environment["PATH"] = f"{newer}:{sandbox.environment['PATH']}"
+    program = compile_for_mpi(sandbox, newer, "bench/all_to_all.c")
     assert "HYDRA" in sandbox.output(["mpirun", "--version"])
-    check_all_to_all(sandbox, sandbox.give(program), ["--isolation", isolation])
+    check_all_to_all(sandbox, program, ["--isolation", isolation])

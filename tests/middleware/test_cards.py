@@ -4,12 +4,13 @@ import pytest
 
 from tests.middleware import test_libfabric as libfabric
 from tests.middleware import test_mpi as mpi
+from tests.middleware.cards import CARDS, use_card
 from tests.middleware.ucx import check_perftest
 
 
-@pytest.fixture(autouse=True, params=["connectx", "soft-roce"])
+@pytest.fixture(autouse=True, params=CARDS)
 def _card(request, sandbox):
-    sandbox.environment["VERBENA_PROFILE"] = request.param
+    use_card(sandbox, request.param)
 
 
 @pytest.mark.parametrize("run", ["rc-tag_bw", "rc-ucp_fadd", "ud-tag_lat"])

@@ -105,6 +105,13 @@ def test_the_memlock_limit_binds_only_if_asked(sandbox, switch, expected):
     assert refusals(probe(sandbox, profile, "prlimit", f"--memlock={300 << 10}")) == expected
 
 
+@pytest.mark.parametrize(("switch", "is_refused"), [("off", True), ("on", False)])
+def test_a_strict_profile_can_grant_the_right_to_pin(sandbox, switch, is_refused):
+    profile = write_profile(sandbox, f"strict = on\ncap_ipc_lock = {switch}")
+    refused = refusals(probe(sandbox, profile, "prlimit", f"--memlock={300 << 10}"))
+    assert (refused.get("two_regions") == ENOMEM) == is_refused
+
+
 @pytest.mark.parametrize(
     "content",
     [

@@ -34,7 +34,7 @@ static int check(const struct vb_memlock *charge)
 	    !is_above(region_bytes + queue_bytes, limit.rlim_cur))
 		return 0;
 
-	int err = verbena_is_capable(CAP_IPC_LOCK)
+	int err = vb_has(VB_FEATURE_IPC_LOCK) || verbena_is_capable(CAP_IPC_LOCK)
 			  ? 0
 			  : vb_unportable_here(ENOMEM,
 					       "pinning %" PRIu64

@@ -21,8 +21,9 @@ enum vb_feature {
 	VB_FEATURE_NULL_MR,
 	VB_FEATURE_REREG,
 	VB_FEATURE_RESIZE_CQ,
-	VB_FEATURE_MEMLOCK, /* RLIMIT_MEMLOCK binds; this and the next are off by default */
-	VB_FEATURE_STRICT,  /* it refuses what Linux refuses */
+	VB_FEATURE_MEMLOCK,  /* RLIMIT_MEMLOCK binds; this and the next are off by default */
+	VB_FEATURE_IPC_LOCK, /* every process counts as having CAP_IPC_LOCK */
+	VB_FEATURE_STRICT,   /* it refuses what Linux refuses */
 };
 
 struct vb_limits {

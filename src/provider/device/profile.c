@@ -274,6 +274,7 @@ static const struct key keys[] = {
 	FEATURE("rereg_mr", VB_FEATURE_REREG),
 	FEATURE("resize_cq", VB_FEATURE_RESIZE_CQ),
 	FEATURE("strict", VB_FEATURE_STRICT),
+	FEATURE("cap_ipc_lock", VB_FEATURE_IPC_LOCK),
 	FEATURE("memlock", VB_FEATURE_MEMLOCK),
 };
 
