@@ -203,7 +203,7 @@ TEST_ON("", the_connection_manager_takes_the_device_that_has_the_address)
 		const uint8_t *gid = vb_port_address(vb_port_record(ports[i]));
 
 		assert_true(vb_management_locate(gid, &peer, source));
-		assert_int_equal(peer.device, i);
+		assert_int_equal(peer.port, i);
 		assert_memory_equal(peer.gid, gid, sizeof(peer.gid));
 	}
 }
