@@ -19,15 +19,25 @@ def test_a_comparison_is_the_median_of_interleaved_ratios():
         remaining = iter(values)
         return Probe(label, lambda: order.append(label) or next(remaining))
 
-    outcome = Benchmark("", "", at_most(1), probe("a", 1, 20, 30), probe("b", 2, 5, 100)).run(3)
+    [outcome] = Benchmark("", "", at_most(1), probe("a", 1, 20, 30), probe("b", 2, 5, 100)).run(3)
     assert order == list("abbaab")
     assert (outcome.ours, outcome.against, outcome.figure) == (20, 5, 0.5)
+
+
+def test_near_and_far_rounds_count_apart_and_one_that_moved_is_dropped():
+    # The floor is measured before, between and after the two runs of a round.
+    floors = iter([60, 60, 60, 60, 60, 400, 400, 410, 400])
+    values = iter([2, 99, 6])
+    ours, theirs = Probe("a", lambda: next(values)), Probe("b", lambda: 2)
+    near, far = Benchmark("", "", at_most(1), ours, theirs, lambda: next(floors)).run(2)
+    assert (near.place, near.figures, near.floors) == ("near", [1], [60])
+    assert (far.place, far.figures, far.floors) == ("far", [3], [400])
 
 
 def test_the_chart_puts_less_time_and_more_bandwidth_on_the_same_side():
     def result(unit, ours):
         benchmark = Benchmark("", unit, at_most(1), Probe("a", lambda: ours), Probe("b", lambda: 4))
-        return benchmark, benchmark.run(1)
+        return benchmark, benchmark.run(1)[0]
 
     picture = chart.draw([result("us", 2), result("MiB/s", 8), result("us", 8)])
     dots = ElementTree.fromstring(picture).findall("{*}circle")
