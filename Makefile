@@ -79,7 +79,8 @@ interop: all
 soak: all
 	@tools/setup test
 	@$(call configure,build)
-	@$(call compile,build,soak-test_kills soak-test_stops cm-test_random_kills scale-test_processes)
+	@$(call compile,build,soak-test_kills soak-test_stops soak-test_shared_socket \
+		cm-test_random_kills scale-test_processes)
 	@set -e; for flags in "--memory auto" "--memory copy" "--link wire"; do echo "With $$flags:"; \
 		run="build/bin/verbena run --fabric soak-$$$$ $$flags --"; \
 		TEST_LENGTH=$${TEST_LENGTH:-1000} $$run build/tests/soak/test_kills; \
@@ -87,6 +88,8 @@ soak: all
 	@set -e; for memory in auto copy; do echo "With stops, and --memory $$memory:"; \
 		TEST_LENGTH=$${TEST_LENGTH:-5000} build/bin/verbena run --fabric soak-$$$$ \
 			--memory $$memory -- build/tests/soak/test_stops; done
+	@TEST_LENGTH=$${TEST_LENGTH:-5000} build/bin/verbena run --fabric soak-$$$$ --link wire -- \
+		build/tests/soak/test_shared_socket
 	@build/bin/verbena run --fabric soak-$$$$ --link wire -- build/tests/scale/test_processes
 
 hostile:

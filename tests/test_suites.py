@@ -26,6 +26,7 @@ OWN_CONFIGURATIONS = {
     "scale/test_waiting": [Configuration(), Configuration("copy")],
     "soak/test_bystanders": [Configuration(), Configuration("copy")],
     "soak/test_killed_importers": [Configuration(), Configuration("copy")],
+    "soak/test_shared_socket": [WIRE],
     "soak/test_stops": [Configuration(), Configuration("copy")],
     "soak/test_kills": [Configuration(), COPY_DENIED, Configuration(sanitized=True), WIRE],
     "soak/test_remains": [Configuration(), COPY_DENIED],

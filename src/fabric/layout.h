@@ -68,10 +68,17 @@ struct vb_wire_record {
 	VB_OWN_LINE uint64_t place; /* the node, above a hash of its interfaces */
 	atomic_bool is_shared;
 	struct vb_lock receiver;
-	_Atomic uint32_t serving; /* see struct vb_arrival */
 	_Atomic uint32_t batches; /* odd from a batch's arrival until its responses have left */
 	_Atomic uint64_t polled_at;
+	/* Whom the packets in its parcel wait for, or 0; see link/roce/handover.h. */
+	_Atomic vb_pid handed_to;
+	atomic_bool has_woken;
+	_Atomic uint64_t handed_at;
 	VB_OWN_LINE _Atomic uint64_t censuses[VB_WIRE_CENSUSES]; /* see link/roce/census.h */
+};
+
+struct vb_wire_parcel {
+	VB_OWN_LINE uint8_t room[68 << 10];
 };
 
 /* A process as a person knows it. */
@@ -112,7 +119,9 @@ struct vb_process {
 	_Atomic uint32_t wire; /* one more than the index of its vb_wire_record; 0 for none */
 	struct vb_identity identity;
 	char node_name[VB_NODE_NAME_SIZE]; /* empty outside a cluster */
-	VB_OWN_LINE _Atomic uint64_t drops[VB_DROPS];
+	atomic_bool is_absent; /* it does not take its packets, so others execute them */
+	VB_OWN_LINE _Atomic uint64_t polled_wire_at;
+	_Atomic uint64_t drops[VB_DROPS];
 	struct vb_bells receive_bells, qp_bells;
 };
 
@@ -333,6 +342,7 @@ struct vb_fabric {
 	struct vb_port_record device_ports[VB_MAX_RECORDS];
 	struct vb_gid_table_record gid_tables[VB_MAX_RECORDS];
 	struct vb_path_record paths[VB_MAX_RECORDS];
+	struct vb_wire_parcel parcels[VB_MAX_WIRES];
 	struct vb_qp_block qp_blocks[VB_MAX_QP_BLOCKS];
 	_Atomic uint64_t numbers[VB_TABLES][1 << VB_MAX_SLOT_BITS];
 };

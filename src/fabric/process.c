@@ -92,6 +92,7 @@ static void describe_self(struct vb_process *process)
 	atomic_store(&process->attention, 0);
 	atomic_store(&process->host, 0);
 	atomic_store(&process->wire, 0);
+	atomic_store(&process->is_absent, false);
 	atomic_store(&process->has_changed_user, false);
 	memset((void *)process->drops, 0, sizeof(process->drops));
 	memset(process->addresses, 0, sizeof(process->addresses));

@@ -53,7 +53,7 @@ void vb_link_configure(struct vb_arena *arena, struct vb_qp_record *qp, int mask
 		qp->on_wire = way_to(qp, gid, qp->attr.dest_qp_num).by_wire;
 	if (qp->on_wire && (mask & IBV_QP_SQ_PSN))
 		vb_roce_start_sending(arena, qp);
-	/* On the wire too: a peer that shares our socket may be the one to receive our packets. */
+	/* On the wire too: a peer that shares our socket may have to stand in for us. */
 	if (is_connected(qp->type) && (mask & (IBV_QP_DEST_QPN | IBV_QP_SQ_PSN)))
 		vb_local_introduce(vb_qpn_resolve(gid, qp->attr.dest_qp_num));
 }

@@ -62,12 +62,10 @@ uint64_t run_requester(struct endpoint *endpoint, struct vb_outbox *outbox, uint
 bool receive_packet(struct vb_outbox *outbox, const struct vb_route *route, const uint8_t *bytes,
 		    size_t size)
 {
-	static _Atomic uint32_t serving;
 	struct vb_arrival arrival = { .guard = vb_guard_get(),
 				      .outbox = outbox,
 				      .route = *route,
 				      .source_port = VB_ROCE_PORT,
-				      .serving = &serving,
 				      .manage = vb_management_arrive };
 
 	return vb_roce_receive(&arrival, bytes, size);

@@ -117,7 +117,7 @@ static void poll_request(struct call *call)
 	REQUIRE(polled == 1 && completion.wr_id == call->request.wr.wr_id);
 	call->is_pending = false;
 	if (completion.status) {
-		excuse(completion.status, call->server, call->is_calm);
+		excuse(completion.status, call->server);
 		hang_up(call, false);
 		return;
 	}

@@ -45,15 +45,9 @@ bool is_doomed(worker_id worker)
 	return board->seats[worker % SEATS].doomed >= worker;
 }
 
-/* Any process of a host may be executing a packet when it is killed, which fails that QP. */
-static bool may_be_bystander(bool begun_in_calm)
+void excuse(enum ibv_wc_status status, worker_id other)
 {
-	return !begun_in_calm && link_is_wire();
-}
-
-void excuse(enum ibv_wc_status status, worker_id other, bool begun_in_calm)
-{
-	if (!is_doomed(other) && !is_doomed(self) && !may_be_bystander(begun_in_calm))
+	if (!is_doomed(other) && !is_doomed(self))
 		FAIL("worker %u got \"%s\" from worker %u, which lives", self,
 		     ibv_wc_status_str(status), other);
 	board->errors++;

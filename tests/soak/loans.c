@@ -90,7 +90,7 @@ static void copy_borrowed(const struct ibv_mr *mr, const struct letter *letter)
 	enum ibv_wc_status status = next_completion(copier->send_cq).status;
 
 	if (status)
-		excuse(status, letter->from, letter->is_calm);
+		excuse(status, letter->from);
 	else
 		expect_pattern(buffer.bytes, buffer.size, letter->seed);
 	endpoint_close(copier);

@@ -13,7 +13,7 @@ static struct session {
 	struct endpoint *endpoint; /* NULL between calls */
 	struct buffer buffer;
 	uint32_t messages;
-	bool is_calm, has_last_receive;
+	bool has_last_receive;
 	struct buffer retired; /* the last call's, which nothing may change any more */
 } sessions[SEATS];
 
@@ -72,7 +72,7 @@ void poll_arrivals(const struct home *home)
 
 		REQUIRE(polled == 1 && arrival.wr_id == posted[index]);
 		if (arrival.status) {
-			excuse(arrival.status, session->caller, session->is_calm);
+			excuse(arrival.status, session->caller);
 		} else {
 			REQUIRE(arrival.imm_data == session->messages);
 			expect_pattern(receive_buffer(index), arrival.byte_len,
@@ -120,7 +120,6 @@ void take_call(const struct home *home, const struct letter *letter)
 		end_session(home, session);
 	*session = (struct session){ .caller = letter->from,
 				     .buffer = buffer_make(letter->size),
-				     .is_calm = letter->is_calm,
 				     .retired = session->retired };
 	session->endpoint = endpoint_on(
 		(struct endpoint_options){ .srq = home->srq, .recv_cq = home->arrivals },

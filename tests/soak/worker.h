@@ -88,7 +88,7 @@ bool is_dead(worker_id worker);
 bool is_doomed(worker_id worker);
 
 /* Fails the test unless a kill explains the error, on a connection with `other`. */
-void excuse(enum ibv_wc_status status, worker_id other, bool begun_in_calm);
+void excuse(enum ibv_wc_status status, worker_id other);
 
 /* letters.c */
 void send_letter(worker_id to, struct letter letter);

@@ -181,14 +181,11 @@ bool vb_roce_take_response(struct vb_arrival *arrival, const struct vb_responder
 
 	if (!vb_psn_is_in_flight(packet->psn, answer.acked, highest) || answer.acked == highest)
 		return vb_roce_drop(VB_DROP_OUT_OF_SEQUENCE);
-	atomic_store_explicit(arrival->serving, requester->qp->object.number, memory_order_relaxed);
-	atomic_signal_fence(memory_order_seq_cst);
 
 	enum vb_outcome outcome = take(&answer, packet);
 
 	note_receives_so_far(&answer);
 	atomic_store(&connection->answers.acked, answer.acked);
-	atomic_store_explicit(arrival->serving, 0, memory_order_release);
 	if (outcome && outcome != VB_BUSY)
 		atomic_store(
 			&connection->answers.complaint,

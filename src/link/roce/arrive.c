@@ -1,7 +1,10 @@
 /* A packet's first steps: is it whole, and whose is it? */
 #include <netinet/udp.h>
 
+#include "fabric/bells.h"
+#include "fabric/lock.h"
 #include "fabric/port_counters.h"
+#include "link/roce/handover.h"
 #include "link/roce/icrc.h"
 #include "link/roce/protocol.h"
 #include "object/route.h"
@@ -133,6 +136,48 @@ static void note_arrival(const struct vb_arrival *arrival, const struct vb_respo
 		notify_of_congestion(arrival, found, packet);
 }
 
+/* A process died with one of the QP's packets half executed. Better an error than doing it twice. */
+VB_COLD static void fail_interrupted_qp(struct vb_qp_record *qp)
+{
+	if (vb_is_reliable(qp->type) && vb_qp_fail(qp)) {
+		vb_object_raise(&qp->object, IBV_EVENT_QP_FATAL);
+		vb_bell_ring_for_qp(qp->object.owner, qp->object.number);
+	}
+}
+
+static bool execute(struct vb_arrival *arrival, const struct vb_responder *found,
+		    const struct vb_packet *packet)
+{
+	note_arrival(arrival, found, packet);
+	if (vb_packet_is_response(packet))
+		return vb_roce_take_response(arrival, found, packet);
+
+	bool taken = vb_roce_take_request(arrival, found, packet);
+
+	if (taken)
+		count_request(found, packet);
+	return taken;
+}
+
+static bool execute_alone(struct vb_arrival *arrival, const struct vb_responder *found,
+			  const struct vb_packet *packet)
+{
+	struct vb_lock *lock = &vb_roce_connection(found->arena, found->qp)->executing;
+	enum vb_lock_result result = vb_lock_try(lock);
+
+	/* Its holder was stopped in an earlier packet, and has lost its turn to read. */
+	if (vb_unlikely(result == VB_LOCK_BUSY))
+		return vb_roce_drop(VB_DROP_OUT_OF_SEQUENCE);
+	if (vb_unlikely(result == VB_LOCK_INHERITED))
+		fail_interrupted_qp(found->qp);
+
+	bool done = result == VB_LOCK_INHERITED ? vb_roce_drop(VB_DROP_REFUSED)
+						: execute(arrival, found, packet);
+
+	vb_lock_release(lock);
+	return done;
+}
+
 static bool take_connected(struct vb_arrival *arrival, const struct vb_packet *packet)
 {
 	struct vb_responder found = { .guard = arrival->guard };
@@ -155,15 +200,13 @@ static bool take_connected(struct vb_arrival *arrival, const struct vb_packet *p
 	if (outcome || crossed_a_cut(arrival, found.qp) ||
 	    (is_response && vb_qp_state(found.qp) < IBV_QPS_RTS))
 		return vb_roce_drop(VB_DROP_MISADDRESSED);
-	note_arrival(arrival, &found, packet);
-	if (is_response)
-		return vb_roce_take_response(arrival, &found, packet);
-
-	bool taken = vb_roce_take_request(arrival, &found, packet);
-
-	if (taken)
-		count_request(&found, packet);
-	return taken;
+	if (vb_unlikely(arrival->is_overtaken))
+		return vb_roce_drop(VB_DROP_OUT_OF_SEQUENCE);
+	if (vb_handover_is_due_to(found.qp->object.owner)) {
+		arrival->due_to = found.qp->object.owner;
+		return false;
+	}
+	return execute_alone(arrival, &found, packet);
 }
 
 bool vb_roce_receive(struct vb_arrival *arrival, const uint8_t *bytes, size_t size)

@@ -1,6 +1,6 @@
 /*
- * A connected QP's protocol state. It is in shared memory, because any process of the host may be
- * the one that receives the QP's packets.
+ * A connected QP's protocol state. It is in shared memory, because another process of the host
+ * executes the QP's packets while its owner is stopped.
  */
 #pragma once
 
@@ -87,6 +87,7 @@ struct vb_roce_connection {
 	VB_OWN_LINE struct vb_roce_answers answers;
 	VB_OWN_LINE struct vb_roce_responding responding;
 	struct vb_open_receive open_receive;
+	struct vb_lock executing; /* for one packet */
 };
 
 static inline struct vb_roce_connection *vb_roce_connection(const struct vb_arena *arena,

@@ -30,11 +30,10 @@ struct vb_arrival {
 	struct vb_route route;
 	uint16_t source_port, likely_ip_id;
 	struct vb_icrc_memo memo;
-	/* Names the QP while a packet that must not be executed twice is half done. */
-	_Atomic uint32_t *serving;
 	/* Takes a datagram for QP 1. False if it is no CM message. */
 	bool (*manage)(const struct vb_route *route, const struct vb_packet *packet);
 	uint32_t last_listener; /* 0 for each new packet */
+	bool is_overtaken;	/* we were stopped with it, and another process has read on */
 
 	/* Out: a QP whose requester has something new to act on, and its owner; a QP that was
 	 * asked. */
@@ -42,9 +41,13 @@ struct vb_arrival {
 	vb_pid answered_owner;
 	bool wake_owner;
 	uint32_t asked;
+	vb_pid due_to; /* out: the process that has to execute the packet, if it is not this one */
 };
 
-/* False if something that the packet needs is busy: it has to be given again, before any other. */
+/*
+ * False if the packet is due to another process, or something that it needs is busy. It then has to
+ * be given again, before any other.
+ */
 bool vb_roce_receive(struct vb_arrival *arrival, const uint8_t *bytes, size_t size);
 
 /*

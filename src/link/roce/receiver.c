@@ -4,11 +4,10 @@
 #include <sched.h>
 
 #include "base/clock.h"
-#include "fabric/bells.h"
 #include "fabric/cluster.h"
 #include "link/roce/capture.h"
+#include "link/roce/handover.h"
 #include "link/roce/sender.h"
-#include "transport/responder.h"
 
 /* A packet whose receiver stays busy for this long is dropped. */
 #define LONGEST_HOLD (100 * VB_MILLISECOND)
@@ -19,7 +18,6 @@
 
 enum {
 	SMALLEST_STREAM_BATCH = 16 << 10,
-	LARGEST_DATAGRAM = 1 << 16,
 	ACK_SIZE = VB_BTH_SIZE + 4 + VB_ICRC_SIZE
 };
 
@@ -30,11 +28,10 @@ static struct {
 	struct vb_spinlock lock;
 	struct vb_outbox outbox;
 	struct vb_arrival arrival;
-	struct vb_batch_of_packets batch;
-	size_t done;		     /* bytes of the batch */
-	_Atomic uint64_t held_since; /* if a packet is waiting, and we have kept the host's lock */
+	struct vb_inbox inbox;
+	_Atomic uint64_t held_since; /* if a packet is waiting, and we have kept the turn */
 	atomic_bool is_streaming;
-	uint8_t bytes[LARGEST_DATAGRAM];
+	uint8_t bytes[VB_LARGEST_DATAGRAM];
 } receiving;
 
 void vb_receiver_start(struct vb_wire_record *record, const struct vb_receiver_handlers *handlers)
@@ -44,9 +41,8 @@ void vb_receiver_start(struct vb_wire_record *record, const struct vb_receiver_h
 	answered = handlers->answered;
 	vb_sender_connect(&receiving.outbox);
 	receiving.arrival = (struct vb_arrival){ .outbox = &receiving.outbox,
-						 .serving = &shared->serving,
 						 .manage = handlers->manage };
-	receiving.batch.bytes = receiving.bytes;
+	receiving.inbox.batch.bytes = receiving.bytes;
 }
 
 static void tell_requester(struct vb_arrival *arrival, uint32_t qpn, vb_pid owner)
@@ -63,7 +59,9 @@ static bool take_packet(size_t at, size_t size)
 	uint32_t earlier = arrival->answered;
 	vb_pid earlier_owner = arrival->answered_owner;
 
-	arrival->likely_ip_id = (uint16_t)(at / receiving.batch.segment);
+	arrival->due_to = 0;
+	arrival->is_overtaken = !vb_handover_has_turn(shared);
+	arrival->likely_ip_id = (uint16_t)(at / receiving.inbox.batch.segment);
 
 	bool done = vb_roce_receive(arrival, receiving.bytes + at, size);
 
@@ -90,79 +88,71 @@ static bool ends_in_ack(const struct vb_batch_of_packets *batch)
 	       last.kind == VB_PACKET_ACK;
 }
 
-static bool read_batch(void)
+static bool read_socket(struct vb_inbox *inbox)
 {
-	struct vb_batch_of_packets *batch = &receiving.batch;
-	struct vb_arrival *arrival = &receiving.arrival;
+	struct vb_batch_of_packets *batch = &inbox->batch;
 
 	if (!vb_socket_receive(&vb_wire_socket, batch, sizeof(receiving.bytes),
-			       &arrival->source_port))
+			       &inbox->source_port))
 		return false;
-	atomic_store_explicit(&shared->batches, shared->batches | 1, memory_order_relaxed);
-	if (batch->size >= SMALLEST_STREAM_BATCH)
-		atomic_store_explicit(&receiving.is_streaming, true, memory_order_relaxed);
-	receiving.done = 0;
-	arrival->route = batch->route;
+	inbox->done = 0;
 	if (!batch->size)
 		vb_roce_drop(VB_DROP_MALFORMED);
 	/* Our own were captured as they were sent. */
 	if (vb_capture_is_open() && !vb_in_cluster() &&
 	    !vb_port_with_gid((uint32_t)(shared->place >> 32), batch->route.source))
-		vb_capture_write(batch, arrival->source_port, true);
+		vb_capture_write(batch, inbox->source_port, true);
+	return true;
+}
+
+static bool begin_batch(void)
+{
+	struct vb_inbox *inbox = &receiving.inbox;
+	struct vb_batch_of_packets *batch = &inbox->batch;
+
+	if (!vb_handover_take(shared, inbox) && !read_socket(inbox))
+		return false;
+	atomic_store_explicit(&shared->batches, shared->batches | 1, memory_order_relaxed);
+	if (batch->size >= SMALLEST_STREAM_BATCH)
+		atomic_store_explicit(&receiving.is_streaming, true, memory_order_relaxed);
+	receiving.arrival.route = batch->route;
+	receiving.arrival.source_port = inbox->source_port;
 	/* An ACK that waited for a reply goes first, so that completions keep their order. */
-	if (ends_in_ack(batch) && take_packet(batch->segment, ACK_SIZE)) {
+	if (!inbox->done && ends_in_ack(batch) && take_packet(batch->segment, ACK_SIZE)) {
 		batch->size = batch->segment;
 		report_answers();
 	}
 	return true;
 }
 
-/* False if a packet has to wait. */
+/* Returns whether to go on waiting. */
+static bool hold_packet(void)
+{
+	if (!receiving.held_since)
+		receiving.held_since = vb_now();
+	return vb_now() - receiving.held_since < LONGEST_HOLD || !vb_roce_drop(VB_DROP_REFUSED);
+}
+
+/* False if a packet has to wait or is another's, or the turn was taken from us. */
 static bool work_through_batch(void)
 {
-	const struct vb_batch_of_packets *batch = &receiving.batch;
+	struct vb_inbox *inbox = &receiving.inbox;
 
-	while (receiving.done < batch->size) {
-		size_t size = VB_MIN(batch->segment, batch->size - receiving.done);
+	receiving.arrival.due_to = 0;
+	while (inbox->done < inbox->batch.size) {
+		size_t size = VB_MIN(inbox->batch.segment, inbox->batch.size - inbox->done);
 
-		if (!take_packet(receiving.done, size)) {
-			if (!receiving.held_since)
-				receiving.held_since = vb_now();
-			if (vb_now() - receiving.held_since < LONGEST_HOLD)
-				return false;
-			vb_roce_drop(VB_DROP_REFUSED);
-		}
+		if (!take_packet(inbox->done, size) && !receiving.arrival.due_to && hold_packet())
+			return false;
+		if (receiving.arrival.due_to)
+			break;
 		atomic_store_explicit(&receiving.held_since, 0, memory_order_relaxed);
+		inbox->done += size;
 		receiving.arrival.last_listener = 0;
-		receiving.done += size;
 	}
-	return true;
-}
-
-/* A receiver died with a packet half executed. Better an error than doing it twice. */
-static void fail_interrupted_qp(struct vb_guard *guard)
-{
-	struct vb_arena *arena;
-	struct vb_qp_record *qp =
-		vb_number_find(guard, VB_TABLE_QP, atomic_exchange(&shared->serving, 0), &arena);
-
-	if (qp && vb_is_reliable(qp->type) && vb_qp_fail(qp)) {
-		vb_object_raise(&qp->object, IBV_EVENT_QP_FATAL);
-		vb_bell_ring_for_qp(qp->object.owner, qp->object.number);
-	}
-	vb_guard_drop_all(guard);
-}
-
-static bool take_host_lock(void)
-{
-	if (receiving.held_since)
-		return true;
-
-	enum vb_lock_result result = vb_lock_try(&shared->receiver);
-
-	if (result == VB_LOCK_INHERITED)
-		fail_interrupted_qp(receiving.arrival.guard);
-	return result != VB_LOCK_BUSY;
+	atomic_store_explicit(&receiving.held_since, 0, memory_order_relaxed);
+	receiving.arrival.last_listener = 0;
+	return !receiving.arrival.due_to && vb_handover_has_turn(shared);
 }
 
 static void finish_batch(uint64_t polling_at, const atomic_bool *acks_may_wait)
@@ -184,14 +174,17 @@ bool vb_receiver_run(unsigned batches, uint64_t polling_at, const atomic_bool *a
 		return false;
 	receiving.arrival.guard = guard;
 
-	bool unhindered = take_host_lock();
+	bool unhindered = receiving.held_since || vb_handover_take_turn(shared);
+	bool had_turn = unhindered;
 
-	while (unhindered && batches-- && (receiving.held_since || read_batch())) {
+	while (unhindered && batches-- && (receiving.held_since || begin_batch())) {
 		unhindered = work_through_batch();
 		finish_batch(polling_at, acks_may_wait);
 	}
-	if (unhindered)
-		vb_lock_release(&shared->receiver);
+	if (had_turn && !unhindered && receiving.arrival.due_to)
+		vb_handover_give(shared, &receiving.inbox, receiving.arrival.due_to);
+	else if (had_turn && !receiving.held_since)
+		vb_handover_end_turn(shared);
 	vb_spin_unlock(&receiving.lock);
 	return unhindered;
 }
@@ -226,7 +219,7 @@ void vb_receiver_finish_at_exit(void)
 {
 	uint64_t start = vb_now();
 
-	/* Ending in the middle of a packet would fail its QP, which may be another process's. */
+	/* Ending in the middle of a packet would fail its QP, which may be a stopped process's. */
 	while (!vb_spin_try_lock(&receiving.lock) && vb_now() - start < LONGEST_EXIT)
 		sched_yield();
 	vb_sender_release_ack(VB_NEVER);

@@ -13,12 +13,12 @@ struct vb_receiver_handlers {
 void vb_receiver_start(struct vb_wire_record *record, const struct vb_receiver_handlers *handlers);
 
 /*
- * False if somebody else is receiving, or a packet has to wait. `polling_at` is the time if the
- * caller is polling a CQ, and otherwise 0. `acks_may_wait` is for vb_sender_offer_ack().
+ * False if it is another's turn, or a packet has to wait. `polling_at` is the time if the caller is
+ * polling a CQ, and otherwise 0. `acks_may_wait` is for vb_sender_offer_ack().
  */
 bool vb_receiver_run(unsigned batches, uint64_t polling_at, const atomic_bool *acks_may_wait);
 
-/* Whether a packet is waiting. This process then keeps the host's lock, and must run again soon. */
+/* Whether a packet is waiting. This process then keeps the turn, and must run again soon. */
 bool vb_receiver_holds_packet(void);
 
 /* Whether a long batch has come since the last call. */

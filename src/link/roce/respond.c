@@ -268,9 +268,6 @@ static enum vb_outcome execute(const struct serving *serving, uint32_t *failed_p
 		return vb_responder_fail(serving->qp, outcome);
 	if (serving->operation->action == VB_ACTION_READ)
 		return serve_read(serving, false, failed_psn);
-	atomic_store_explicit(serving->arrival->serving, serving->qp->object.number,
-			      memory_order_relaxed);
-	atomic_signal_fence(memory_order_seq_cst);
 	return vb_needs_response(serving->operation) ? serve_atomic(serving, original)
 						     : serve_message(serving);
 }
@@ -298,7 +295,6 @@ static bool take_in_order(const struct serving *serving)
 				(struct vb_roce_fetch){ packet->psn, psns_taken(serving), original,
 							packet->kind };
 	}
-	atomic_store_explicit(serving->arrival->serving, 0, memory_order_release);
 	if (outcome == VB_BUSY)
 		return false;
 	if (outcome)

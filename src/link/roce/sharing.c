@@ -151,8 +151,15 @@ static int obtain(const struct vb_interfaces *interfaces, struct vb_wire_record 
 		if (fd >= 0 || error->code != EADDRINUSE || vb_now() - start > PATIENCE_FOR_PORT) {
 			(*record)->place = place;
 			(*record)->is_shared = false;
+			(*record)->handed_to = 0;
 			return fd;
 		}
+	}
+	if (!vb_fabric_reserve(&vb_fabric->parcels[*record - vb_fabric->wires],
+			       sizeof(struct vb_wire_parcel))) {
+		close(fd);
+		vb_fail(error, ENOMEM, "the fabric's file system has no room to share the UDP socket");
+		return -1;
 	}
 	(*record)->is_shared = true;
 	return fd;
@@ -184,7 +191,7 @@ static bool lock_sockets(struct vb_error *error)
 	return true;
 }
 
-/* They may receive our packets, and have to reach our memory for them. */
+/* They have to reach our memory for datagrams, and to stand in for us while we are stopped. */
 static void introduce_to_holders(const struct vb_wire_record *record)
 {
 	vb_pid id;

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/lifecycle.h"
+#include "fabric/process.h"
 #include "fabric/service.h"
 #include "link/roce/capture.h"
 #include "link/roce/congestion.h"
@@ -38,7 +39,7 @@ static struct vb_wire_record *shared;
 
 static struct {
 	struct vb_spinlock lock;
-	atomic_bool stands_back, is_mid_poll;
+	atomic_bool stands_back, is_mid_poll, is_look_in_due;
 	uint64_t stay_until, back_off;
 	_Atomic uint64_t polled_at, polling_since;
 	struct vb_watch watch;
@@ -51,6 +52,10 @@ static bool receive(unsigned batches, uint64_t polling_at)
 
 	if (vb_receiver_holds_packet())
 		vb_timer_arm(&service.timer, vb_now() + RECENTLY);
+	/* The process that packets wait for may be stopped, and nothing else would tell us. */
+	else if (!unhindered && shared->handed_to && !service.is_look_in_due &&
+		 !atomic_exchange(&service.is_look_in_due, true))
+		vb_timer_arm(&service.timer, vb_now() + LOOK_IN_AFTER);
 	return unhindered;
 }
 
@@ -107,7 +112,7 @@ static void serve(bool looking_in)
 	vb_sender_release_ack(VB_NEVER);
 
 	/* While another holds the lock the socket stays readable, and we would spin on it. */
-	bool hindered = (!polled || !looking_in || vb_receiver_holds_packet()) &&
+	bool hindered = (!polled || !looking_in || vb_receiver_holds_packet() || shared->handed_to) &&
 			!receive(BATCHES_PER_TURN, 0);
 
 	if (!hindered && !polled)
@@ -135,11 +140,24 @@ static void on_readable(struct vb_watch *watch VB_UNUSED)
 
 static void look_in(struct vb_timer *timer VB_UNUSED)
 {
+	service.is_look_in_due = false;
 	serve(true);
+}
+
+void vb_wire_attend(void)
+{
+	if (!vb_wire_is_open())
+		return;
+	vb_process_get(vb_self)->is_absent = false;
+	if (shared->handed_to == vb_self)
+		serve(false);
 }
 
 static void note_poll(uint64_t now)
 {
+	if (shared->is_shared)
+		atomic_store_explicit(&vb_process_get(vb_self)->polled_wire_at, now,
+				      memory_order_relaxed);
 	atomic_store_explicit(&service.polled_at, now, memory_order_relaxed);
 	if (now > atomic_load_explicit(&shared->polled_at, memory_order_relaxed) + RECENTLY / 8)
 		atomic_store_explicit(&shared->polled_at, now, memory_order_relaxed);
@@ -155,7 +173,7 @@ bool vb_wire_poll(void)
 	note_poll(now);
 	vb_sender_release_ack(now);
 	/* Among several processes, one that loses the CPU with the lock holds up the rest. */
-	if (shared->is_shared && !vb_socket_has_input(&vb_wire_socket))
+	if (shared->is_shared && !shared->handed_to && !vb_socket_has_input(&vb_wire_socket))
 		return false;
 	atomic_store_explicit(&service.is_mid_poll, true, memory_order_relaxed);
 	receive(1, now);
@@ -235,6 +253,7 @@ static void close_wire(void)
 	vb_spin_unlock(&service.lock);
 	service.stands_back = false;
 	service.is_mid_poll = false;
+	service.is_look_in_due = false;
 }
 
 static void leave(void)

@@ -15,6 +15,9 @@ bool vb_wire_open(const struct vb_receiver_handlers *handlers, struct vb_error *
 /* Receives for the whole host, from a thread that is polling a CQ. False if nothing came. */
 bool vb_wire_poll(void);
 
+/* For the service thread, after an alert: another process may have left packets for us. */
+void vb_wire_attend(void);
+
 /* How long this process's threads may be expected to go on polling. 0 if they are not. */
 uint64_t vb_wire_pollers_trusted_for(uint64_t now);
 

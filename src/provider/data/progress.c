@@ -375,6 +375,7 @@ static void take_turn(unsigned turns)
 static void retry_on_alert(void)
 {
 	vb_notices_attend(vb_fault_catch_up);
+	vb_wire_attend();
 	lock_progress();
 	take_attention();
 	if (wants_round)
