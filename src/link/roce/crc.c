@@ -68,16 +68,18 @@ static inline uint64_t fetch_word(const uint8_t *bytes, uint8_t *copy, size_t at
  */
 #define NARROW __attribute__((target("pclmul")))
 #define WIDE __attribute__((target("avx2,pclmul,vpclmulqdq")))
+#define WIDEST __attribute__((target("avx512f,pclmul,vpclmulqdq")))
 
 enum {
 	/* Independent sums, which keep the multiplier busy. */
 	LANES = 4,
 	NARROW_BLOCK = LANES * sizeof(__m128i),
-	WIDE_BLOCK = LANES * sizeof(__m256i)
+	WIDE_BLOCK = LANES * sizeof(__m256i),
+	WIDEST_BLOCK = LANES * sizeof(__m512i)
 };
 
-static bool folds, folds_wide;
-static __m128i by_one_vector, by_narrow_block, by_wide_block;
+static bool folds, folds_wide, folds_widest;
+static __m128i by_one_vector, by_narrow_block, by_wide_block, by_widest_block;
 
 /* A product of reflected numbers comes out 33 powers higher. */
 static __m128i factors_to_move_by(unsigned bytes)
@@ -91,9 +93,11 @@ static void ask_cpu(void)
 	__builtin_cpu_init();
 	folds = __builtin_cpu_supports("pclmul");
 	folds_wide = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq");
+	folds_widest = folds_wide && __builtin_cpu_supports("avx512f");
 	by_one_vector = factors_to_move_by(sizeof(__m128i));
 	by_narrow_block = factors_to_move_by(NARROW_BLOCK);
 	by_wide_block = factors_to_move_by(WIDE_BLOCK);
+	by_widest_block = factors_to_move_by(WIDEST_BLOCK);
 }
 
 NARROW static inline __m128i move(__m128i sum, __m128i factors)
@@ -172,12 +176,59 @@ WIDE static uint32_t fold_wide(uint32_t remainder, const __m256i_u *input, __m25
 	return fold(0, (const void *)folded, NULL, 2 * (size_t)LANES);
 }
 
+WIDEST static inline __m512i fetch_widest(const __m512i_u *input, __m512i_u *copy, size_t index)
+{
+	__m512i value = input[index];
+
+	if (copy)
+		copy[index] = value;
+	return value;
+}
+
+WIDEST static inline __m512i move_widest(__m512i sum, __m128i factors)
+{
+	const __m512i each = _mm512_broadcast_i32x4(factors);
+
+	return _mm512_clmulepi64_epi128(sum, each, 0x00) ^
+	       _mm512_clmulepi64_epi128(sum, each, 0x11);
+}
+
+WIDEST static uint32_t fold_widest(uint32_t remainder, const __m512i_u *input, __m512i_u *copy,
+				   size_t blocks)
+{
+	const __m128i factors = by_widest_block;
+	__m512i sums[LANES];
+
+#pragma GCC unroll 4
+	for (int lane = 0; lane < LANES; lane++)
+		sums[lane] = fetch_widest(input, copy, lane);
+	sums[0] ^= (__m512i){ remainder };
+	for (size_t at = LANES; at < blocks * LANES; at += LANES) {
+#pragma GCC unroll 4
+		for (int lane = 0; lane < LANES; lane++)
+			sums[lane] = move_widest(sums[lane], factors) ^
+				     fetch_widest(input, copy, at + lane);
+	}
+
+	/* One such vector is as long as a narrow block, and two as a wide one. */
+	const __m512i folded =
+		move_widest(move_widest(sums[0], by_wide_block) ^ sums[2], by_narrow_block) ^
+		move_widest(sums[1], by_wide_block) ^ sums[3];
+
+	_mm256_zeroupper();
+	return fold(0, (const void *)&folded, NULL, LANES);
+}
+
 /* Returns how many of the bytes it has added, and copied unless `copy` is NULL. */
 static size_t add_by_cpu(uint32_t *remainder, const uint8_t *bytes, uint8_t *copy, size_t size)
 {
 	size_t done = 0;
 
-	if (folds_wide && size >= 2 * (size_t)WIDE_BLOCK) {
+	if (folds_widest && size >= 2 * (size_t)WIDEST_BLOCK) {
+		*remainder = fold_widest(*remainder, (const void *)bytes, (void *)copy,
+					 size / WIDEST_BLOCK);
+		done = size - size % WIDEST_BLOCK;
+	} else if (folds_wide && size >= 2 * (size_t)WIDE_BLOCK) {
 		*remainder =
 			fold_wide(*remainder, (const void *)bytes, (void *)copy, size / WIDE_BLOCK);
 		done = size - size % WIDE_BLOCK;
