@@ -119,6 +119,18 @@ enum {
 	VB_FAULT_FROM = -2,
 };
 
+/*
+ * For a span that one packet fills or empties, with `to_come` bytes of the message behind it. Those of
+ * the next packet would otherwise miss the cache one packet at a time.
+ */
+static inline void vb_span_prefetch_next(const struct vb_span *span, uint32_t to_come)
+{
+	uint32_t length = span->bytes ? VB_MIN(VB_MIN(span->length, to_come), 4096U) : 0;
+
+	for (uint32_t at = 0; at < length; at += VB_CACHE_LINE)
+		__builtin_prefetch(span->bytes + span->length + at);
+}
+
 /* Whoever polls the last byte, and sees it change, then sees all the others. */
 static inline void vb_copy_in_order(char *to, const char *from, size_t length)
 {

@@ -103,6 +103,7 @@ static enum vb_outcome open_target(const struct vb_destination *destination,
 	if (vb_unlikely(!key))
 		return VB_BAD_RKEY;
 	vb_key_span(target, destination->arena, key, range.addr, request->length);
+	vb_span_prefetch_next(target, request->to_come);
 	return VB_DONE;
 }
 
