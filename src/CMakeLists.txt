@@ -63,12 +63,14 @@ target_link_libraries(ibverbs PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # The data path is inlined across folders.
 if(whole_program_optimization)
   target_compile_options(vb_objects PRIVATE -flto)
+  # gcc would merge the copies of a static inline function, and then fail to inline the one left.
+  target_compile_options(vb_objects PRIVATE -fno-ipa-icf)
   # Both turn small structures into code that is slower to start than the whole request should be.
   target_compile_options(vb_objects PRIVATE -fno-tree-slp-vectorize)
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     target_compile_options(vb_objects PRIVATE -mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign)
   endif()
-  target_link_options(ibverbs PRIVATE -flto=auto)
+  target_link_options(ibverbs PRIVATE -flto=auto -fno-ipa-icf)
   target_link_options(vb_archive INTERFACE -flto=auto)
 endif()
 

@@ -23,7 +23,7 @@ enum {
 
 extern VB_THREAD_LOCAL struct vb_guard *vb_own_guard;
 
-struct vb_guard *vb_guard_claim(void);
+VB_COLD struct vb_guard *vb_guard_claim(void);
 
 /* This thread's guard; NULL if there is no room for one. Joins a forked child to the fabric. */
 static inline struct vb_guard *vb_guard_get(void)
