@@ -5,10 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/single_threaded.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/biased_lock.h"
 #include "base/handover.h"
 #include "base/lifecycle.h"
 #include "base/mutex.h"
@@ -173,6 +175,9 @@ static bool join(struct vb_error *error)
 	if (!vb_fabric_open(error))
 		return false;
 	vb_process_reap();
+	/* It is quick only until the service thread starts. */
+	if (__libc_single_threaded)
+		vb_biased_locks_enable();
 
 	int err = vb_service_start(register_process);
 

@@ -1,6 +1,7 @@
 /* The sending half of a QP: local checks, completions and failure. */
 #pragma once
 
+#include "base/biased_lock.h"
 #include "base/list.h"
 #include "object/cq_view.h"
 #include "object/route.h"
@@ -15,7 +16,7 @@ struct vb_execution {
 
 /* Private to the QP's owner, and protected by `lock`. */
 struct vb_requester {
-	struct vb_spinlock lock;
+	struct vb_biased_lock lock;
 	bool in_flight;		 /* on the wire, requests have been sent and have yet to complete */
 	bool has_explained;	 /* since the last reset */
 	bool is_timed;		 /* see transport/timetable.h */

@@ -49,12 +49,12 @@ uint64_t run_requester(struct endpoint *endpoint, struct vb_outbox *outbox, uint
 {
 	struct vb_requester *requester = &vb_soft_qp(endpoint->qp)->requester;
 
-	vb_spin_lock(&requester->lock);
+	vb_biased_lock(&requester->lock);
 
 	uint64_t due = vb_roce_run(requester, vb_guard_get(), outbox, now) ? requester->retry_at
 									   : VB_NEVER;
 
-	vb_spin_unlock(&requester->lock);
+	vb_biased_unlock(&requester->lock);
 	vb_outbox_flush(outbox);
 	return due;
 }

@@ -1,6 +1,7 @@
 /* Allocates and imports protection domains, and makes parent and thread domains. */
 #include "provider/control/pd.h"
 
+#include "base/biased_lock.h"
 #include "base/explain.h"
 
 uint32_t vb_pd_acquire(struct ibv_pd *pd, struct vb_proxy *user)
@@ -109,6 +110,8 @@ struct ibv_td *vb_alloc_td(struct ibv_context *context)
 {
 	struct vb_soft_td *td = vb_proxy_alloc(context, sizeof(*td));
 
+	/* The program says that one thread will post, so the wait is worth it. */
+	vb_biased_locks_enable();
 	return td ? &td->verbs : NULL;
 }
 

@@ -333,7 +333,7 @@ struct ibv_qp *vb_create_qp(struct ibv_context *context, struct ibv_qp_init_attr
 	qp->requester.qp = record;
 	qp->requester.arena = vb_arena_of(context);
 	qp->requester.flow = vb_flow(qp->requester.qp->port, 0);
-	vb_spin_init(&qp->requester.lock, VB_RANK_REQUESTER);
+	vb_biased_init(&qp->requester.lock, VB_RANK_REQUESTER);
 	vb_link_place(qp->requester.arena, record, sizeof(*record));
 	qp->cap = grant(init);
 	err = fill_record(qp, init);

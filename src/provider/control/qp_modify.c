@@ -149,7 +149,7 @@ int vb_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 	if ((mask & IBV_QP_STATE) &&
 	    (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_RESET))
 		vb_progress_let_out(qp);
-	vb_spin_lock(&qp->requester.lock);
+	vb_biased_lock(&qp->requester.lock);
 	err = modify(qp, attr, mask & ~vb_qp_ignored_attributes(verbs->qp_type));
 	vb_progress_run_and_unlock(qp);
 	return err;
@@ -160,13 +160,13 @@ int vb_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, struct ibv_qp_in
 	struct vb_soft_qp *qp = vb_soft_qp(verbs);
 	const struct vb_qp_record *record = qp->requester.qp;
 
-	vb_spin_lock(&qp->requester.lock);
+	vb_biased_lock(&qp->requester.lock);
 	*attr = record->attr;
 	attr->qp_state = attr->cur_qp_state = vb_qp_state(record);
 	attr->rq_psn = atomic_load(&record->expected_psn);
 	attr->sq_psn = record->sq.next_psn;
 	attr->sq_draining = attr->qp_state == IBV_QPS_SQD && vb_requester_has_begun(&qp->requester);
-	vb_spin_unlock(&qp->requester.lock);
+	vb_biased_unlock(&qp->requester.lock);
 	attr->cap = init->cap = qp->cap;
 	init->sq_sig_all = qp->forced_flags != 0;
 	return 0;

@@ -211,7 +211,7 @@ static struct ibv_qp *finish_handle(struct receiver *receiver, struct vb_qp_reco
 	qp->proxy.handle = vb_handle_of(&record->object);
 	qp->proxy.discard = drop_handle;
 	qp->requester.arena = receiver->home.arena;
-	vb_spin_init(&qp->requester.lock, VB_RANK_REQUESTER);
+	vb_biased_init(&qp->requester.lock, VB_RANK_REQUESTER);
 	qp->requester.qp = record;
 	qp->has_srq = true;
 	vb_qp_enlist(qp);

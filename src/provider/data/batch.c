@@ -3,15 +3,13 @@
 
 #include "base/explain.h"
 
-VB_THREAD_LOCAL char vb_thread_mark;
-
-int vb_batch_await_end(const struct vb_batch *batch, struct vb_spinlock *lock)
+int vb_batch_await_end(const struct vb_batch *batch, struct vb_biased_lock *lock)
 {
 	if (batch->thread == vb_this_thread())
 		return vb_refuse(EINVAL, "this thread has called ibv_wr_start on the QP, and not "
 					 "yet ibv_wr_complete or ibv_wr_abort");
-	for (unsigned rounds = 0; batch->thread; vb_spin_lock(lock)) {
-		vb_spin_unlock(lock);
+	for (unsigned rounds = 0; batch->thread; vb_biased_lock(lock)) {
+		vb_biased_unlock(lock);
 		vb_back_off(&rounds);
 	}
 	return 0;

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/spin.h"
+#include "base/biased_lock.h"
 #include "object/qp.h"
 
 struct vb_batch {
@@ -22,23 +22,15 @@ struct vb_batch {
 	bool lacks_address;
 };
 
-extern VB_THREAD_LOCAL char vb_thread_mark;
-
-/* Tells threads apart as pthread_self() does, without a call. */
-static inline const void *vb_this_thread(void)
-{
-	return &vb_thread_mark;
-}
-
 /*
  * With the requester's lock, which it releases while it waits for another thread's batch to end.
  * If the open batch is this thread's own, it returns EINVAL, since waiting would never end.
  */
-VB_COLD int vb_batch_await_end(const struct vb_batch *batch, struct vb_spinlock *lock);
+VB_COLD int vb_batch_await_end(const struct vb_batch *batch, struct vb_biased_lock *lock);
 
 /* Takes the requester's lock in order to post. The lock is held even if this returns an error. */
-static inline int vb_batch_lock_to_post(const struct vb_batch *batch, struct vb_spinlock *lock)
+static inline int vb_batch_lock_to_post(const struct vb_batch *batch, struct vb_biased_lock *lock)
 {
-	vb_spin_lock(lock);
+	vb_biased_lock(lock);
 	return vb_unlikely(batch->thread) ? vb_batch_await_end(batch, lock) : 0;
 }

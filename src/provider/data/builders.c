@@ -79,7 +79,7 @@ VB_INLINE void close_batch(struct vb_batch *batch)
 VB_APART static void start_after_waiting(struct vb_soft_qp *qp, bool has_lock)
 {
 	if (has_lock)
-		vb_spin_unlock(&qp->requester.lock);
+		vb_biased_unlock(&qp->requester.lock);
 
 	int err = vb_batch_lock_to_post(&qp->batch, &qp->requester.lock);
 
@@ -87,7 +87,7 @@ VB_APART static void start_after_waiting(struct vb_soft_qp *qp, bool has_lock)
 		note(&qp->batch, err);
 	else
 		open_batch(qp);
-	vb_spin_unlock(&qp->requester.lock);
+	vb_biased_unlock(&qp->requester.lock);
 }
 
 /* Whatever has to wait is out of line, so that the usual case needs no stack frame. */
@@ -95,13 +95,13 @@ static void start(struct ibv_qp_ex *extended)
 {
 	struct vb_soft_qp *qp = qp_of(extended);
 
-	if (vb_unlikely(!vb_spin_try_lock(&qp->requester.lock))) {
+	if (vb_unlikely(!vb_biased_try_lock(&qp->requester.lock))) {
 		start_after_waiting(qp, false);
 	} else if (vb_unlikely(qp->batch.thread)) {
 		start_after_waiting(qp, true);
 	} else {
 		open_batch(qp);
-		vb_spin_unlock(&qp->requester.lock);
+		vb_biased_unlock(&qp->requester.lock);
 	}
 }
 
@@ -150,13 +150,13 @@ VB_INLINE int post_batch(struct vb_soft_qp *qp)
 	    !vb_shortcut_post(&qp->requester, &brief))
 		return queue_batch(qp);
 	close_batch(batch);
-	vb_spin_unlock(&qp->requester.lock);
+	vb_biased_unlock(&qp->requester.lock);
 	return 0;
 }
 
 VB_APART static int complete_after_waiting(struct vb_soft_qp *qp)
 {
-	vb_spin_lock(&qp->requester.lock);
+	vb_biased_lock(&qp->requester.lock);
 	return post_batch(qp);
 }
 
@@ -164,7 +164,7 @@ VB_FLAT static int complete(struct ibv_qp_ex *extended)
 {
 	struct vb_soft_qp *qp = qp_of(extended);
 
-	return vb_likely(vb_spin_try_lock(&qp->requester.lock)) ? post_batch(qp)
+	return vb_likely(vb_biased_try_lock(&qp->requester.lock)) ? post_batch(qp)
 								: complete_after_waiting(qp);
 }
 
@@ -172,9 +172,9 @@ static void abandon(struct ibv_qp_ex *extended)
 {
 	struct vb_soft_qp *qp = qp_of(extended);
 
-	vb_spin_lock(&qp->requester.lock);
+	vb_biased_lock(&qp->requester.lock);
 	close_batch(&qp->batch);
-	vb_spin_unlock(&qp->requester.lock);
+	vb_biased_unlock(&qp->requester.lock);
 }
 
 /* The new request, or NULL if the batch has failed. */

@@ -23,11 +23,11 @@ __attribute__((no_sanitize("thread"))) bool vb_is_armed_over_completions(struct 
 
 static bool is_idle(struct vb_requester *requester)
 {
-	vb_spin_lock(&requester->lock);
+	vb_biased_lock(&requester->lock);
 
 	bool is_empty = !vb_requester_oldest(requester);
 
-	vb_spin_unlock(&requester->lock);
+	vb_biased_unlock(&requester->lock);
 	return is_empty;
 }
 

@@ -120,13 +120,13 @@ VB_FLAT int vb_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ib
 {
 	struct vb_soft_qp *qp = vb_soft_qp(verbs);
 
-	vb_spin_lock(&qp->requester.lock);
+	vb_biased_lock(&qp->requester.lock);
 	if (wr && wr->opcode == IBV_WR_RDMA_WRITE)
 		vb_shortcut_foresee_write(&qp->requester.shortcut, wr->wr.rdma.rkey,
 					  wr->wr.rdma.remote_addr);
 	if (vb_unlikely(!wr || !post_at_once(qp, wr)))
 		return queue_and_unlock(qp, wr, bad_wr);
-	vb_spin_unlock(&qp->requester.lock);
+	vb_biased_unlock(&qp->requester.lock);
 	return 0;
 }
 

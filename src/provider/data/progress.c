@@ -218,7 +218,7 @@ static uint64_t run_or_park(struct vb_soft_qp *qp, bool wake_me)
 /* Returns when the QP's wait will end at the latest. */
 static uint64_t retry(struct vb_soft_qp *qp, bool wake_me)
 {
-	if (!vb_spin_try_lock(&qp->requester.lock)) {
+	if (!vb_biased_try_lock(&qp->requester.lock)) {
 		pass_on_bell(qp, 0);
 		return VB_NEVER;
 	}
@@ -232,7 +232,7 @@ static uint64_t retry(struct vb_soft_qp *qp, bool wake_me)
 	uint64_t deadline = qp->requester.retry_at && qp->stalled ? qp->requester.retry_at
 								  : qp->requester.give_up_at;
 
-	vb_spin_unlock(&qp->requester.lock);
+	vb_biased_unlock(&qp->requester.lock);
 	if (!keeps_bell)
 		pass_on_bell(qp, empty_queue);
 	return deadline;
@@ -462,7 +462,7 @@ VB_FLAT void vb_progress_run_and_unlock(struct vb_soft_qp *qp)
 	bool newly_stalled =
 		run(qp, may_sleep(qp)) && !atomic_load_explicit(&qp->stalled, memory_order_relaxed);
 
-	vb_spin_unlock(&qp->requester.lock);
+	vb_biased_unlock(&qp->requester.lock);
 	if (vb_unlikely(newly_stalled))
 		stall(qp);
 	if (vb_unlikely(vb_wire_is_open()))
@@ -473,7 +473,7 @@ static void run_paced(struct vb_paced *paced)
 {
 	struct vb_soft_qp *qp = vb_container_of(paced, struct vb_soft_qp, requester.paced);
 
-	if (vb_spin_try_lock(&qp->requester.lock))
+	if (vb_biased_try_lock(&qp->requester.lock))
 		vb_progress_run_and_unlock(qp);
 	else
 		vb_pace_has_reached(paced, vb_pace_now() + 1);
