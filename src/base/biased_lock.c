@@ -8,6 +8,10 @@
 
 #include "base/clock.h"
 
+enum {
+	MOST_DOUBLINGS = 10
+};
+
 VB_THREAD_LOCAL char vb_thread_mark;
 
 static atomic_bool is_enabled;
@@ -54,8 +58,10 @@ static void fence_other_threads(void)
 
 bool vb_biased_revoke(struct vb_biased_lock *lock)
 {
-	if (atomic_exchange(&lock->is_biased, false))
+	if (atomic_exchange(&lock->is_biased, false)) {
 		fence_other_threads();
+		lock->revocations += lock->revocations < MOST_DOUBLINGS;
+	}
 	if (!lock->is_inside)
 		return true;
 	vb_spin_unlock(&lock->spin);

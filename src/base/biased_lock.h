@@ -18,8 +18,9 @@ struct vb_biased_lock {
 	atomic_bool is_inside; /* the favourite has it, without `spin` */
 	/* Set once, so that only one thread ever writes `is_inside`. */
 	const void *_Atomic favourite;
-	const void *last_holder; /* under `spin`, like the next */
+	const void *last_holder; /* under `spin`, like the rest */
 	unsigned turns;
+	unsigned revocations; /* each doubles the turns that the favour takes to win */
 };
 
 extern VB_THREAD_LOCAL char vb_thread_mark;
@@ -94,7 +95,7 @@ static inline void vb_biased_unlock(struct vb_biased_lock *lock)
 	}
 	lock->turns = lock->last_holder == vb_this_thread() ? lock->turns + 1 : 0;
 	lock->last_holder = vb_this_thread();
-	if (vb_unlikely(lock->turns == VB_TURNS_TO_FAVOUR))
+	if (vb_unlikely(lock->turns >> lock->revocations >= VB_TURNS_TO_FAVOUR))
 		vb_biased_grant(lock);
 	vb_spin_unlock(&lock->spin);
 }

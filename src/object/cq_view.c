@@ -111,7 +111,7 @@ void vb_cq_view_attend(struct vb_cq_view *cq)
 
 	if (held_until)
 		vb_timer_arm(&timer, held_until);
-	vb_spin_lock(&cq->lock);
+	vb_biased_lock(&cq->lock);
 	if (vb_cq_view_has_bypassed(cq))
 		vb_cq_view_collect(cq);
 	if (firing != cq->awaited_firing)
@@ -120,7 +120,7 @@ void vb_cq_view_attend(struct vb_cq_view *cq)
 
 	uint64_t due = cq->awaited_since + FIRING_TIMEOUT;
 
-	vb_spin_unlock(&cq->lock);
+	vb_biased_unlock(&cq->lock);
 	if (firing && now < due)
 		vb_timer_arm(&timer, due);
 	else if (firing)
@@ -135,11 +135,11 @@ uint32_t vb_cq_view_position(struct vb_cq_view *cq)
 	/* No lock is needed to see that nothing more has come. */
 	if ((int32_t)(atomic_load_explicit(&next->sequence, memory_order_relaxed) - horizon) <= 0)
 		return (uint32_t)horizon;
-	vb_spin_lock(&cq->lock);
+	vb_biased_lock(&cq->lock);
 
 	uint32_t position = vb_cq_view_tail(cq);
 
-	vb_spin_unlock(&cq->lock);
+	vb_biased_unlock(&cq->lock);
 	return position;
 }
 
@@ -147,7 +147,7 @@ void vb_cq_view_push(struct vb_cq_view *cq, struct vb_send_cqe completion)
 {
 	struct vb_cq_record *record = cq->record;
 
-	vb_spin_lock(&cq->lock);
+	vb_biased_lock(&cq->lock);
 
 	bool fits = waiting(cq) < cq->capacity &&
 		    !atomic_load_explicit(&record->overrun, memory_order_relaxed);
@@ -169,7 +169,7 @@ void vb_cq_view_push(struct vb_cq_view *cq, struct vb_send_cqe completion)
 		entry->vendor_err = completion.vendor_err;
 		entry->timestamp = vb_unlikely(record->wants_timestamps) ? vb_now() : 0;
 	}
-	vb_spin_unlock(&cq->lock);
+	vb_biased_unlock(&cq->lock);
 	if (vb_likely(fits))
 		vb_cq_notify(record, completion.status != IBV_WC_SUCCESS);
 	else
@@ -257,10 +257,10 @@ static void purge_sent(struct vb_cq_view *cq, struct vb_cq_filter filter)
 
 void vb_cq_view_purge(struct vb_cq_view *cq, struct vb_cq_filter filter)
 {
-	vb_spin_lock(&cq->lock);
+	vb_biased_lock(&cq->lock);
 	purge_received(cq, filter);
 	purge_sent(cq, filter);
-	vb_spin_unlock(&cq->lock);
+	vb_biased_unlock(&cq->lock);
 }
 
 void vb_cq_view_free_rings(struct vb_cq_view *cq, const struct vb_allocator *allocator)
@@ -307,13 +307,13 @@ int vb_cq_view_resize(struct vb_cq_view *cq, const struct vb_allocator *allocato
 
 	if (spare.received && spare.sent) {
 		vb_cq_lock(cq->arena, cq->record);
-		vb_spin_lock(&cq->lock);
+		vb_biased_lock(&cq->lock);
 		if (cq->received)
 			vb_cq_view_collect(cq);
 		err = cq->received && waiting(cq) > entries ? EINVAL : 0;
 		if (!err)
 			swap_rings(cq, &spare);
-		vb_spin_unlock(&cq->lock);
+		vb_biased_unlock(&cq->lock);
 		vb_lock_release(&cq->record->lock);
 	}
 	vb_cq_view_free_rings(&spare, allocator);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/biased_lock.h"
 #include "object/bypass.h"
 #include "object/tags.h"
 
@@ -24,7 +25,7 @@ struct vb_send_cqe {
 };
 
 struct vb_cq_view {
-	struct vb_spinlock lock;
+	struct vb_biased_lock lock;
 	uint32_t capacity;
 	struct vb_cq_record *record;
 	struct vb_arena *arena;

@@ -193,6 +193,19 @@ static bool post_as(struct vb_requester *requester, struct vb_guard *guard,
 	return true;
 }
 
+/* Out of line: inlined this deep, gcc takes it for cold code and compiles it for size. */
+VB_APART VB_FLAT static bool post_send(struct vb_requester *requester, struct vb_guard *guard,
+				       const struct vb_brief *brief)
+{
+	return post_as(requester, guard, brief, &vb_operations[IBV_WR_SEND]);
+}
+
+VB_APART VB_FLAT static bool post_other(struct vb_requester *requester, struct vb_guard *guard,
+					const struct vb_brief *brief)
+{
+	return post_as(requester, guard, brief, &vb_operations[brief->opcode]);
+}
+
 bool vb_shortcut_post(struct vb_requester *requester, const struct vb_brief *brief)
 {
 	struct vb_guard *guard = vb_own_guard;
@@ -203,12 +216,14 @@ bool vb_shortcut_post(struct vb_requester *requester, const struct vb_brief *bri
 			vb_qp_state(requester->qp) != IBV_QPS_RTS || requester->is_timed ||
 			vb_faults_are_on() || vb_watches_requests()))
 		return false;
-	/* Each kind is compiled apart, with its operation's properties as constants. */
+	/* WRITE and SEND are each compiled with their operation's properties as constants. */
 	if (brief->opcode == IBV_WR_RDMA_WRITE)
 		return post_as(requester, guard, brief, &vb_operations[IBV_WR_RDMA_WRITE]);
-	if (brief->opcode == IBV_WR_SEND)
-		return post_as(requester, guard, brief, &vb_operations[IBV_WR_SEND]);
-	return post_as(requester, guard, brief, &vb_operations[brief->opcode]);
+
+	/* A copy, so that a WRITE's can stay in registers. */
+	const struct vb_brief copy = *brief;
+
+	return (brief->opcode == IBV_WR_SEND ? post_send : post_other)(requester, guard, &copy);
 }
 
 bool vb_shortcut_take(struct vb_requester *requester, struct vb_guard *guard,

@@ -78,6 +78,9 @@ TEST(no_turn_is_lost_when_the_favour_ends)
 	for (int i = 0; i < INTRUSIONS; i++) {
 		WAIT_UNTIL(lock.is_biased);
 		add_one();
+		vb_biased_lock(&lock);
+		lock.revocations = 0;
+		vb_biased_unlock(&lock);
 	}
 	is_over = true;
 	REQUIRE(!pthread_join(thread, NULL));

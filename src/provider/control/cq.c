@@ -96,7 +96,7 @@ struct ibv_cq_ex *vb_create_cq(struct ibv_context *context, const struct ibv_cq_
 		return vb_proxy_fail(&cq->proxy, ENOMEM);
 	cq->rings.record = record;
 	cq->rings.arena = allocator->arena;
-	vb_spin_init(&cq->rings.lock, VB_RANK_CQ);
+	vb_biased_init(&cq->rings.lock, VB_RANK_CQ);
 	vb_list_init(&cq->rings.bypassed);
 	if (resize(cq, attr->cqe)) {
 		vb_object_free(allocator, &record->object);

@@ -188,14 +188,14 @@ VB_INLINE int take(struct vb_cq_view *cq, int count, struct ibv_wc *wc,
 	int taken = 0;
 
 	vb_progress_poll();
-	vb_spin_lock(&cq->lock);
+	vb_biased_lock(&cq->lock);
 	check_overrun(cq);
 	/* Or a steady stream of send completions would keep these waiting. */
 	if (vb_unlikely(vb_cq_view_has_bypassed(cq)) && count > 0)
 		taken = take_oldest_of_three(cq, wc, details);
 	while (taken < count && take_oldest(cq, &wc[taken], details))
 		taken++;
-	vb_spin_unlock(&cq->lock);
+	vb_biased_unlock(&cq->lock);
 	return taken;
 }
 
