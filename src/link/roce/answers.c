@@ -169,7 +169,7 @@ static void note_receives_so_far(const struct answer *answer)
 			      __atomic_load_n(&cq->tail, __ATOMIC_RELAXED), memory_order_relaxed);
 }
 
-bool vb_roce_take_response(struct vb_arrival *arrival, const struct vb_responder *requester,
+VB_APART bool vb_roce_take_response(struct vb_arrival *arrival, const struct vb_responder *requester,
 			   const struct vb_packet *packet)
 {
 	struct vb_roce_connection *connection = vb_roce_connection(requester->arena, requester->qp);

@@ -30,7 +30,7 @@ static void count_request(const struct vb_responder *responder, const struct vb_
 		vb_port_count(port, VB_RECEIVED, packet->length, 1);
 }
 
-static bool take_datagram(struct vb_arrival *arrival, const struct vb_packet *packet, size_t size)
+VB_APART static bool take_datagram(struct vb_arrival *arrival, const struct vb_packet *packet, size_t size)
 {
 	struct vb_responder responder = { .guard = arrival->guard };
 	const uint8_t *destination = arrival->route.destination;

@@ -308,7 +308,7 @@ static bool take_in_order(const struct serving *serving)
 	return true;
 }
 
-bool vb_roce_take_request(struct vb_arrival *arrival, const struct vb_responder *responder,
+VB_APART bool vb_roce_take_request(struct vb_arrival *arrival, const struct vb_responder *responder,
 			  const struct vb_packet *packet)
 {
 	struct vb_qp_record *qp = responder->qp;
