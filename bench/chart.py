@@ -49,7 +49,12 @@ def _shapes(rows: Sequence[tuple[str, list[float]]]) -> Iterator[str]:
 def draw(results: Sequence[tuple[Benchmark, Outcome]]) -> str:
     """Leaves out the benchmarks that have no peer."""
     rows = [
-        (", ".join(filter(None, [f"{benchmark.ours.label} / {benchmark.against.label}", outcome.place])), _speed_ups(benchmark, outcome))
+        (
+            ", ".join(
+                filter(None, [f"{benchmark.ours.label} / {benchmark.against.label}", outcome.place])
+            ),
+            _speed_ups(benchmark, outcome),
+        )
         for benchmark, outcome in results
         if benchmark.against
     ]

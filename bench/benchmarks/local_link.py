@@ -3,7 +3,15 @@
 from functools import partial
 
 from bench.benchmark import REPORTED, Benchmark, at_least, at_most
-from bench.programs import BANDWIDTH, LATENCY, MESSAGE_RATE, in_mode, named_figure, perftest, ucx_shared_memory
+from bench.programs import (
+    BANDWIDTH,
+    LATENCY,
+    MESSAGE_RATE,
+    in_mode,
+    named_figure,
+    perftest,
+    ucx_shared_memory,
+)
 from tools.launch import BUILD
 
 SMALL, LARGE = 8, 64 * 1024

@@ -59,11 +59,13 @@ void vb_journal_note(const struct vb_journal_event *event, const char *text);
 
 /* The same for a decision about a subject that is not a request. */
 static inline void vb_journal_decision(const struct vb_subject *subject,
-				       enum vb_behaviour behaviour, bool has_stack, const char *text)
+				       enum vb_behaviour behaviour, bool has_stack,
+				       const char *text)
 {
 	if (vb_unlikely(vb_journal_path))
-		vb_journal_note(&(struct vb_journal_event){ .subject = subject,
-							    .behaviours = vb_behaviour_bit(behaviour),
-							    .has_stack = has_stack },
-				text);
+		vb_journal_note(
+			&(struct vb_journal_event){ .subject = subject,
+						    .behaviours = vb_behaviour_bit(behaviour),
+						    .has_stack = has_stack },
+			text);
 }

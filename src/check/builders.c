@@ -75,8 +75,8 @@ static int complete(struct ibv_qp_ex *qp)
 	return vb_check_result(verb, err);
 }
 
-static struct vb_queues *begin(struct ibv_qp_ex *qp, void *caller, enum vb_posted_action action, uint32_t rkey,
-			       uint64_t address)
+static struct vb_queues *begin(struct ibv_qp_ex *qp, void *caller, enum vb_posted_action action,
+			       uint32_t rkey, uint64_t address)
 {
 	struct vb_queues *queues = queues_of(qp);
 
@@ -101,14 +101,14 @@ static struct vb_queues *begin(struct ibv_qp_ex *qp, void *caller, enum vb_poste
 	return queues;
 }
 
-#define BUILDER(name, action, rkey, address, parameters, arguments)                    \
-	static void name parameters                                                        \
-	{                                                                                  \
-		struct vb_queues *queues =                                                 \
+#define BUILDER(name, action, rkey, address, parameters, arguments)                                \
+	static void name parameters                                                                \
+	{                                                                                          \
+		struct vb_queues *queues =                                                         \
 			begin(qp, __builtin_return_address(0), VB_POSTED_##action, rkey, address); \
-                                                                                           \
-		if (queues)                                                                \
-			queues->below.builders.name arguments;                             \
+                                                                                                   \
+		if (queues)                                                                        \
+			queues->below.builders.name arguments;                                     \
 	}
 
 /* clang-format off */

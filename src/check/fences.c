@@ -59,8 +59,8 @@ static bool shares_bytes(const struct vb_queues *queues, const struct vb_posted 
 		for (const struct ibv_sge *theirs = fetch->sges;
 		     theirs < fetch->sges + fetch->sge_count; theirs++) {
 			if (vb_sge_overlaps(theirs, ours->addr, ours->length) &&
-			    (ours->lkey == theirs->lkey ||
-			     (names_own_address(queues, ours) && names_own_address(queues, theirs))))
+			    (ours->lkey == theirs->lkey || (names_own_address(queues, ours) &&
+							    names_own_address(queues, theirs))))
 				return true;
 		}
 	}
@@ -68,8 +68,8 @@ static bool shares_bytes(const struct vb_queues *queues, const struct vb_posted 
 }
 
 /* NULL if the order of the two does not matter, or if the transport keeps it. */
-static const char *dependence(const struct vb_queues *queues, const struct vb_posted *posted, const struct vb_posted *fetch,
-			      enum vb_severity *severity)
+static const char *dependence(const struct vb_queues *queues, const struct vb_posted *posted,
+			      const struct vb_posted *fetch, enum vb_severity *severity)
 {
 	const struct ibv_sge *ours = &posted->remote, *theirs = &fetch->remote;
 
@@ -100,7 +100,8 @@ void vb_fence_check(struct vb_queues *queues, const char *verb, const struct vb_
 	for (uint32_t distance = 1; distance <= count; distance++) {
 		const struct vb_posted *other = earlier(ring, distance);
 		enum vb_severity severity;
-		const char *how = other->is_written ? dependence(queues, posted, other, &severity) : NULL;
+		const char *how =
+			other->is_written ? dependence(queues, posted, other, &severity) : NULL;
 
 		if (how)
 			report(queues, verb, severity, posted, other, how,

@@ -150,7 +150,8 @@ static bool is_in_hole(struct vb_registration *region, uintptr_t address, size_t
 		if (hole->serial != region->serial || address >= hole->end ||
 		    address + length <= hole->start)
 			continue;
-		if (!hole->is_purge || !keeps_purged_pages(address > hole->start ? address : hole->start)) {
+		if (!hole->is_purge ||
+		    !keeps_purged_pages(address > hole->start ? address : hole->start)) {
 			hole->is_purge = false;
 			return true;
 		}

@@ -166,7 +166,8 @@ VB_COLD static void report_inherited(const char *verb, struct vb_tracked *tracke
 	    atomic_exchange(&context->told_heir, vb_check_pid) == vb_check_pid)
 		return;
 	vb_find(&finding, VB_ERROR, "inherited-object", kind,
-		"%s was given the %s of process %d, from before a fork; on a card a child lacks the "
+		"%s was given the %s of process %d, from before a fork; on a card a child lacks "
+		"the "
 		"queues, and the MRs name the parent's memory, so open the device after forking",
 		verb, kind, tracked->creator);
 	vb_finding_relate(&finding, "created", &tracked->created);

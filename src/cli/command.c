@@ -64,7 +64,8 @@ static char **parse_option(const struct vb_command *command, char **arguments)
 		value = *arguments++;
 	if (option->value && (!value || !*value))
 		vb_die(VB_EXIT_USAGE, "%s needs a value: %s", option->name,
-		       is_optional(option->value) ? "give one, or leave out the '='" : option->value);
+		       is_optional(option->value) ? "give one, or leave out the '='"
+						  : option->value);
 
 	option->apply(option, value);
 	return arguments;

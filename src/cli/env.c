@@ -105,8 +105,8 @@ static void print_environment(char **operands)
 const struct vb_command vb_env_command = {
 	.name = "env",
 	.summary = "Print the same set-up for a shell or a Dockerfile",
-	.option_tables =
-		(const struct vb_option *const[]){ vb_setting_options, vb_check_options,
-						   vb_fault_options, vb_hostile_options, format_options, NULL },
+	.option_tables = (const struct vb_option *const[]){ vb_setting_options, vb_check_options,
+							    vb_fault_options, vb_hostile_options,
+							    format_options, NULL },
 	.run = print_environment,
 };

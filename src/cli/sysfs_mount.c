@@ -257,7 +257,8 @@ void vb_sysfs_mount_if_wanted(const struct vb_settings *settings)
 	if (!wants_mount)
 		return;
 	if (vb_real_wanted())
-		vb_die(VB_EXIT_USAGE, "--sysfs mount cannot work with --real: sysfs is the kernel's");
+		vb_die(VB_EXIT_USAGE,
+		       "--sysfs mount cannot work with --real: sysfs is the kernel's");
 	if (!may_mount())
 		enter_user_namespace();
 

@@ -153,21 +153,21 @@ static int next_poll(struct ibv_cq_ex *verbs)
 	return ENOENT;
 }
 
-#define READERS(X)                                       \
-	X(enum ibv_wc_opcode, opcode, VB_WC_OPCODE)      \
-	X(unsigned, wc_flags, VB_WC_FLAGS)               \
-	X(uint32_t, byte_len, VB_WC_BYTE_LEN)            \
-	X(__be32, imm_data, VB_WC_IMM_DATA)              \
-	X(uint32_t, src_qp, VB_WC_SOURCE)                \
-	X(uint32_t, slid, VB_WC_SOURCE)                  \
-	X(uint8_t, sl, VB_WC_SOURCE)                     \
+#define READERS(X)                                  \
+	X(enum ibv_wc_opcode, opcode, VB_WC_OPCODE) \
+	X(unsigned, wc_flags, VB_WC_FLAGS)          \
+	X(uint32_t, byte_len, VB_WC_BYTE_LEN)       \
+	X(__be32, imm_data, VB_WC_IMM_DATA)         \
+	X(uint32_t, src_qp, VB_WC_SOURCE)           \
+	X(uint32_t, slid, VB_WC_SOURCE)             \
+	X(uint8_t, sl, VB_WC_SOURCE)                \
 	X(uint8_t, dlid_path_bits, VB_WC_SOURCE)
 
-#define DEFINE_READER(type, name, field)                                                   \
-	static type read_##name(struct ibv_cq_ex *verbs)                                   \
-	{                                                                                  \
-		const struct cq *cq = find(verbs);                                         \
-                                                                                           \
+#define DEFINE_READER(type, name, field)                                                         \
+	static type read_##name(struct ibv_cq_ex *verbs)                                         \
+	{                                                                                        \
+		const struct cq *cq = find(verbs);                                               \
+                                                                                                 \
 		return cq->junk_fields & (field) ? cq->junk.name : cq->below.read_##name(verbs); \
 	}
 #define INSTALL_READER(type, name, field) \

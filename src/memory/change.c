@@ -48,7 +48,7 @@ static bool begin_change(const struct vb_record *record)
 	if ((record->flags & VB_REGION_ON_DEMAND) || !vb_record_begin_change(record))
 		return false;
 	if (atomic_exchange(&record->region->direct_for, VB_PID_NEVER_ALIVE) !=
-	    VB_PID_NEVER_ALIVE ||
+		    VB_PID_NEVER_ALIVE ||
 	    atomic_exchange(&record->region->avoids_address, false)) {
 		pointers_withdrawn = true;
 		vb_fabric_note_change();

@@ -31,7 +31,8 @@ struct vb_region {
 	_Atomic uint64_t state; /* see memory/state.h */
 	/* The addresses that the owner has unmapped, or a range that holds them all. */
 	_Atomic uint64_t gone_start, gone_end;
-	/* For a hostile card: what is gone reads as junk and swallows writes, instead of failing. */
+	/* For a hostile card: what is gone reads as junk and swallows writes, instead of failing.
+	 */
 	atomic_bool keeps_old_pages;
 	/* It has no `direct_for` only because `free` could put other pages there unseen. */
 	atomic_bool avoids_address;
@@ -69,7 +70,8 @@ int vb_region_adopt(struct vb_region *region, uint32_t key_number);
 /* Whether this process could read it by plain loads, as far as the shim has seen. */
 static inline bool vb_region_is_readable(const struct vb_region *region)
 {
-	return region->direct_for == vb_self || (region->avoids_address && region->owner == vb_self);
+	return region->direct_for == vb_self ||
+	       (region->avoids_address && region->owner == vb_self);
 }
 
 char *vb_region_map_shared_part(const struct vb_region *region);
@@ -120,8 +122,8 @@ enum {
 };
 
 /*
- * For a span that one packet fills or empties, with `to_come` bytes of the message behind it. Those of
- * the next packet would otherwise miss the cache one packet at a time.
+ * For a span that one packet fills or empties, with `to_come` bytes of the message behind it. Those
+ * of the next packet would otherwise miss the cache one packet at a time.
  */
 static inline void vb_span_prefetch_next(const struct vb_span *span, uint32_t to_come)
 {

@@ -192,8 +192,8 @@ static void end_waiting(void *queue)
 }
 
 /* A cancellation point, as read() is on rdma-core. */
-static int next_event(struct vb_event_queue *queue, enum vb_sleep_kind kind,
-		      event_reporter *report, void *result)
+static int next_event(struct vb_event_queue *queue, enum vb_sleep_kind kind, event_reporter *report,
+		      void *result)
 {
 	volatile int err = 0;
 

@@ -28,9 +28,9 @@ enum vb_outcome vb_answer_store(const struct vb_responder *own, const struct vb_
 	if (outcome)
 		return outcome;
 	if (buffer.count && buffer.items->bytes && offset + length < buffer.items->length)
-		vb_span_prefetch_next(
-			&(struct vb_span){ .bytes = buffer.items->bytes + offset, .length = length },
-			buffer.items->length - offset - length);
+		vb_span_prefetch_next(&(struct vb_span){ .bytes = buffer.items->bytes + offset,
+							 .length = length },
+				      buffer.items->length - offset - length);
 	return vb_copy_outcome(offset ? vb_spans_copy_part(buffer.items, offset, &source, 0, length)
 				      : vb_spans_copy(buffer.items, &source, length),
 			       VB_LOCAL_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);

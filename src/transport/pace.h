@@ -1,9 +1,10 @@
 /*
  * The time of a hostile card, and the send queues that wait for it.
  *
- * It moves one tick at each poll of a CQ, so the program's own calls decide the order of events, and
- * a seed repeats them however busy the machine is. A long delay is a run of naps before some tick,
- * in each of which a poll sleeps. If the program stops polling, the service thread keeps time.
+ * It moves one tick at each poll of a CQ, so the program's own calls decide the order of events,
+ * and a seed repeats them however busy the machine is. A long delay is a run of naps before some
+ * tick, in each of which a poll sleeps. If the program stops polling, the service thread keeps
+ * time.
  */
 #pragma once
 

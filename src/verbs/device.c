@@ -9,10 +9,8 @@
 #include "verbs/verbs.h"
 
 static vb_layer_attach *const layers[VB_LAYERS] = {
-	[VB_LAYER_CHECK] = vb_check_attach,
-	[VB_LAYER_TRACE] = vb_trace_attach,
-	[VB_LAYER_FAULT] = vb_fault_attach,
-	[VB_LAYER_HOSTILE] = vb_hostile_attach,
+	[VB_LAYER_CHECK] = vb_check_attach,	  [VB_LAYER_TRACE] = vb_trace_attach,
+	[VB_LAYER_FAULT] = vb_fault_attach,	  [VB_LAYER_HOSTILE] = vb_hostile_attach,
 	[VB_LAYER_DEVTOOLS] = vb_devtools_attach,
 };
 

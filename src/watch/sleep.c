@@ -126,8 +126,8 @@ VB_EXPORT int select(int count, fd_set *reads, fd_set *writes, fd_set *errors,
 		if (timeout)
 			TIMEVAL_TO_TIMESPEC(timeout, &left);
 
-		bool goes_on =
-			watch_sets(count, (fd_set *[]){ reads, writes, errors }, NULL, &limit, &left);
+		bool goes_on = watch_sets(count, (fd_set *[]){ reads, writes, errors }, NULL,
+					  &limit, &left);
 
 		if (timeout)
 			TIMESPEC_TO_TIMEVAL(timeout, &left);

@@ -222,7 +222,8 @@ static int arm_late(void)
 
 TEST(sleep_in_poll)
 {
-	assert_int_equal(poll(&(struct pollfd){ .fd = arm_late(), .events = POLLIN }, 1, NAP_MS), 0);
+	assert_int_equal(poll(&(struct pollfd){ .fd = arm_late(), .events = POLLIN }, 1, NAP_MS),
+			 0);
 }
 
 TEST(sleep_in_select)

@@ -382,7 +382,8 @@ TEST(refused_cm_call)
 
 	if (!is_buggy())
 		REQUIRE(!rdma_resolve_route(id, PATIENCE_MS));
-	assert_int_equal(rdma_connect(id, &(struct rdma_conn_param){ .qp_num = 2 }), is_buggy() ? -1 : 0);
+	assert_int_equal(rdma_connect(id, &(struct rdma_conn_param){ .qp_num = 2 }),
+			 is_buggy() ? -1 : 0);
 }
 
 TEST(refused_call)

@@ -1,4 +1,5 @@
-/* Litmus tests: one short round of requests, repeated to see which outcomes a hostile card gives. */
+/* Litmus tests: one short round of requests, repeated to see which outcomes a hostile card gives.
+ */
 #pragma once
 
 #include "support/harness.h"
@@ -37,9 +38,9 @@ int run_hostile_suite(int argc, char **argv, const char *behaviours);
 /* Lets the card take a step, as any poll does. */
 void idle(struct rig *rig);
 
-#define WATCH_UNTIL(rig, condition) \
+#define WATCH_UNTIL(rig, condition)                       \
 	for (unsigned spins_ = 0; !(condition); spins_++) \
-		watch(rig, spins_)
+	watch(rig, spins_)
 void watch(struct rig *rig, unsigned spins);
 
 /* These poll without a pause at first, so that the program's calls set the card's pace. */

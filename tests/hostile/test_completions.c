@@ -93,7 +93,8 @@ static bool success_has_junk(struct rig *rig, const void *argument)
 	if (!argument)
 		return sent.byte_len != 8 && received.src_qp != rig->a->qp->qp_num;
 	return sent.opcode != IBV_WC_SEND || received.opcode != IBV_WC_RECV ||
-	       received.byte_len != 8 + payload_offset(rig->b) || received.imm_data != htonl(IMMEDIATE) ||
+	       received.byte_len != 8 + payload_offset(rig->b) ||
+	       received.imm_data != htonl(IMMEDIATE) ||
 	       (is_datagram && received.src_qp != rig->a->qp->qp_num);
 }
 
@@ -208,7 +209,8 @@ static void tell_order(struct peer *parent, const void *argument)
 		connect_to(ends[i], endpoint_address(ends[i]));
 	}
 	for (uint64_t i = 0; i < (uint64_t)QPS * BATCH; i++) {
-		struct request request = request_between(ends[i % QPS], IBV_WR_RDMA_WRITE, 0, 64, 8);
+		struct request request =
+			request_between(ends[i % QPS], IBV_WR_RDMA_WRITE, 0, 64, 8);
 
 		request.wr.wr_id = i + 1;
 		post(ends[i % QPS], request);

@@ -81,8 +81,8 @@ static unsigned connect_and_part(struct rdma_cm_id *listener, struct rdma_event_
 	assert_int_equal(rdma_disconnect(server), 0);
 	if (readable_within(calling->fd, 1) && !ibv_poll_cq(client->send_cq, 1, &wc))
 		seen |= DISCONNECTED_BEFORE_COMPLETION;
-	else if (!readable_within(calling->fd, 0) &&
-		 !next_completion(client->send_cq).status && !readable_within(calling->fd, 0))
+	else if (!readable_within(calling->fd, 0) && !next_completion(client->send_cq).status &&
+		 !readable_within(calling->fd, 0))
 		seen |= DISCONNECTED_AFTER_COMPLETION;
 	expect_cm_event(calling, RDMA_CM_EVENT_DISCONNECTED);
 	assert_int_equal(rdma_disconnect(client), 0);

@@ -19,8 +19,14 @@ struct cell {
 	enum verdict verdict;
 };
 
-#define PLAIN(first, second, verdict) { #first "_then_" #second, first, second, false, verdict }
-#define FENCED(first, second) { #first "_then_fenced_" #second, first, second, true, NEVER }
+#define PLAIN(first, second, verdict)                                  \
+	{                                                              \
+#first "_then_" #second, first, second, false, verdict \
+	}
+#define FENCED(first, second)                                              \
+	{                                                                  \
+#first "_then_fenced_" #second, first, second, true, NEVER \
+	}
 
 static bool fetches(enum ibv_wr_opcode opcode)
 {
@@ -73,12 +79,12 @@ static bool acts_out_of_order(struct rig *rig, const void *argument)
 
 /* A responder executes SENDs, WRITEs and atomics in order. Only a READ may be put off. */
 static const struct cell at_the_responder[] = {
-	PLAIN(SEND, SEND, NEVER),   PLAIN(SEND, WRITE, NEVER),	 PLAIN(SEND, READ, NEVER),
-	PLAIN(SEND, ATOMIC, NEVER), PLAIN(WRITE, SEND, NEVER),	 PLAIN(WRITE, WRITE, NEVER),
-	PLAIN(WRITE, READ, NEVER),  PLAIN(WRITE, ATOMIC, NEVER), PLAIN(READ, SEND, MAY),
-	PLAIN(READ, WRITE, MAY),    PLAIN(READ, READ, NEVER),	 PLAIN(READ, ATOMIC, MAY),
-	PLAIN(ATOMIC, SEND, NEVER), PLAIN(ATOMIC, WRITE, NEVER), PLAIN(ATOMIC, READ, NEVER),
-	PLAIN(ATOMIC, ATOMIC, NEVER), FENCED(READ, SEND),	 FENCED(READ, WRITE),
+	PLAIN(SEND, SEND, NEVER),     PLAIN(SEND, WRITE, NEVER),   PLAIN(SEND, READ, NEVER),
+	PLAIN(SEND, ATOMIC, NEVER),   PLAIN(WRITE, SEND, NEVER),   PLAIN(WRITE, WRITE, NEVER),
+	PLAIN(WRITE, READ, NEVER),    PLAIN(WRITE, ATOMIC, NEVER), PLAIN(READ, SEND, MAY),
+	PLAIN(READ, WRITE, MAY),      PLAIN(READ, READ, NEVER),	   PLAIN(READ, ATOMIC, MAY),
+	PLAIN(ATOMIC, SEND, NEVER),   PLAIN(ATOMIC, WRITE, NEVER), PLAIN(ATOMIC, READ, NEVER),
+	PLAIN(ATOMIC, ATOMIC, NEVER), FENCED(READ, SEND),	   FENCED(READ, WRITE),
 	FENCED(READ, ATOMIC),
 };
 
@@ -193,7 +199,8 @@ struct window {
 	struct ibv_mw *mw;
 };
 
-/* The bind stands between two requests of the given kind, and b uses it once the second has come. */
+/* The bind stands between two requests of the given kind, and b uses it once the second has come.
+ */
 static bool passes_a_bind(struct rig *rig, const void *argument)
 {
 	static struct window window;

@@ -52,7 +52,7 @@ TEST_EACH(a_buffer_is_read, reuses)
 }
 
 enum sight {
-	NOTHING_YET,	   /* just after the post */
+	NOTHING_YET, /* just after the post */
 	HEAD_WITHOUT_TAIL,
 	TAIL_WITHOUT_HEAD,
 	FLAG_WITHOUT_DATA, /* of a second WRITE */
@@ -68,7 +68,8 @@ static const struct landing {
 } landings[] = {
 	{ "write_is_late", IBV_WR_RDMA_WRITE, false, false, NOTHING_YET, MAY },
 	{ "read_is_late", IBV_WR_RDMA_READ, false, false, NOTHING_YET, MAY },
-	{ "write_in_pieces", IBV_WR_RDMA_WRITE, false, false, HEAD_WITHOUT_TAIL, MAY_WITHIN_A_HOST },
+	{ "write_in_pieces", IBV_WR_RDMA_WRITE, false, false, HEAD_WITHOUT_TAIL,
+	  MAY_WITHIN_A_HOST },
 	{ "write_with_immediate_in_pieces", IBV_WR_RDMA_WRITE_WITH_IMM, false, false,
 	  HEAD_WITHOUT_TAIL, MAY_WITHIN_A_HOST },
 	{ "send_in_pieces", IBV_WR_SEND, false, false, HEAD_WITHOUT_TAIL, MAY_WITHIN_A_HOST },
@@ -94,8 +95,8 @@ static void post_to(struct rig *rig, struct request request, size_t there, bool 
 	struct endpoint *b = rig->b;
 
 	if (is_relaxed && !rig->extra)
-		rig->extra =
-			make_mr(b->pd, b->buffer, b->size, FULL_ACCESS | IBV_ACCESS_RELAXED_ORDERING);
+		rig->extra = make_mr(b->pd, b->buffer, b->size,
+				     FULL_ACCESS | IBV_ACCESS_RELAXED_ORDERING);
 	if (is_relaxed)
 		set_target(&request, (uintptr_t)b->buffer + there,
 			   ((struct ibv_mr *)rig->extra)->rkey);

@@ -83,7 +83,9 @@ def test_libfabric(sandbox, open_mpi, endpoint, profile):
     """conda-forge has no fi_pingpong, so the distribution's gets the newer library."""
     use_card(sandbox, profile)
     sandbox.environment["LD_LIBRARY_PATH"] = str(open_mpi.parent / "lib")
-    assert f"{open_mpi.parent}/lib/libfabric" in sandbox.output(["ldd", shutil.which("fi_pingpong")])
+    assert f"{open_mpi.parent}/lib/libfabric" in sandbox.output(
+        ["ldd", shutil.which("fi_pingpong")]
+    )
     libfabric.test_pingpong(sandbox, endpoint, "ethernet")
 
 

@@ -129,7 +129,9 @@ change("delete", "{ADDED}/24"); show({index}); write()
 
 
 def test_the_other_gids_keep_their_indexes(sandbox, host):
-    script = f'change("delete", "{FIRST}/24"); show(3); show(5); change("add", "{ADDED}/24"); show(3)'
+    script = (
+        f'change("delete", "{FIRST}/24"); show(3); show(5); change("add", "{ADDED}/24"); show(3)'
+    )
     lines = run_loop(sandbox, host, script, ["--profile", "connectx"]).check().stdout.split()
     assert lines == [gid(address)[0].exploded for address in ("::", FIRST_IPV6, ADDED)]
 

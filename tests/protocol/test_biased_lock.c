@@ -43,7 +43,8 @@ static bool another_thread_can_take_it(void)
 	pthread_t thread;
 	bool was_taken;
 
-	REQUIRE(!pthread_create(&thread, NULL, try_once, &was_taken) && !pthread_join(thread, NULL));
+	REQUIRE(!pthread_create(&thread, NULL, try_once, &was_taken) &&
+		!pthread_join(thread, NULL));
 	return was_taken;
 }
 

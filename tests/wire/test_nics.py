@@ -60,7 +60,9 @@ def test_rdma_cm_takes_the_device_on_the_route(rails):
     server, client = rails
     address = "198.51.101.9"
     server.node.configure(f"ip address add {address}/32 dev {SECOND}")
-    client.node.configure(f"ip route add {address} via 203.0.113.1", f"ip link set {INTERFACE} down")
+    client.node.configure(
+        f"ip route add {address} via 203.0.113.1", f"ip link set {INTERFACE} down"
+    )
     program = ["stdbuf", "-oL", "rping", "-C", 2, "-V", "-d", "-a", address]
     serving = server.start(server.verbena_run(*program, "-s", flags=BOTH))
     serving.wait_for_output("rdma_listen")

@@ -169,8 +169,9 @@ static void note_receives_so_far(const struct answer *answer)
 			      __atomic_load_n(&cq->tail, __ATOMIC_RELAXED), memory_order_relaxed);
 }
 
-VB_APART bool vb_roce_take_response(struct vb_arrival *arrival, const struct vb_responder *requester,
-			   const struct vb_packet *packet)
+VB_APART bool vb_roce_take_response(struct vb_arrival *arrival,
+				    const struct vb_responder *requester,
+				    const struct vb_packet *packet)
 {
 	struct vb_roce_connection *connection = vb_roce_connection(requester->arena, requester->qp);
 	uint32_t highest = atomic_load_explicit(&connection->sending.highest, memory_order_acquire);

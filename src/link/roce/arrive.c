@@ -30,7 +30,8 @@ static void count_request(const struct vb_responder *responder, const struct vb_
 		vb_port_count(port, VB_RECEIVED, packet->length, 1);
 }
 
-VB_APART static bool take_datagram(struct vb_arrival *arrival, const struct vb_packet *packet, size_t size)
+VB_APART static bool take_datagram(struct vb_arrival *arrival, const struct vb_packet *packet,
+				   size_t size)
 {
 	struct vb_responder responder = { .guard = arrival->guard };
 	const uint8_t *destination = arrival->route.destination;
@@ -136,7 +137,8 @@ static void note_arrival(const struct vb_arrival *arrival, const struct vb_respo
 		notify_of_congestion(arrival, found, packet);
 }
 
-/* A process died with one of the QP's packets half executed. Better an error than doing it twice. */
+/* A process died with one of the QP's packets half executed. Better an error than doing it twice.
+ */
 VB_COLD static void fail_interrupted_qp(struct vb_qp_record *qp)
 {
 	if (vb_is_reliable(qp->type) && vb_qp_fail(qp)) {

@@ -40,8 +40,8 @@ void vb_receiver_start(struct vb_wire_record *record, const struct vb_receiver_h
 	shared = record;
 	answered = handlers->answered;
 	vb_sender_connect(&receiving.outbox);
-	receiving.arrival = (struct vb_arrival){ .outbox = &receiving.outbox,
-						 .manage = handlers->manage };
+	receiving.arrival =
+		(struct vb_arrival){ .outbox = &receiving.outbox, .manage = handlers->manage };
 	receiving.inbox.batch.bytes = receiving.bytes;
 }
 

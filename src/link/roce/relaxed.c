@@ -39,7 +39,8 @@ static enum vb_outcome withhold(const struct vb_responder *responder,
 				struct vb_roce_withheld *withheld, const struct vb_request *request,
 				uint64_t target)
 {
-	uint32_t length = VB_MIN(request->length, VB_CACHE_LINE - (uint32_t)(target % VB_CACHE_LINE));
+	uint32_t length =
+		VB_MIN(request->length, VB_CACHE_LINE - (uint32_t)(target % VB_CACHE_LINE));
 	const struct vb_span rest = { .bytes = request->data->bytes + length,
 				      .length = request->length - length };
 	struct vb_request later_part = *request;

@@ -232,11 +232,11 @@ static enum vb_outcome serve_message(const struct serving *serving)
 				  : !packet->last;
 
 	bool may_be_relaxed = (vb_hostile_does(VB_RELAXED_ORDER) || state->withheld.length) &&
-			      packet->kind == IBV_WR_RDMA_WRITE && vb_is_reliable(serving->qp->type);
-	enum vb_outcome outcome =
-		may_be_relaxed
-			? vb_roce_write_relaxed(serving->responder, &state->withheld, &request)
-			: vb_respond(serving->responder, &request);
+			      packet->kind == IBV_WR_RDMA_WRITE &&
+			      vb_is_reliable(serving->qp->type);
+	enum vb_outcome outcome = may_be_relaxed ? vb_roce_write_relaxed(serving->responder,
+									 &state->withheld, &request)
+						 : vb_respond(serving->responder, &request);
 
 	if (!outcome) {
 		state->offset += packet->length;
@@ -309,7 +309,7 @@ static bool take_in_order(const struct serving *serving)
 }
 
 VB_APART bool vb_roce_take_request(struct vb_arrival *arrival, const struct vb_responder *responder,
-			  const struct vb_packet *packet)
+				   const struct vb_packet *packet)
 {
 	struct vb_qp_record *qp = responder->qp;
 	const struct serving serving = { arrival,

@@ -158,7 +158,8 @@ static int obtain(const struct vb_interfaces *interfaces, struct vb_wire_record 
 	if (!vb_fabric_reserve(&vb_fabric->parcels[*record - vb_fabric->wires],
 			       sizeof(struct vb_wire_parcel))) {
 		close(fd);
-		vb_fail(error, ENOMEM, "the fabric's file system has no room to share the UDP socket");
+		vb_fail(error, ENOMEM,
+			"the fabric's file system has no room to share the UDP socket");
 		return -1;
 	}
 	(*record)->is_shared = true;

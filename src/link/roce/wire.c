@@ -112,8 +112,9 @@ static void serve(bool looking_in)
 	vb_sender_release_ack(VB_NEVER);
 
 	/* While another holds the lock the socket stays readable, and we would spin on it. */
-	bool hindered = (!polled || !looking_in || vb_receiver_holds_packet() || shared->handed_to) &&
-			!receive(BATCHES_PER_TURN, 0);
+	bool hindered =
+		(!polled || !looking_in || vb_receiver_holds_packet() || shared->handed_to) &&
+		!receive(BATCHES_PER_TURN, 0);
 
 	if (!hindered && !polled)
 		linger();

@@ -165,7 +165,7 @@ VB_FLAT static int complete(struct ibv_qp_ex *extended)
 	struct vb_soft_qp *qp = qp_of(extended);
 
 	return vb_likely(vb_biased_try_lock(&qp->requester.lock)) ? post_batch(qp)
-								: complete_after_waiting(qp);
+								  : complete_after_waiting(qp);
 }
 
 static void abandon(struct ibv_qp_ex *extended)
