@@ -75,7 +75,7 @@ class Benchmark:
     ours: Probe
     against: Probe | None = None
     # The nanoseconds that a cache line takes there and back, if the figures depend on that.
-    floor: Callable[[], float] | None = None
+    floor: Callable[[], float] | None = field(default=None, kw_only=True)
 
     def run(self, rounds: int) -> list[Outcome]:
         """One outcome; or, with a floor, one for each place that the CPUs were in."""

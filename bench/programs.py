@@ -95,11 +95,15 @@ def perftest(
     return Probe(f"{tool}, {size_text(size)}", measure)
 
 
-def ucx_shared_memory(test: str, quantity: Quantity, size: int, iterations: int) -> Probe:
-    def measure() -> float:
-        flags = ["-t", test, "-s", size, "-n", iterations, "-f", "-v"]
-        output = pinned_pair_output(["env", "UCX_TLS=sm,self", "ucx_perftest", *flags])
-        row = next(line for line in output.splitlines() if line.startswith(f"{iterations},"))
-        return float(row.split(",")[quantity.ucx_column]) * quantity.ucx_scale
+def ucx_perftest(
+    start: Command, test: str, quantity: Quantity, size: int, iterations: int
+) -> float:
+    flags = ["-t", test, "-s", size, "-n", iterations, "-f", "-v"]
+    output = pinned_pair_output([*start, "ucx_perftest", *flags])
+    row = next(line for line in output.splitlines() if line.startswith(f"{iterations},"))
+    return float(row.split(",")[quantity.ucx_column]) * quantity.ucx_scale
 
-    return Probe(f"UCX {test}", measure)
+
+def ucx_shared_memory(test: str, quantity: Quantity, size: int, iterations: int) -> Probe:
+    start = ["env", "UCX_TLS=sm,self"]
+    return Probe(f"UCX {test}", lambda: ucx_perftest(start, test, quantity, size, iterations))

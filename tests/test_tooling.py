@@ -29,7 +29,7 @@ def test_near_and_far_rounds_count_apart_and_one_that_moved_is_dropped():
     floors = iter([60, 60, 60, 60, 60, 400, 400, 410, 400])
     values = iter([2, 99, 6])
     ours, theirs = Probe("a", lambda: next(values)), Probe("b", lambda: 2)
-    near, far = Benchmark("", "", at_most(1), ours, theirs, lambda: next(floors)).run(2)
+    near, far = Benchmark("", "", at_most(1), ours, theirs, floor=lambda: next(floors)).run(2)
     assert (near.place, near.figures, near.floors) == ("near", [1], [60])
     assert (far.place, far.figures, far.floors) == ("far", [3], [400])
 
