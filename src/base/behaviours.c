@@ -9,101 +9,110 @@
 #include "base/phrase.h"
 
 const struct vb_behaviour_info vb_behaviours[VB_BEHAVIOURS] = {
-	[VB_JUNK_FIELDS] = { "junk-fields",
+	[VB_JUNK_FIELDS] = { .name = "junk-fields",
 			     "The fields of a completion that are undefined hold junk.",
 			     "After an error only wr_id, status, qp_num and vendor_err are valid. "
 			     "Otherwise the "
 			     "opcode, the flags and the QP's type say which fields are.",
 			     "Test status first, and tell requests apart by wr_id." },
-	[VB_STALE_PAGES] = { "stale-pages",
+	[VB_STALE_PAGES] = { .name = "stale-pages",
 			     "An MR no longer shows the program's memory once that was given back.",
 			     "An MR pins the pages that it was registered with. It does not follow "
 			     "their address "
 			     "after free, munmap or MADV_DONTNEED.",
 			     "Deregister before the memory is given back, or have the registration "
 			     "cache drop it." },
-	[VB_FULL_TIMERS] = { "full-timers", "RNR and retry timers take their full time.",
+	[VB_FULL_TIMERS] = { .name = "full-timers",
+			     "RNR and retry timers take their full time.",
 			     "A request is tried again only when its timer ends. A min_rnr_timer "
 			     "of 0 means 655 ms.",
 			     "Post receives before the peer can send, and set min_rnr_timer to a "
 			     "small code such "
 			     "as 12." },
-	[VB_SHORT_POLL] = { "short-poll", "A poll returns fewer completions than there are.",
+	[VB_SHORT_POLL] = { .name = "short-poll",
+			    "A poll returns fewer completions than there are.",
 			    "Completions reach a CQ one by one, so a poll that returns few says "
 			    "nothing of the rest.",
 			    "Poll until the completions that you need have come, or until a poll "
 			    "returns none." },
-	[VB_SLOW_FLUSH] = { "slow-flush",
+	[VB_SLOW_FLUSH] = { .name = "slow-flush",
 			    "The requests of a failed QP are flushed some time later.",
 			    "Moving a QP to ERR only starts the flush.",
 			    "Poll until every outstanding request has completed." },
-	[VB_ARM_RACE] = { "arm-race", "A completion comes between a poll and the arming of its CQ.",
+	[VB_ARM_RACE] = { .name = "arm-race",
+			  "A completion comes between a poll and the arming of its CQ.",
 			  "Only a completion that is added after ibv_req_notify_cq raises an "
 			  "event.",
 			  "After arming the CQ, poll it once more before you sleep." },
-	[VB_EMPTY_EVENT] = { "empty-event", "A completion event finds its CQ empty.",
+	[VB_EMPTY_EVENT] = { .name = "empty-event",
+			     "A completion event finds its CQ empty.",
 			     "A poll after the arming can take the completion that raises the "
 			     "event.",
 			     "Take an empty poll after an event as normal: arm the CQ and wait "
 			     "again." },
-	[VB_EARLY_DATA] = { "early-data", "Data arrives before RDMA_CM_EVENT_ESTABLISHED.",
+	[VB_EARLY_DATA] = { .name = "early-data",
+			    "Data arrives before RDMA_CM_EVENT_ESTABLISHED.",
 			    "The side that connects may send once it has the reply, before the "
 			    "side that accepted "
 			    "has heard so.",
 			    "Be ready for completions before you call rdma_accept." },
-	[VB_DISCONNECT_ORDER] = { "disconnect-order",
+	[VB_DISCONNECT_ORDER] = { .name = "disconnect-order",
 				  "RDMA_CM_EVENT_DISCONNECTED comes before or after the last "
 				  "completions.",
 				  "Nothing orders the connection manager's events with a CQ.",
 				  "After DISCONNECTED, poll until every outstanding request has "
 				  "completed." },
-	[VB_REPLY_FIRST] = { "reply-first", "A send completes late, even after the reply to it.",
+	[VB_REPLY_FIRST] = { .name = "reply-first",
+			     "A send completes late, even after the reply to it.",
 			     "Nothing orders the completions of a send queue with those of a "
 			     "receive queue, even on "
 			     "one CQ.",
 			     "Tell completions apart by wr_id, and keep a request until its own "
 			     "has come." },
-	[VB_RELAXED_ORDER] = { "relaxed-order",
+	[VB_RELAXED_ORDER] = { .name = "relaxed-order",
 			       "Bytes land in any order in an MR with IBV_ACCESS_RELAXED_ORDERING.",
 			       "With relaxed ordering, only a completion says that the bytes "
 			       "before it have landed.",
 			       "Wait for the completion of a SEND or a WRITE with immediate, or "
 			       "register the memory "
 			       "without the flag." },
-	[VB_LATE_ANSWER] = { "late-answer", "The result of a READ or an atomic is stored late.",
+	[VB_LATE_ANSWER] = { .name = "late-answer",
+			     "The result of a READ or an atomic is stored late.",
 			     "The buffer of a READ or an atomic is undefined until its completion.",
 			     "Wait for the completion before you use the result." },
-	[VB_LATE_LANDING] = { "late-landing",
+	[VB_LATE_LANDING] = { .name = "late-landing",
 			      "A request arrives late, and its bytes land in pieces.",
 			      "A post only starts a request. Until it completes, any part of it "
 			      "may be still to come.",
 			      "Wait for the completion before you tell the peer, or send the flag "
 			      "after the data on "
 			      "the same QP." },
-	[VB_LATE_FETCH] = { "late-fetch",
+	[VB_LATE_FETCH] = { .name = "late-fetch",
 			    "A buffer is read at any time between the post and the completion.",
 			    "Unless it is inline, a buffer is the card's until its request, or a "
 			    "later one on that "
 			    "queue, has completed.",
 			    "Wait for the completion before you change the buffer, or send it "
 			    "inline." },
-	[VB_PASS_READ] = { "pass-read", "A later request passes a READ or an atomic.",
+	[VB_PASS_READ] = { .name = "pass-read",
+			   "A later request passes a READ or an atomic.",
 			   "Only a request with IBV_SEND_FENCE waits for the READs and atomics "
 			   "before it.",
 			   "Set IBV_SEND_FENCE on the later request, or wait for the completion "
 			   "first." },
-	[VB_QP_ORDER] = { "qp-order", "The requests of different QPs pass one another.",
+	[VB_QP_ORDER] = { .name = "qp-order",
+			  "The requests of different QPs pass one another.",
 			  "Requests are ordered only within one QP, even to one peer and on one "
 			  "CQ.",
 			  "Post both on one QP, or wait for the first to complete before you post "
 			  "the second." },
-	[VB_CUT_OFF] = { "cut-off",
+	[VB_CUT_OFF] = { .name = "cut-off",
 			 "Moving a QP to ERR, destroying it or deregistering cuts off work in "
 			 "flight.",
 			 "No verb waits for outstanding requests. Their QP and MRs must last until "
 			 "they complete.",
 			 "Wait for the completions before you stop the QP or deregister." },
-	[VB_EARLY_COMPLETION] = { "early-completion",
+	[VB_EARLY_COMPLETION] = { .name = "early-completion",
 				  "A WRITE completes before the target's CPU can see its bytes.",
 				  "A WRITE's completion says that the target's card has the bytes, "
 				  "not that its memory has.",

@@ -13,7 +13,7 @@
 #include "base/handover.h"
 #include "base/json.h"
 #include "base/own_node.h"
-#include "check/stack.h"
+#include "base/stack.h"
 
 enum {
 	REMEMBERED_STACKS = 1024

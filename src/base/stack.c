@@ -1,5 +1,5 @@
 /* Takes call stacks, and names their frames. */
-#include "check/stack.h"
+#include "base/stack.h"
 
 #include <dlfcn.h>
 #include <errno.h>

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/compiler.h"
-#include "check/stack.h"
+#include "base/stack.h"
 
 enum vb_severity {
 	VB_NOTE,

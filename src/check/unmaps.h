@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/compiler.h"
-#include "check/stack.h"
+#include "base/stack.h"
 
 void vb_unmaps_start(void);
 

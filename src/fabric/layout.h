@@ -70,7 +70,7 @@ struct vb_wire_record {
 	struct vb_lock receiver;
 	_Atomic uint32_t batches; /* odd from a batch's arrival until its responses have left */
 	_Atomic uint64_t polled_at;
-	/* Whom the packets in its parcel wait for, or 0; see link/roce/handover.h. */
+	/* Whom the packets in its parcel wait for, or 0; see link/roce/relay.h. */
 	_Atomic vb_pid handed_to;
 	atomic_bool has_woken;
 	_Atomic uint64_t handed_at;

@@ -73,7 +73,7 @@ static void meet(struct side *side, int line)
 		side->qps[i] =
 			ibv_create_qp(pd, &(struct ibv_qp_init_attr){ .send_cq = side->cq,
 								      .recv_cq = side->cq,
-								      .cap = { 2, 1, 1, 1 },
+								      .cap = { 2, 1, 1, 1, 0 },
 								      .qp_type = IBV_QPT_RC });
 		require(side->qps[i]);
 		own.qpns[i] = side->qps[i]->qp_num;

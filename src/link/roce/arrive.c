@@ -4,9 +4,9 @@
 #include "fabric/bells.h"
 #include "fabric/lock.h"
 #include "fabric/port_counters.h"
-#include "link/roce/handover.h"
 #include "link/roce/icrc.h"
 #include "link/roce/protocol.h"
+#include "link/roce/relay.h"
 #include "object/route.h"
 #include "transport/grh.h"
 #include "transport/hazards.h"
@@ -204,7 +204,7 @@ static bool take_connected(struct vb_arrival *arrival, const struct vb_packet *p
 		return vb_roce_drop(VB_DROP_MISADDRESSED);
 	if (vb_unlikely(arrival->is_overtaken))
 		return vb_roce_drop(VB_DROP_OUT_OF_SEQUENCE);
-	if (vb_handover_is_due_to(found.qp->object.owner)) {
+	if (vb_relay_is_due_to(found.qp->object.owner)) {
 		arrival->due_to = found.qp->object.owner;
 		return false;
 	}

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "fabric/cluster.h"
 #include "link/roce/capture.h"
-#include "link/roce/handover.h"
+#include "link/roce/relay.h"
 #include "link/roce/sender.h"
 
 /* A packet whose receiver stays busy for this long is dropped. */
@@ -60,7 +60,7 @@ static bool take_packet(size_t at, size_t size)
 	vb_pid earlier_owner = arrival->answered_owner;
 
 	arrival->due_to = 0;
-	arrival->is_overtaken = !vb_handover_has_turn(shared);
+	arrival->is_overtaken = !vb_relay_has_turn(shared);
 	arrival->likely_ip_id = (uint16_t)(at / receiving.inbox.batch.segment);
 
 	bool done = vb_roce_receive(arrival, receiving.bytes + at, size);
@@ -110,7 +110,7 @@ static bool begin_batch(void)
 	struct vb_inbox *inbox = &receiving.inbox;
 	struct vb_batch_of_packets *batch = &inbox->batch;
 
-	if (!vb_handover_take(shared, inbox) && !read_socket(inbox))
+	if (!vb_relay_take(shared, inbox) && !read_socket(inbox))
 		return false;
 	atomic_store_explicit(&shared->batches, shared->batches | 1, memory_order_relaxed);
 	if (batch->size >= SMALLEST_STREAM_BATCH)
@@ -152,7 +152,7 @@ static bool work_through_batch(void)
 	}
 	atomic_store_explicit(&receiving.held_since, 0, memory_order_relaxed);
 	receiving.arrival.last_listener = 0;
-	return !receiving.arrival.due_to && vb_handover_has_turn(shared);
+	return !receiving.arrival.due_to && vb_relay_has_turn(shared);
 }
 
 static void finish_batch(uint64_t polling_at, const atomic_bool *acks_may_wait)
@@ -174,7 +174,7 @@ bool vb_receiver_run(unsigned batches, uint64_t polling_at, const atomic_bool *a
 		return false;
 	receiving.arrival.guard = guard;
 
-	bool unhindered = receiving.held_since || vb_handover_take_turn(shared);
+	bool unhindered = receiving.held_since || vb_relay_take_turn(shared);
 	bool had_turn = unhindered;
 
 	while (unhindered && batches-- && (receiving.held_since || begin_batch())) {
@@ -182,9 +182,9 @@ bool vb_receiver_run(unsigned batches, uint64_t polling_at, const atomic_bool *a
 		finish_batch(polling_at, acks_may_wait);
 	}
 	if (had_turn && !unhindered && receiving.arrival.due_to)
-		vb_handover_give(shared, &receiving.inbox, receiving.arrival.due_to);
+		vb_relay_give(shared, &receiving.inbox, receiving.arrival.due_to);
 	else if (had_turn && !receiving.held_since)
-		vb_handover_end_turn(shared);
+		vb_relay_end_turn(shared);
 	vb_spin_unlock(&receiving.lock);
 	return unhindered;
 }

@@ -1,5 +1,5 @@
 /* Passes the turn to read the host's socket, and packets with it, between processes. */
-#include "link/roce/handover.h"
+#include "link/roce/relay.h"
 
 #include "base/clock.h"
 #include "fabric/lock.h"
@@ -65,7 +65,7 @@ static bool awaits_another(struct vb_wire_record *wire)
 {
 	vb_pid owner = wire->handed_to;
 
-	if (vb_likely(!owner) || !vb_handover_is_due_to(owner))
+	if (vb_likely(!owner) || !vb_relay_is_due_to(owner))
 		return false;
 
 	uint64_t handed_at = wire->handed_at, now = vb_now();
@@ -89,26 +89,26 @@ VB_COLD static bool take_turn_from_stopped(struct vb_wire_record *wire)
 	return true;
 }
 
-bool vb_handover_take_turn(struct vb_wire_record *wire)
+bool vb_relay_take_turn(struct vb_wire_record *wire)
 {
 	if (awaits_another(wire) ||
 	    (vb_lock_try(&wire->receiver) == VB_LOCK_BUSY && !take_turn_from_stopped(wire)))
 		return false;
 	/* The reader before us may have left packets since we looked. */
-	if (vb_likely(!wire->handed_to) || !vb_handover_is_due_to(wire->handed_to))
+	if (vb_likely(!wire->handed_to) || !vb_relay_is_due_to(wire->handed_to))
 		return true;
-	vb_handover_end_turn(wire);
+	vb_relay_end_turn(wire);
 	return false;
 }
 
-void vb_handover_end_turn(struct vb_wire_record *wire)
+void vb_relay_end_turn(struct vb_wire_record *wire)
 {
 	vb_pid self = vb_self;
 
 	atomic_compare_exchange_strong(&wire->receiver.holder, &self, 0);
 }
 
-bool vb_handover_take(struct vb_wire_record *wire, struct vb_inbox *inbox)
+bool vb_relay_take(struct vb_wire_record *wire, struct vb_inbox *inbox)
 {
 	const struct parcel *parcel = parcel_of(wire);
 	vb_pid owner = wire->handed_to;
@@ -124,19 +124,19 @@ bool vb_handover_take(struct vb_wire_record *wire, struct vb_inbox *inbox)
 	batch->segment = VB_MAX(batch->segment, (size_t)1);
 	taken.done = VB_MIN(taken.done, batch->size);
 	memcpy(batch->bytes + taken.done, parcel->bytes + taken.done, batch->size - taken.done);
-	if (!vb_handover_has_turn(wire) ||
+	if (!vb_relay_has_turn(wire) ||
 	    !atomic_compare_exchange_strong(&wire->handed_to, &owner, 0))
 		taken.done = batch->size = 0;
 	*inbox = taken;
 	return true;
 }
 
-void vb_handover_give(struct vb_wire_record *wire, const struct vb_inbox *inbox, vb_pid owner)
+void vb_relay_give(struct vb_wire_record *wire, const struct vb_inbox *inbox, vb_pid owner)
 {
 	struct parcel *parcel = parcel_of(wire);
 	uint64_t now = vb_now();
 
-	if (!vb_handover_has_turn(wire))
+	if (!vb_relay_has_turn(wire))
 		return;
 	parcel->inbox = *inbox;
 	memcpy(parcel->bytes + inbox->done, inbox->batch.bytes + inbox->done,
@@ -144,7 +144,7 @@ void vb_handover_give(struct vb_wire_record *wire, const struct vb_inbox *inbox,
 	wire->handed_at = now;
 	wire->has_woken = false;
 	wire->handed_to = owner;
-	vb_handover_end_turn(wire);
+	vb_relay_end_turn(wire);
 	if (now > vb_process_get(owner)->polled_wire_at + WAKE_AFTER)
 		wake_once(wire, owner);
 }

@@ -23,7 +23,7 @@ struct vb_inbox {
 };
 
 /* Whether a process's packets are left to it. Anyone stands in for one that is stopped or dead. */
-static inline bool vb_handover_is_due_to(vb_pid owner)
+static inline bool vb_relay_is_due_to(vb_pid owner)
 {
 	const struct vb_process *process = vb_process_get(owner);
 
@@ -32,17 +32,17 @@ static inline bool vb_handover_is_due_to(vb_pid owner)
 }
 
 /* Takes the turn to read, unless it is another's. That of a stopped process is taken from it. */
-bool vb_handover_take_turn(struct vb_wire_record *wire);
+bool vb_relay_take_turn(struct vb_wire_record *wire);
 
-static inline bool vb_handover_has_turn(const struct vb_wire_record *wire)
+static inline bool vb_relay_has_turn(const struct vb_wire_record *wire)
 {
 	return atomic_load_explicit(&wire->receiver.holder, memory_order_relaxed) == vb_self;
 }
 
-void vb_handover_end_turn(struct vb_wire_record *wire);
+void vb_relay_end_turn(struct vb_wire_record *wire);
 
 /* With the turn: fills the inbox with what the last reader left. False if it left nothing. */
-bool vb_handover_take(struct vb_wire_record *wire, struct vb_inbox *inbox);
+bool vb_relay_take(struct vb_wire_record *wire, struct vb_inbox *inbox);
 
 /* Leaves the rest of the inbox to `owner`, and ends the turn. */
-void vb_handover_give(struct vb_wire_record *wire, const struct vb_inbox *inbox, vb_pid owner);
+void vb_relay_give(struct vb_wire_record *wire, const struct vb_inbox *inbox, vb_pid owner);
