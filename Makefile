@@ -73,7 +73,7 @@ test-newer: all
 interop: all
 	$(if $(GUEST),,$(error Set GUEST to a command that boots Soft-RoCE; see docs/between-hosts.md))
 	@tools/setup test
-	@$(call compile,build,tools-cm_listeners tools-real_scenarios)
+	@$(call compile,build,tools-cm_listeners tools-nvme_target tools-real_scenarios)
 	@$(PYTHON) -m pytest tests/wire/soft_roce.py tests/real/on_soft_roce.py $(ARGS)
 
 soak: all

@@ -12,12 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.middleware.newer_versions import INSTALLED
+from tests.middleware.newer_versions import CACHE
 from tests.pyverbs.test_rdma_core import INSTALLED_SUITE
 from tests.real import cases
 from tests.real.test_profile_command import devinfo_under
 from tools.launch import BUILD
 
+INSTALLED = CACHE / "newer"
 ADDRESS = "192.0.2.1"
 GUEST_SECONDS = 3600
 LOG = BUILD / "guest.log"

@@ -163,3 +163,24 @@ def test_a_client_that_was_killed_can_connect_again(host, guest):
             process.wait_for_output("rdma-ping-3")
             process.kill()
     assert "rdma-ping-9" in host.output(host.verbena_run(*client, "-C", "10", flags=flags))
+
+
+def test_the_kernels_nvme_initiator_uses_a_target_of_ours(host, guest):
+    options = f"transport=rdma,traddr={OURS},nqn=nqn.2014-08.org.example:disk,nr_io_queues=1"
+    steps = [
+        "modprobe nvme-rdma",
+        f"echo {options} >/dev/nvme-fabrics",
+        "timeout 30 sh -c 'until [ -e /dev/nvme0n1 ]; do sleep .1; done'",
+        "seq 1000000 | head -c 4M >/tmp/disk",
+        "dd if=/tmp/disk of=/dev/nvme0n1 bs=1M oflag=direct",
+        "dd if=/dev/nvme0n1 bs=1M iflag=direct | cmp - /tmp/disk",
+        "echo 1 >/sys/class/nvme/nvme0/delete_controller",
+    ]
+    with host.start(
+        host.verbena_run(host.build / "tests/tools/nvme_target", OURS, "disk")
+    ) as target:
+        wait_for_cm_listener(host, target)
+        run_in(guest, " && ".join(steps))
+        target.wait().check()
+    numbers = "".join(f"{number}\n" for number in range(1, 1_000_001))
+    assert (host.home / "disk").read_text() == numbers[: 4 << 20]
