@@ -412,3 +412,18 @@ int main(int argc, char **argv)
 	setenv("VERBENA_DEVICES", "2", 1);
 	return run_suite(argc, argv);
 }
+
+/* On the wire, the response and the NAK arrive in one batch. */
+TEST(a_read_succeeds_although_the_one_behind_it_fails)
+{
+	struct pair pair = PAIR();
+	struct request good = prepare(pair, IBV_WR_RDMA_READ, 64), bad = good;
+	struct ibv_send_wr *refused;
+
+	good.wr.sg_list = bad.wr.sg_list = &good.sge;
+	good.wr.next = &bad.wr;
+	bad.wr.wr.rdma.remote_addr--;
+	assert_int_equal(ibv_post_send(pair.a->qp, &good.wr, &refused), 0);
+	expect_send(pair.a, IBV_WC_SUCCESS);
+	expect_send(pair.a, IBV_WC_REM_ACCESS_ERR);
+}

@@ -79,13 +79,16 @@ static void report_answers(void)
 	arrival->wake_owner = false;
 }
 
-static bool ends_in_ack(const struct vb_batch_of_packets *batch)
+/* An ACK that follows a response must stay behind it, or that response would seem lost. */
+static bool is_reply_with_ack(const struct vb_batch_of_packets *batch)
 {
-	struct vb_packet last;
+	struct vb_packet first, last;
 
 	return batch->size == batch->segment + ACK_SIZE &&
 	       vb_packet_parse(&last, batch->bytes + batch->segment, ACK_SIZE) &&
-	       last.kind == VB_PACKET_ACK;
+	       last.kind == VB_PACKET_ACK &&
+	       vb_packet_parse(&first, batch->bytes, batch->segment) &&
+	       !vb_packet_is_response(&first);
 }
 
 static bool read_socket(struct vb_inbox *inbox)
@@ -118,7 +121,7 @@ static bool begin_batch(void)
 	receiving.arrival.route = batch->route;
 	receiving.arrival.source_port = inbox->source_port;
 	/* An ACK that waited for a reply goes first, so that completions keep their order. */
-	if (!inbox->done && ends_in_ack(batch) && take_packet(batch->segment, ACK_SIZE)) {
+	if (!inbox->done && is_reply_with_ack(batch) && take_packet(batch->segment, ACK_SIZE)) {
 		batch->size = batch->segment;
 		report_answers();
 	}
