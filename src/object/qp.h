@@ -178,12 +178,13 @@ struct vb_membership_record {
 
 static inline struct vb_port_record *vb_qp_port(const struct vb_qp_record *qp)
 {
-	return vb_port_record(qp->port);
+	/* A stray packet may ask while the QP is on its way to INIT. */
+	return vb_port_record(__atomic_load_n(&qp->port, __ATOMIC_RELAXED));
 }
 
 static inline void vb_qp_set_port(struct vb_qp_record *qp, uint32_t id)
 {
-	qp->port = (uint16_t)id;
+	__atomic_store_n(&qp->port, (uint16_t)id, __ATOMIC_RELAXED);
 	qp->lid = vb_qp_port(qp)->key.lid;
 }
 

@@ -11,8 +11,14 @@ from tests.middleware.ucx import check_perftest
 from tools.launch import LOOPBACK, finish_pair
 
 CHECK_FAILED = 99
-# These test on purpose some calls that only the default profile accepts.
-NOT_PORTABLE = {"verbs/test_qp_states", "cm/test_connections"}
+# What these suites do on purpose, and a card would not bear.
+TRUE_ERRORS = {
+    "verbs/test_qp_states": {"not-portable"},
+    "cm/test_connections": {"not-portable"},
+    "extended/test_post_api": {"missing-fence"},
+    "cm/test_addresses": {"inherited-object"},
+    "cm/test_endpoints": {"inherited-object"},
+}
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +29,7 @@ def findings(sandbox, request):
     yield lambda: json.loads(report.read_text())["findings"]
     found = json.loads(report.read_text())["findings"]
     errors = {each["check"] for each in found if each["severity"] == "error"}
-    assert errors == ({"not-portable"} if suite in NOT_PORTABLE else set())
+    assert errors == TRUE_ERRORS.get(suite, set())
 
 
 @pytest.mark.parametrize(
@@ -91,6 +97,6 @@ def test_libfabric(sandbox, endpoint):
 )
 def test_our_suites_pass_and_each_refusal_has_a_reason(sandbox, findings, suite):
     result = sandbox.run(sandbox.verbena_run(sandbox.build / "tests" / suite))
-    assert result.status == (CHECK_FAILED if suite in NOT_PORTABLE else 0), str(result)
+    assert result.status == (CHECK_FAILED if suite in TRUE_ERRORS else 0), str(result)
     refusals = [found["message"] for found in findings() if found["check"] == "refused"]
     assert [message for message in refusals if "): " not in message] == []

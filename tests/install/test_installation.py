@@ -13,7 +13,10 @@ from tools.launch import BUILD, run_pair
 
 CHECKOUT = BUILD.parent
 BUILD_SECONDS = 900
-FOREIGN_LIBRARIES = {"verbena": {"libjansson.so.4"}, "libverbena-dat.so": {"libdat2.so.2"}}
+FOREIGN_LIBRARIES = {
+    "verbena": {"libdw.so.1", "libjansson.so.4", "libmnl.so.0"},
+    "libverbena-dat.so": {"libdat2.so.2"},
+}
 OF_LIBC = r"ld-linux|lib(c|m|dl|pthread)\.so"
 LIBRARIES = {
     "libibverbs.so",
@@ -75,7 +78,7 @@ def test_an_installation_works_wherever_it_is_moved(sandbox, name):
 
 def assert_sound_package(package, prefix):
     depends = output_of("dpkg-deb", "--field", package, "Depends")
-    assert depends == f"libc6 (>= {platform.libc_ver()[1]}), libjansson4\n"
+    assert depends == f"libc6 (>= {platform.libc_ver()[1]}), libdw1, libjansson4, libmnl0\n"
     for binary in [prefix / "bin/verbena", *prefix.glob("lib/verbena/*")]:
         needed = set(re.findall(r"NEEDED.*\[(.*)\]", output_of("readelf", "-d", binary)))
         foreign = {name for name in needed - LIBRARIES if not re.match(OF_LIBC, name)}

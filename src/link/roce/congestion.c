@@ -49,9 +49,11 @@ struct peer {
 };
 
 struct vb_share {
+	/* First, since valgrind takes a block for possibly lost if all pointers are into its
+	 * middle. */
+	struct vb_list everywhere;
 	struct peer *peer;
 	uint32_t number;
-	struct vb_list everywhere;
 
 	/* With the requester's lock. */
 	uint32_t charged;

@@ -12,7 +12,10 @@ void vb_roce_start_sending(struct vb_arena *arena, struct vb_qp_record *qp)
 	connection->sending = (struct vb_roce_sending){
 		.begun = position, .highest = psn, .position = position, .psn = psn, .acked = psn
 	};
-	connection->answers = (struct vb_roce_answers){ .acked = psn, .position = position };
+	/* A reset has cleared the rest, and since RTR the peer's packets may be setting flags
+	 * there. */
+	connection->answers.acked = psn;
+	connection->answers.position = position;
 }
 
 /* Whether another request will go out behind this one without waiting for it. */
