@@ -3,6 +3,11 @@
 #include "transport/timetable.h"
 #include "transport/window.h"
 
+enum {
+	/* In packets. If such a READ is refused, then as on a card none of it has landed. */
+	LONGEST_WHOLE_READ = 16
+};
+
 void vb_roce_start_sending(struct vb_arena *arena, struct vb_qp_record *qp)
 {
 	struct vb_roce_connection *connection = vb_roce_connection(arena, qp);
@@ -93,9 +98,9 @@ static uint32_t size_of_piece(const struct vb_run *run, uint32_t left)
 {
 	uint32_t psn = run->sending->psn;
 
-	return psn == run->sending->highest
-		       ? VB_MIN(left, run->turn)
-		       : (uint32_t)vb_psn_distance(psn, vb_run_end_of_fetch(run, psn));
+	if (psn != run->sending->highest)
+		return (uint32_t)vb_psn_distance(psn, vb_run_end_of_fetch(run, psn));
+	return left <= LONGEST_WHOLE_READ ? left : VB_MIN(left, run->turn);
 }
 
 /* Sends as much of a request as the QP's turns allow. */
