@@ -27,3 +27,9 @@ static inline bool vb_cq_has_iterator(const struct ibv_cq_ex *cq)
 {
 	return !(vb_foreign && vb_foreign->is_plain_cq(cq)) && cq->start_poll;
 }
+
+/* For a bad lkey a card gives the first, and Soft-RoCE the second. */
+static inline bool vb_status_may_blame_lkey(enum ibv_wc_status status)
+{
+	return status == IBV_WC_LOC_PROT_ERR || (vb_foreign && status == IBV_WC_LOC_QP_OP_ERR);
+}

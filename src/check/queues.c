@@ -503,12 +503,12 @@ void vb_queues_complete(const char *verb, struct ibv_context *context, const str
 
 	if (queues && queues->has_recovered && wc->status == IBV_WC_WR_FLUSH_ERR)
 		queues = NULL;
-	if (queues && wc->status == IBV_WC_LOC_PROT_ERR) {
+	if (queues && vb_status_may_blame_lkey(wc->status)) {
 		vb_in_use_failed(&finding, queues, wc->wr_id);
 		if (queues->srq)
 			vb_in_use_failed(&finding, queues->srq, wc->wr_id);
 	}
-	if (queues && wc->status == IBV_WC_LOC_PROT_ERR && !vb_insight_of(context)->visit_key) {
+	if (queues && vb_status_may_blame_lkey(wc->status) && !vb_insight_of(context)->visit_key) {
 		find_refused_key(&finding, queues, &queues->sends, wc->wr_id);
 		find_refused_key(&finding, queues, &(queues->srq ? queues->srq : queues)->receives,
 				 wc->wr_id);

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/foreign.h"
 #include "base/list.h"
 #include "fault/plan.h"
 
@@ -251,7 +252,7 @@ enum ibv_wc_status vb_completions_status(const struct ibv_cq *cq, uint32_t qp_nu
 		vb_list_remove(&found->node);
 	vb_spin_unlock(&vb_completions_lock);
 	/* With any other status, the QP had failed before this request's turn. */
-	if (found && status == IBV_WC_LOC_PROT_ERR)
+	if (found && vb_status_may_blame_lkey(status))
 		status = found->status;
 	free(found);
 	return status;

@@ -10,7 +10,7 @@ MISTAKES = {
     "remapped": "unmapped-memory",
 }
 EXPLANATIONS = {
-    "bad_lkey": r"failed with LOC_PROT_ERR: lkey 0x7777700 is that of no MR .* likely wrong",
+    "bad_lkey": r"with LOC_(PROT|QP_OP)_ERR: lkey 0x7777700 is that of no MR .* likely wrong",
     "bad_range": r"LOC_PROT_ERR: 512 bytes at \w+ are not all inside the MR .* has 65536 bytes",
     "bad_rkey": r"REM_ACCESS_ERR: the peer refused 512 bytes at \w+ under rkey 0x7777700\. Likely",
     "bad_mask": r"RESET to INIT on this RC QP: attr_mask lacks IBV_QP_PKEY_INDEX; "

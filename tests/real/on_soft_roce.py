@@ -25,7 +25,8 @@ LOG = BUILD / "guest.log"
 REAL = "bin/verbena run --real"
 SCENARIOS = "tests/tools/real_scenarios"
 UNDER = {"alone": "", "real": f"{REAL} --", "layered": f"{REAL} --check --trace /tmp/$BASHPID --"}
-UCX = "env UCX_TLS=rc_verbs,ud_verbs ucx_perftest -n 20 -w 1"
+# UCP connects by datagram, and UCX's datagrams time out on Linux 6.1's Soft-RoCE even without us.
+UCX = "env UCX_IB_GID_INDEX=1 ucx_perftest -n 20 -w 1 -x rc_verbs -d rxe0:1"
 # Each with what its server and its client add, and what the client prints if it worked.
 PAIRS = {
     **{
@@ -39,8 +40,8 @@ PAIRS = {
     "ib_atomic_bw -x 1 -F -n 20": ("", ADDRESS, "#bytes"),
     "ib_send_bw -R -F -n 20 -s 4096": ("", ADDRESS, "#bytes"),
     f"rping -V -v -C 10 -a {ADDRESS}": ("-s", "-c", "rdma-ping-9"),
-    f"{UCX} -t tag_lat": ("", ADDRESS, "Final:"),
-    f"{UCX} -t ucp_get -s 65536": ("", ADDRESS, "Final:"),
+    f"{UCX} -t am_lat": ("", ADDRESS, "Final:"),
+    f"{UCX} -t put_bw -D zcopy -s 65536": ("", ADDRESS, "Final:"),
 }
 if INSTALLED.is_dir():
     PAIRS[f"{INSTALLED}/bin/ibv_rc_pingpong -g 1 -n 20 -N"] = ("", ADDRESS, "20 iters")
