@@ -412,10 +412,8 @@ int vb_arena_hold(const struct vb_arena *arena)
 	return -1;
 }
 
-void vb_arena_close(struct vb_arena *arena, int fd, bool created)
+void vb_arena_close(uint32_t slot, int fd, bool created)
 {
-	uint32_t slot = vb_arena_slot(arena);
-
 	if (fd >= 0)
 		close(fd);
 	remove_context(slot);

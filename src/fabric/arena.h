@@ -126,7 +126,7 @@ int vb_arena_hold(const struct vb_arena *arena);
  * Undoes vb_arena_create() or vb_arena_import(), and closes `fd` unless it is -1. `created` says
  * that this very process created the arena.
  */
-void vb_arena_close(struct vb_arena *arena, int fd, bool created);
+void vb_arena_close(uint32_t slot, int fd, bool created);
 
 void vb_arena_file(uint32_t slot, char name[VB_FILE_NAME_MAX]);
 

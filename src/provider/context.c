@@ -193,11 +193,9 @@ static struct vb_soft_context *wrap_arena(struct vb_arena *arena, int fd, bool c
 	return context;
 }
 
-static void close_arena(struct vb_arena *arena, int fd, bool created)
+static void close_arena(uint32_t slot, int fd, bool created)
 {
-	uint32_t slot = vb_arena_slot(arena);
-
-	vb_arena_close(arena, fd, created);
+	vb_arena_close(slot, fd, created);
 	if (vb_self) {
 		vb_reap_arena(slot, true, reclaim_object);
 		vb_reap(reclaim_object);
@@ -241,7 +239,7 @@ static struct vb_context *create_context(struct vb_device *device)
 
 	if (!context) {
 		err = errno;
-		close_arena(arena, fd, true);
+		close_arena(vb_arena_slot(arena), fd, true);
 		return vb_null(err);
 	}
 	context->creator = vb_self;
@@ -260,7 +258,7 @@ static struct vb_context *import_context(int cmd_fd, struct vb_device **device)
 	struct vb_soft_context *context = wrap_arena(arena, cmd_fd, false);
 
 	if (!context)
-		vb_arena_close(arena, -1, false);
+		vb_arena_close(vb_arena_slot(arena), -1, false);
 	return context ? &context->generic : NULL;
 }
 
@@ -317,9 +315,13 @@ void vb_close_context(struct ibv_context *verbs)
 	vb_list_remove(&context->node);
 	unlock_lists();
 	vb_event_queue_close(context->events);
+
+	/* Once `cmd_fd` is closed, any process may reap the arena, which wipes it. */
+	uint32_t slot = arena ? vb_arena_slot(arena) : 0;
+
 	close_cmd_fd(context);
 	if (arena)
-		close_arena(arena, -1, vb_self && context->creator == vb_self);
+		close_arena(slot, -1, vb_self && context->creator == vb_self);
 	vb_quarantine_free(context);
 	vb_membership_release();
 }
