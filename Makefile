@@ -96,9 +96,9 @@ hostile:
 	@tools/setup build test
 	@$(call build_tests,tests/hostile)
 	@set -e; for flags in "--memory auto" "--memory copy" "--link wire"; do echo "With $$flags:"; \
-		for suite in ordering requests completions early_completion; do \
-			TEST_LENGTH=$${TEST_LENGTH:-100000} build/bin/verbena run --fabric hostile-$$$$ \
-				$$flags -- build/tests/hostile/test_$$suite; done; done
+		printf '%s\n' ordering requests completions early_completion | \
+			TEST_LENGTH=$${TEST_LENGTH:-100000} xargs -P 4 -I SUITE build/bin/verbena run \
+				--fabric hostile-$$$$-SUITE $$flags -- build/tests/hostile/test_SUITE; done
 	@HOSTILE_SEEDS=$${HOSTILE_SEEDS:-20} $(PYTHON) -m pytest -n $(JOBS) \
 		tests/hostile/test_stock_programs.py $(ARGS)
 

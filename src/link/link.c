@@ -58,6 +58,12 @@ void vb_link_configure(struct vb_arena *arena, struct vb_qp_record *qp, int mask
 		vb_local_introduce(vb_qpn_resolve(gid, qp->attr.dest_qp_num));
 }
 
+void vb_link_drop_stale_packets(void)
+{
+	if (vb_wire_is_open())
+		vb_wire_drain_surely();
+}
+
 void vb_link_reset(struct vb_arena *arena, struct vb_qp_record *qp)
 {
 	if (qp->on_wire && vb_wire_is_open())

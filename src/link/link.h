@@ -16,6 +16,12 @@ void vb_link_place(struct vb_arena *arena, struct vb_qp_record *qp, size_t size)
 /* A QP's attributes in `mask` have been stored, and it is about to enter a new state. */
 void vb_link_configure(struct vb_arena *arena, struct vb_qp_record *qp, int mask);
 
+/*
+ * Before a QP that has been reset receives again. We repeat packets far sooner than a card does, so
+ * one of its last connection may still be in the socket, with a PSN that the next uses too.
+ */
+void vb_link_drop_stale_packets(void);
+
 /* Nobody is using the QP. */
 void vb_link_reset(struct vb_arena *arena, struct vb_qp_record *qp);
 

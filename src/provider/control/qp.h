@@ -26,6 +26,7 @@ struct vb_soft_qp {
 	/* Under the requester's lock. */
 	bool reported_last_wqe;
 	bool owes_drained_event;
+	atomic_bool was_on_wire; /* in an earlier connection */
 
 	/* See provider/data/progress.c. */
 	struct vb_list node, bell_node, stalled_node;

@@ -65,6 +65,8 @@ static void reset(struct vb_soft_qp *qp)
 {
 	struct vb_qp_record *record = qp->requester.qp;
 
+	if (record->on_wire)
+		qp->was_on_wire = true;
 	vb_qp_empty(qp);
 	qp->batch.was_reset = qp->batch.thread != NULL;
 	memset(&record->attr, 0, sizeof(record->attr));
@@ -149,6 +151,8 @@ int vb_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 	if ((mask & IBV_QP_STATE) &&
 	    (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_RESET))
 		vb_progress_let_out(qp);
+	if ((mask & IBV_QP_RQ_PSN) && qp->was_on_wire)
+		vb_link_drop_stale_packets();
 	vb_biased_lock(&qp->requester.lock);
 	err = modify(qp, attr, mask & ~vb_qp_ignored_attributes(verbs->qp_type));
 	vb_progress_run_and_unlock(qp);
