@@ -71,6 +71,8 @@ def test_dtestx(sandbox):
 
 
 def test_dtestx_over_ud(sandbox):
+    # It deregisters memory that its sends have yet to read; see docs/programs.md.
+    sandbox.environment["VERBENA_HOSTILE"] = "no-cut-off"
     dapl.test_dtestx_over_ud(sandbox, "-u")
 
 
