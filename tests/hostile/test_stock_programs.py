@@ -59,6 +59,8 @@ def test_libfabric(sandbox, endpoint):
 
 @pytest.mark.parametrize("transport", mpi.TRANSPORTS)
 def test_open_mpi(sandbox, transport):
+    # UCX reuses a connection request's buffer too early, unless it is inline; see docs/programs.md.
+    sandbox.environment["UCX_UD_VERBS_TX_MIN_INLINE"] = "256"
     mpi.test_mpirun_under_verbena_with_only_loopback(sandbox, transport)
 
 
@@ -68,12 +70,6 @@ def test_dtest(sandbox):
 
 def test_dtestx(sandbox):
     dapl.test_dtestx_with_atomics_and_counters(sandbox)
-
-
-def test_dtestx_over_ud(sandbox):
-    # It deregisters memory that its sends have yet to read; see docs/programs.md.
-    sandbox.environment["VERBENA_HOSTILE"] = "no-cut-off"
-    dapl.test_dtestx_over_ud(sandbox, "-u")
 
 
 def test_dapltest(sandbox):

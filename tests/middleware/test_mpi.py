@@ -22,7 +22,9 @@ def check_job(sandbox, command_for):
     result = sandbox.run(command_for(sandbox.build / "tests/middleware/mpi_check")).check()
     passed = re.findall(rf"^rank (\d) of {RANKS} passed as process (\d+)$", result.stdout, re.M)
     assert sorted(int(rank) for rank, _ in passed) == list(range(RANKS)), str(result)
-    assert (len(result.stdout.splitlines()), result.stderr) == (RANKS, ""), str(result)
+    # When two ranks connect to each other at once, libfabric rejects one of the requests.
+    said = re.sub(r"(?m)^verbena: .* REJECTED \(status 28\) .*\n", "", result.stderr)
+    assert (len(result.stdout.splitlines()), said) == (RANKS, ""), str(result)
 
     # A message counts for its sender or, if that fetches it, for its receiver: each rank is both.
     reports = {report["pid"]: report for report in traffic.reports()}
