@@ -65,6 +65,10 @@ def named_figure(command: Command, name: str) -> float:
     return float(dict(line.split() for line in output_of(command).splitlines())[name])
 
 
+def cache_line_round_trip() -> float:
+    return named_figure([BUILD / "bench/cache_line"], "round-trip")
+
+
 def pinned_pair_output(command: Command) -> str:
     """Runs a server and a client on a CPU each, and returns what the client printed."""
     cpus = sorted(os.sched_getaffinity(0))

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from bench.benchmark import Benchmark, Probe, at_least, at_most
-from bench.programs import LATENCY, MESSAGE_RATE, perftest, under_verbena
+from bench.programs import LATENCY, MESSAGE_RATE, cache_line_round_trip, perftest, under_verbena
 from tools.launch import BUILD, Command, Process
 
 SMALL = 8
@@ -62,6 +62,7 @@ BENCHMARKS = [
             at_most(3),
             ours=variant("--check", run, checked),
             against=perftest(*RUNS[run]),
+            floor=cache_line_round_trip,
         )
         for run in ("send", "write", "watched")
     ),
@@ -71,6 +72,7 @@ BENCHMARKS = [
         at_most(3),
         ours=variant("--check", "watched", off_the_heap(checked)),
         against=perftest(*RUNS["watched"], under=off_the_heap(under_verbena)),
+        floor=cache_line_round_trip,
     ),
     *(
         Benchmark(
@@ -79,6 +81,7 @@ BENCHMARKS = [
             target,
             ours=perftest(*RUNS[run]),
             against=variant("compiled out", run, without_faults),
+            floor=cache_line_round_trip,
         )
         for run, target in [("send", at_most(1.05)), ("rate", at_least(0.95))]
     ),

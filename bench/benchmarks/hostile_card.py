@@ -9,6 +9,8 @@ from tools.launch import Command
 from tools.mpi import UCX_TRANSPORTS, mpirun
 
 RANKS = 4
+# This avoids a bug of UCX's own; see docs/programs.md.
+INLINE_REQUESTS = ["env", "UCX_UD_VERBS_TX_MIN_INLINE=256"]
 
 
 def hostile(*program: object) -> Command:
@@ -17,11 +19,11 @@ def hostile(*program: object) -> Command:
 
 
 def mpi(label: str, under: Callable[..., Command]) -> Probe:
-    return on_two_cpus(label, mpirun("ucx", RANKS, under(*all_to_all(5000))))
+    return on_two_cpus(label, mpirun("ucx", RANKS, under(*INLINE_REQUESTS, *all_to_all(5000))))
 
 
 def tag_stream(label: str, under: Callable[..., Command]) -> Probe:
-    start = under("env", f"UCX_TLS={UCX_TRANSPORTS}")
+    start = under(*INLINE_REQUESTS, f"UCX_TLS={UCX_TRANSPORTS}")
     return Probe(label, lambda: ucx_perftest(start, "tag_bw", LATENCY, 8, 500_000))
 
 

@@ -7,12 +7,11 @@ from bench.programs import (
     BANDWIDTH,
     LATENCY,
     MESSAGE_RATE,
+    cache_line_round_trip,
     in_mode,
-    named_figure,
     perftest,
     ucx_shared_memory,
 )
-from tools.launch import BUILD
 
 SMALL, LARGE = 8, 64 * 1024
 # The kernel's copies are this much slower, roughly.
@@ -26,10 +25,6 @@ COMPARISONS = [
     ("send-bandwidth", "ib_send_bw", "tag_bw", BANDWIDTH, LARGE, 100_000, at_least(3)),
     ("send-rate", "ib_send_bw", "tag_bw", MESSAGE_RATE, SMALL, 3_000_000, at_least(1.5)),
 ]
-
-
-def cache_line_round_trip() -> float:
-    return named_figure([BUILD / "bench/cache_line"], "round-trip")
 
 
 BENCHMARKS = [

@@ -4,7 +4,7 @@ import os
 
 from bench.benchmark import Benchmark, at_most
 from bench.benchmarks.checks_and_faults import RUNS, variant
-from bench.programs import LATENCY, perftest, under_verbena
+from bench.programs import LATENCY, cache_line_round_trip, perftest, under_verbena
 from tools.launch import Command
 
 
@@ -21,6 +21,7 @@ BENCHMARKS = [
         at_most(2),
         ours=variant("--trace", run, traced),
         against=perftest(*RUNS[run]),
+        floor=cache_line_round_trip,
     )
     for run in ("send", "write")
 ]

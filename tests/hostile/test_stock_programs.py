@@ -17,6 +17,8 @@ SEEDS = range(1, int(os.environ.get("HOSTILE_SEEDS", "1")) + 1)
 @pytest.fixture(autouse=True, params=SEEDS, ids="seed{}".format)
 def _hostile(request, sandbox):
     sandbox.environment.update(VERBENA_HOSTILE="all", VERBENA_SEED=request.param)
+    # UCX reuses a connection request's buffer too early, unless it is inline; see docs/programs.md.
+    sandbox.environment["UCX_UD_VERBS_TX_MIN_INLINE"] = "256"
 
 
 @pytest.mark.parametrize(
@@ -59,8 +61,6 @@ def test_libfabric(sandbox, endpoint):
 
 @pytest.mark.parametrize("transport", mpi.TRANSPORTS)
 def test_open_mpi(sandbox, transport):
-    # UCX reuses a connection request's buffer too early, unless it is inline; see docs/programs.md.
-    sandbox.environment["UCX_UD_VERBS_TX_MIN_INLINE"] = "256"
     mpi.test_mpirun_under_verbena_with_only_loopback(sandbox, transport)
 
 
