@@ -84,6 +84,12 @@ static void expect_most_mappings_free(void)
 	REQUIRE(count_mappings() < DEFAULT_MAX_MAP_COUNT / 2);
 }
 
+enum {
+	WRITES_AT_ONCE = 8,
+	/* So that no single wait has to outlast all the writes, on a busy machine. */
+	WRITES_BETWEEN_SYNCS = 5000
+};
+
 /* The parent's regions are at `stride` from one another, and their keys are in shared memory. */
 struct regions {
 	uint32_t *rkeys;
@@ -100,10 +106,16 @@ static void write_to_every_region(struct peer *parent, const void *argument)
 	for (size_t i = 0; i < regions->count; i++) {
 		struct request request = make_request(writer, IBV_WR_RDMA_WRITE, sizeof(uint64_t));
 
-		fill_pattern(writer->buffer, sizeof(uint64_t), i);
+		request.sge.addr += i % WRITES_AT_ONCE * sizeof(uint64_t);
+		fill_pattern((void *)(uintptr_t)request.sge.addr, sizeof(uint64_t), i);
 		set_target(&request, regions->start + i * regions->stride, regions->rkeys[i]);
 		post(writer, request);
-		expect_send(writer, IBV_WC_SUCCESS);
+		for (int done = 0; (i + 1) % WRITES_AT_ONCE == 0 && done < WRITES_AT_ONCE; done++)
+			expect_send(writer, IBV_WC_SUCCESS);
+		if ((i + 1) % WRITES_BETWEEN_SYNCS == 0) {
+			keep_watchdog_away();
+			peer_sync(parent);
+		}
 	}
 	expect_most_mappings_free();
 }
@@ -132,6 +144,10 @@ TEST(a_hundred_thousand_mrs_are_each_reached_by_another_process)
 			make_mr(target->pd, memory + i * stride, PAGE, FULL_ACCESS)->rkey;
 	expect_most_mappings_free();
 	connect_peer(target, writer);
+	for (size_t i = 0; i < MRS / WRITES_BETWEEN_SYNCS; i++) {
+		keep_watchdog_away();
+		peer_sync(writer);
+	}
 	peer_join(writer);
 	expect_written(&regions);
 }
