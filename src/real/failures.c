@@ -142,7 +142,7 @@ static void say_cause(struct vb_phrase *why, const struct vb_queues *qp, const s
 
 	switch (wc->status) {
 	case IBV_WC_LOC_PROT_ERR:
-	case IBV_WC_LOC_QP_OP_ERR: /* what Soft-RoCE gives a receive with a bad key */
+	case IBV_WC_LOC_QP_OP_ERR: /* what Soft-RoCE gives for a bad lkey */
 		if (!say_any_key_fault(why, qp, &qp->sends, wc->wr_id))
 			say_any_key_fault(why, receiver, &receiver->receives, wc->wr_id);
 		break;

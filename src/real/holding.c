@@ -5,7 +5,6 @@
  */
 #include "real/holding.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +12,7 @@
 #include "base/hostile.h"
 #include "base/journal.h"
 #include "base/list.h"
+#include "base/thread.h"
 
 enum {
 	/* For a program that does not poll. */
@@ -96,15 +96,11 @@ static void *release_later(void *unused VB_UNUSED)
 
 static bool start_timer(void)
 {
-	sigset_t all, before;
 	pthread_t thread;
 
 	if (has_timer)
 		return true;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	has_timer = !pthread_create(&thread, NULL, release_later, NULL);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	has_timer = !vb_thread_start(&thread, release_later, NULL);
 	if (has_timer)
 		pthread_detach(thread);
 	return has_timer;
