@@ -108,10 +108,9 @@ enum vb_outcome vb_requester_prepare(const struct vb_requester *requester, struc
  * The `after` of a request that succeeds. Take it before executing: as on a wire, the completion
  * precedes any reply to the message.
  */
-static inline uint32_t vb_requester_place(const struct vb_requester *requester,
-					  const struct vb_send_wqe *wqe)
+static inline uint32_t vb_requester_place(const struct vb_requester *requester, unsigned flags)
 {
-	return wqe->flags & IBV_SEND_SIGNALED ? vb_cq_view_position(requester->cq) : 0;
+	return flags & IBV_SEND_SIGNALED ? vb_cq_view_position(requester->cq) : 0;
 }
 
 /* Completes the oldest request; `after` is from vb_cq_view_position(). An error fails the QP. */

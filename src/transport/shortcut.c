@@ -153,10 +153,8 @@ static bool execute(struct vb_requester *requester, struct vb_guard *guard,
 {
 	const struct vb_shortcut *shortcut = &requester->shortcut;
 	struct vb_qp_record *own = requester->qp;
-	bool is_signaled = brief->flags & IBV_SEND_SIGNALED;
 
-	/* As vb_requester_place() has it: before any reply, but after our own receive. */
-	*after = is_signaled ? vb_cq_view_position(requester->cq) : 0;
+	*after = vb_requester_place(requester, brief->flags);
 
 	bool is_done = operation->action == VB_ACTION_SEND
 			       ? send_message(requester, guard, brief, operation)
@@ -167,9 +165,9 @@ static bool execute(struct vb_requester *requester, struct vb_guard *guard,
 		vb_expect_psn(shortcut->to.qp, own->sq.next_psn);
 	}
 	vb_guard_drop_all(guard);
-	if (is_signaled && operation->action == VB_ACTION_SEND &&
-	    shortcut->to.arena == requester->arena)
-		*after = vb_cq_view_position(requester->cq);
+	/* It comes before any reply, but after our own receive. */
+	if (operation->action == VB_ACTION_SEND && shortcut->to.arena == requester->arena)
+		*after = vb_requester_place(requester, brief->flags);
 	return is_done;
 }
 

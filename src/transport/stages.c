@@ -29,7 +29,7 @@ void vb_attempt_begin(struct vb_attempt *attempt, struct vb_requester *requester
 	attempt->wqe = wqe;
 	attempt->execution = &requester->execution;
 	attempt->psn = requester->qp->sq.next_psn;
-	attempt->after = vb_requester_place(requester, wqe);
+	attempt->after = vb_requester_place(requester, wqe->flags);
 	attempt->responder = (struct vb_responder){ .guard = guard };
 	attempt->skipped = 0;
 	attempt->staging = NULL;
