@@ -73,11 +73,16 @@ endforeach()
 target_include_directories(tools-cm_listeners PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(tools-two_providers PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
-add_library(real-conceal MODULE real/conceal.c)
-set_target_properties(real-conceal PROPERTIES
-  PREFIX "" OUTPUT_NAME conceal LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/real)
-target_link_libraries(real-conceal PRIVATE ${CMAKE_DL_LIBS})
-add_dependencies(tests real-conceal)
+function(add_test_preload folder name)
+  add_library(${folder}-${name} MODULE ${folder}/${name}.c)
+  set_target_properties(${folder}-${name} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+  target_link_libraries(${folder}-${name} PRIVATE ${CMAKE_DL_LIBS})
+  add_dependencies(tests ${folder}-${name})
+endfunction()
+
+add_test_preload(middleware linger)
+add_test_preload(real conceal)
 
 # The target `selected` builds the targets that tools/build_tests.py lists, all in parallel.
 set(VERBENA_SELECTED "" CACHE STRING "The targets that the target `selected` builds")

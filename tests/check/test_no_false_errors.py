@@ -6,9 +6,9 @@ import pytest
 
 from harness.cm import rping_pair, run_cm_pair
 from tests.middleware.hosts import move_to_new_host
-from tests.middleware.test_libfabric import CONTROL_PORT
+from tests.middleware.test_libfabric import run_pingpong
 from tests.middleware.ucx import check_perftest
-from tools.launch import LOOPBACK, finish_pair
+from tools.launch import LOOPBACK
 
 CHECK_FAILED = 99
 # What these suites do on purpose, and a card would not bear.
@@ -71,10 +71,7 @@ def test_ucx(sandbox, run):
 @pytest.mark.parametrize("endpoint", ["msg", "rdm"])
 def test_libfabric(sandbox, endpoint):
     move_to_new_host(sandbox)
-    program = ["fi_pingpong", "-p", "verbs", "-e", endpoint, "-c", "-I", 20, "-S", 1 << 16]
-    server = sandbox.start(sandbox.verbena_run(*program))
-    server.wait_for_listener(CONTROL_PORT)
-    finish_pair(server, sandbox.start(sandbox.verbena_run(*program, LOOPBACK)))
+    run_pingpong(sandbox, endpoint, 1 << 16)
 
 
 @pytest.mark.slow
