@@ -9,6 +9,11 @@ enum {
 	STOPS_FOR_A_KILL = 4,
 	MOST_REQUESTS = 40,
 	MESSAGE = 6000,
+	LONG_MESSAGE = 256 << 10,
+	WRITES_IN_FLIGHT = 4,
+	LONGEST_LIFE_US = 50000,
+	/* By then our service thread has read what the victim left in the socket. */
+	LONGEST_LOOK_IN_US = 20000,
 };
 
 static void poll_forever(struct peer *parent, const void *argument)
@@ -77,4 +82,38 @@ TEST(a_reader_that_is_stopped_or_killed_costs_no_bystander_its_qp)
 	if (victim)
 		peer_kill(victim);
 	peer_kill(target);
+}
+
+static void write_forever(struct peer *parent, const void *argument)
+{
+	struct endpoint *writer = ENDPOINT(.size = LONG_MESSAGE);
+
+	(void)argument;
+	connect_peer(writer, parent);
+	for (int i = 0; i < WRITES_IN_FLIGHT; i++)
+		post(writer, make_request(writer, IBV_WR_RDMA_WRITE, LONG_MESSAGE));
+	peer_sync(parent);
+	for (struct ibv_wc completion;;) {
+		if (ibv_poll_cq(writer->send_cq, 1, &completion))
+			post(writer, make_request(writer, IBV_WR_RDMA_WRITE, LONG_MESSAGE));
+	}
+}
+
+/* We never poll, so the victim executes its own packets in our QP. A card would notice nothing. */
+TEST(a_peer_that_is_killed_in_mid_packet_leaves_our_qp_ready)
+{
+	struct endpoint *target = ENDPOINT(.size = LONG_MESSAGE);
+
+	for (size_t kill = 0; kill < test_length(USUAL_STOPS) / STOPS_FOR_A_KILL; kill++) {
+		struct peer *victim = peer_start(write_forever, NULL);
+
+		keep_watchdog_away();
+		move_to(target, IBV_QPS_RESET);
+		connect_peer(target, victim);
+		peer_sync(victim);
+		sleep_us(random_below(LONGEST_LIFE_US));
+		peer_kill(victim);
+		sleep_us(LONGEST_LOOK_IN_US);
+		expect_state(target, IBV_QPS_RTS);
+	}
 }

@@ -78,16 +78,29 @@ static bool is_from_peer(const struct vb_arrival *arrival, const struct vb_qp_re
 				      sizeof(arrival->route.source));
 }
 
+/* The QP at the other end of the connection, if it is in this fabric. */
+static const struct vb_qp_record *find_sender(const struct vb_arrival *arrival,
+					      const struct vb_qp_record *qp)
+{
+	struct vb_arena *arena;
+
+	return vb_qp_find(arrival->guard, arrival->route.source, qp->attr.dest_qp_num, &arena);
+}
+
 /* Packets between nodes of one fabric obey its paths too. */
 static bool crossed_a_cut(const struct vb_arrival *arrival, const struct vb_qp_record *qp)
 {
-	struct vb_arena *arena;
 	const struct vb_qp_record *sender =
-		vb_unlikely(vb_paths_exist()) ? vb_qp_find(arrival->guard, arrival->route.source,
-							   qp->attr.dest_qp_num, &arena)
-					      : NULL;
+		vb_unlikely(vb_paths_exist()) ? find_sender(arrival, qp) : NULL;
 
 	return sender && vb_route_is_cut(vb_qp_port(sender), arrival->route.destination, qp->qpn);
+}
+
+static bool is_our_own_packet(const struct vb_arrival *arrival, const struct vb_qp_record *qp)
+{
+	const struct vb_qp_record *sender = find_sender(arrival, qp);
+
+	return sender && sender->object.owner == vb_self;
 }
 
 /* A switch has marked the packet, and only we can tell its sender. */
@@ -137,8 +150,7 @@ static void note_arrival(const struct vb_arrival *arrival, const struct vb_respo
 		notify_of_congestion(arrival, found, packet);
 }
 
-/* A process died with one of the QP's packets half executed. Better an error than doing it twice.
- */
+/* A process died in one of the QP's packets. Better an error than executing it twice. */
 VB_COLD static void fail_interrupted_qp(struct vb_qp_record *qp)
 {
 	if (vb_is_reliable(qp->type) && vb_qp_fail(qp)) {
@@ -164,10 +176,13 @@ static bool execute(struct vb_arrival *arrival, const struct vb_responder *found
 static bool execute_alone(struct vb_arrival *arrival, const struct vb_responder *found,
 			  const struct vb_packet *packet)
 {
-	struct vb_lock *lock = &vb_roce_connection(found->arena, found->qp)->executing;
-	enum vb_lock_result result = vb_lock_try(lock);
+	struct vb_roce_connection *connection = vb_roce_connection(found->arena, found->qp);
+	struct vb_lock *lock = &connection->executing;
+	/* If the peer died in a packet, the QP hears no more, as from any peer that has died. */
+	bool is_held_by_peer = connection->peer_process && lock->holder == connection->peer_process;
+	enum vb_lock_result result = is_held_by_peer ? VB_LOCK_BUSY : vb_lock_try(lock);
 
-	/* Its holder was stopped in an earlier packet, and has lost its turn to read. */
+	/* Any other holder was stopped in an earlier packet, and has lost its turn to read. */
 	if (vb_unlikely(result == VB_LOCK_BUSY))
 		return vb_roce_drop(VB_DROP_OUT_OF_SEQUENCE);
 	if (vb_unlikely(result == VB_LOCK_INHERITED))
@@ -204,7 +219,9 @@ static bool take_connected(struct vb_arrival *arrival, const struct vb_packet *p
 		return vb_roce_drop(VB_DROP_MISADDRESSED);
 	if (vb_unlikely(arrival->is_overtaken))
 		return vb_roce_drop(VB_DROP_OUT_OF_SEQUENCE);
-	if (vb_relay_is_due_to(found.qp->object.owner)) {
+	if (found.qp->object.owner != vb_self && is_our_own_packet(arrival, found.qp)) {
+		vb_roce_connection(found.arena, found.qp)->peer_process = vb_self;
+	} else if (vb_relay_is_due_to(found.qp->object.owner)) {
 		arrival->due_to = found.qp->object.owner;
 		return false;
 	}

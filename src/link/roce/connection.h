@@ -88,6 +88,7 @@ struct vb_roce_connection {
 	VB_OWN_LINE struct vb_roce_responding responding;
 	struct vb_open_receive open_receive;
 	struct vb_lock executing; /* for one packet */
+	vb_pid peer_process;	  /* the peer QP's owner, once it has executed a packet here */
 };
 
 static inline struct vb_roce_connection *vb_roce_connection(const struct vb_arena *arena,

@@ -1,7 +1,7 @@
 /*
- * Processes that share a socket take turns to read it, but each executes the packets of its own
- * connected QPs. A packet that is half executed can be neither repeated nor skipped, so a process
- * that was killed in another's packet would cost that one its QP.
+ * Processes that share a socket take turns to read it, but each executes only the packets of its
+ * own connections, from either end. A packet that is half executed can be neither repeated nor
+ * skipped, so a process that was killed in a bystander's packet would cost that one its QP.
  *
  * A reader that meets another's packet leaves the rest of its batch in shared memory. Nobody reads
  * on until the owner has taken it, which keeps the packets in order.
