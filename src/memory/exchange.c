@@ -18,6 +18,10 @@
 #define LAST_RESEND (256 * VB_MILLISECOND)
 #define NO_DESCRIPTORS ((struct vb_descriptors){ { 0 }, { 0 } })
 
+enum {
+	FAILURES_IN_A_PASS = 8
+};
+
 /* A message that found its receiver's socket full, or not open yet. */
 struct unsent {
 	struct vb_list node;
@@ -112,17 +116,28 @@ static void send_or_queue(vb_pid to, struct vb_message message)
 	vb_timer_arm(&resender, vb_now() + resend_delay);
 }
 
+/*
+ * When hundreds of processes meet at once, most sockets are full, and trying them all would keep
+ * their readers off the CPU. So a pass ends early, and the next begins with the other messages.
+ */
 static void resend(struct vb_timer *timer)
 {
+	struct vb_list failed = VB_LIST_INIT(failed), *node;
+	unsigned failures = 0;
+
 	vb_peers_lock();
-	vb_list_for_each(node, &outbox) {
+	while (failures < FAILURES_IN_A_PASS && (node = vb_list_take(&outbox))) {
 		struct unsent *unsent = vb_container_of(node, struct unsent, node);
 
 		if (try_send(unsent->to, unsent->message)) {
-			vb_list_remove(node);
 			free(unsent);
+		} else {
+			vb_list_append(&failed, node);
+			failures++;
 		}
 	}
+	while ((node = vb_list_take(&failed)))
+		vb_list_append(&outbox, node);
 	resend_delay = VB_MIN(resend_delay * 2, LAST_RESEND);
 	if (!vb_list_empty(&outbox))
 		vb_timer_arm(timer, vb_now() + resend_delay);
