@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -105,15 +106,18 @@ __attribute__((no_sanitize("address", "thread"))) static void
 add_to_digest(struct vb_digest *digest, const char *bytes, size_t length)
 {
 	typedef uint64_t __attribute__((aligned(1), may_alias)) word;
-	uint64_t lanes[4] = { digest->last_byte };
+	uint64_t lanes[4] = { digest->last_byte }, last_word = 0;
 
 	digest->last_byte = (uint8_t)bytes[--length];
 	for (; length >= sizeof(lanes); length -= sizeof(lanes), bytes += sizeof(lanes)) {
 		for (size_t i = 0; i < VB_COUNT(lanes); i++)
 			lanes[i] = step(lanes[i], ((const word *)bytes)[i]);
 	}
-	for (size_t i = 0; i < length; i++)
-		lanes[i % 4] = step(lanes[i % 4], (unsigned char)bytes[i]);
+	for (; length >= sizeof(word); length -= sizeof(word), bytes += sizeof(word))
+		lanes[0] = step(lanes[0], *(const word *)bytes);
+	while (length--)
+		last_word = last_word << CHAR_BIT | (unsigned char)bytes[length];
+	lanes[1] = step(lanes[1], last_word);
 	for (size_t i = 0; i < VB_COUNT(lanes); i++)
 		digest->body = step(digest->body, lanes[i]);
 	/* A buffer need not be initialised for us to see whether it changes. */
