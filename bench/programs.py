@@ -41,10 +41,18 @@ def with_build(build: Path, probe: Probe) -> Probe:
     return Probe("the other build", measure)
 
 
+def measured_build() -> Path:
+    """Ours, or the other one while with_build() measures."""
+    return _build.get()
+
+
+def verbena(*arguments: object) -> list[object]:
+    return [measured_build() / "bin/verbena", *arguments]
+
+
 def under_verbena(*program: object) -> Command:
     """A command line on a fabric that only this runner uses."""
-    command = _build.get() / "bin/verbena"
-    return [command, "run", "--fabric", f"bench-{os.getpid()}", "--", *program]
+    return verbena("run", "--fabric", f"bench-{os.getpid()}", "--", *program)
 
 
 def in_mode(memory: str, *program: object) -> Command:

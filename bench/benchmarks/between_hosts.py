@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from bench.benchmark import Benchmark, Probe, at_least, at_most
-from bench.programs import BANDWIDTH, LATENCY, Quantity, size_text
-from tools.launch import BUILD, Command, Process, finish_pair
+from bench.programs import BANDWIDTH, LATENCY, Quantity, size_text, verbena
+from tools.launch import Command, Process, finish_pair
 from tools.network import INTERFACE, JUMBO_MTU, STANDARD_MTU, Network, Node, has_udp_port
 
 PORT = 18515
@@ -45,7 +45,7 @@ def client_output(nodes: tuple[Node, Node], server: Command, client: Command) ->
 
 def under_verbena(node: Node, *program: object) -> Command:
     fabric = f"bench-{os.getpid()}-{node.number}"
-    return [BUILD / "bin/verbena", "run", "--fabric", fabric, "--netdev", INTERFACE, "--", *program]
+    return verbena("run", "--fabric", fabric, "--netdev", INTERFACE, "--", *program)
 
 
 def run_perftest(nodes: tuple[Node, Node], quantity: Quantity, *program: object) -> float:

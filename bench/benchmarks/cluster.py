@@ -6,16 +6,24 @@ import time
 from dataclasses import replace
 
 from bench.benchmark import Benchmark, Probe, Target, at_least, at_most
-from bench.programs import BANDWIDTH, LATENCY, Quantity, output_of, perftest, perftest_flags
+from bench.programs import (
+    BANDWIDTH,
+    LATENCY,
+    Quantity,
+    measured_build,
+    output_of,
+    perftest,
+    perftest_flags,
+    verbena,
+)
 from tools.cluster import pair_on_nodes
 from tools.launch import BUILD, Command, reserved_port
 
-VERBENA = BUILD / "bin/verbena"
 MANY, FEW = 250, 25
 
 
 def in_cluster(nodes: int, *rest: object) -> Command:
-    return [VERBENA, "cluster", "--nodes", nodes, *rest]
+    return verbena("cluster", "--nodes", nodes, *rest)
 
 
 def between_nodes(
@@ -26,7 +34,7 @@ def between_nodes(
         program = [tool, *perftest_flags(quantity, size, iterations)]
         server, client = (["taskset", "--cpu-list", cpu, *program] for cpu in (cpus[0], cpus[-1]))
         with reserved_port() as port:
-            pair = pair_on_nodes(VERBENA, port, server, client)
+            pair = pair_on_nodes(measured_build() / "bin/verbena", port, server, client)
             return float(output_of(in_cluster(2, *flags, "--", *pair)).split()[-1])
 
     return Probe("two nodes", measure)
