@@ -14,6 +14,11 @@ struct vb_request {
 	uint64_t address;
 	uint64_t operand, swap;
 	uint64_t original; /* out: what an atomic found */
+	/*
+	 * If this is set, a READ of bytes that we can address copies nothing, and stores here where
+	 * they are. They stay there until the guard drops the key's name.
+	 */
+	const char **lent;
 	uint32_t qkey;
 	uint32_t srqn;
 	uint32_t psn; /* of the packet, if it is from the wire */

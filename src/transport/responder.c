@@ -143,6 +143,16 @@ static enum vb_outcome write_with_immediate(const struct vb_destination *destina
 	return outcome ? outcome : VB_NO_RECEIVE;
 }
 
+static enum vb_outcome read_or_lend(const struct vb_request *request, const struct vb_span *target)
+{
+	if (request->lent && target->bytes) {
+		*request->lent = target->bytes;
+		return VB_DONE;
+	}
+	return vb_copy_outcome(vb_spans_copy(request->data, target, request->length),
+			       VB_LOCAL_MEMORY_GONE, VB_REMOTE_MEMORY_GONE);
+}
+
 static enum vb_outcome execute(const struct vb_destination *destination, struct vb_request *request)
 {
 	const struct vb_operation *operation = request->operation;
@@ -160,8 +170,7 @@ static enum vb_outcome execute(const struct vb_destination *destination, struct 
 	if (is_atomic(operation))
 		return apply_atomic(&target, request);
 	if (operation->action == VB_ACTION_READ)
-		return vb_copy_outcome(vb_spans_copy(request->data, &target, request->length),
-				       VB_LOCAL_MEMORY_GONE, VB_REMOTE_MEMORY_GONE);
+		return read_or_lend(request, &target);
 	if (operation->has_immediate)
 		return write_with_immediate(destination, request, &target);
 	return vb_copy_outcome(vb_spans_copy(&target, request->data, request->length),

@@ -36,16 +36,19 @@ uint64_t take_number(size_t bytes)
 	return le64toh(number);
 }
 
-static void check_batch(struct vb_outbox *outbox VB_UNUSED, const struct vb_batch_of_packets *batch)
+static void check_batches(struct vb_outbox *outbox VB_UNUSED,
+			  const struct vb_batch_of_packets *batches, unsigned count)
 {
 	struct vb_packet packet;
 
-	for (size_t at = 0; at < batch->size; at += batch->segment)
-		REQUIRE(vb_packet_parse(&packet, batch->bytes + at,
-					VB_MIN(batch->segment, batch->size - at)));
+	for (const struct vb_batch_of_packets *batch = batches; batch < batches + count; batch++) {
+		for (size_t at = 0; at < batch->size; at += batch->segment)
+			REQUIRE(vb_packet_parse(&packet, batch->bytes + at,
+						VB_MIN(batch->segment, batch->size - at)));
+	}
 }
 
-struct vb_outbox checking_outbox = { .transmit = check_batch, .send_window = 32 };
+struct vb_outbox checking_outbox = { .transmit = check_batches, .send_window = 32 };
 
 /* NOLINTBEGIN(*-reserved-identifier,cert-dcl*,readability-identifier-naming) */
 bool __real_vb_mailbox_post(vb_address address, const void *message, size_t size);

@@ -60,10 +60,8 @@ static void launch(struct network *network, const struct vb_route *route, const 
 	network->flights[place] = flight;
 }
 
-static void transmit(struct vb_outbox *outbox, const struct vb_batch_of_packets *batch)
+static void launch_batch(struct network *network, const struct vb_batch_of_packets *batch)
 {
-	struct network *network = vb_container_of(outbox, struct network, outbox);
-
 	for (size_t at = 0; at < batch->size; at += batch->segment) {
 		size_t size = VB_MIN(batch->segment, batch->size - at);
 
@@ -73,6 +71,13 @@ static void transmit(struct vb_outbox *outbox, const struct vb_batch_of_packets 
 		for (int copies = 1 + happens(network->doubled_percent); copies--;)
 			launch(network, &batch->route, batch->bytes + at, size);
 	}
+}
+
+static void transmit(struct vb_outbox *outbox, const struct vb_batch_of_packets *batches,
+		     unsigned count)
+{
+	for (unsigned i = 0; i < count; i++)
+		launch_batch(vb_container_of(outbox, struct network, outbox), &batches[i]);
 }
 
 void empty_network(struct network *network)

@@ -135,7 +135,7 @@ enum vb_outcome vb_emit(struct vb_emission *emission, uint32_t index, uint32_t c
 	int result = vb_spans_copy_part(&payload, 0, request->data, offset, packet.length);
 
 	if (!result)
-		vb_outbox_commit(emission->outbox);
+		vb_outbox_commit(emission->outbox, NULL, 0);
 	return vb_copy_outcome(result, VB_LOCAL_MEMORY_GONE, VB_LOCAL_MEMORY_GONE);
 }
 

@@ -5,14 +5,47 @@
 
 #include "base/faults.h"
 
-static void send_batch(struct vb_outbox *outbox)
+static struct vb_batch_of_packets *open_batch(struct vb_outbox *outbox)
 {
-	struct vb_batch_of_packets *batch = &outbox->batch;
+	return &outbox->batches[outbox->closed];
+}
 
-	batch->bytes = outbox->buffer;
-	if (batch->size)
-		outbox->transmit(outbox, batch);
-	batch->size = 0;
+static void forget_batches(struct vb_outbox *outbox)
+{
+	outbox->closed = 0;
+	outbox->batches[0].size = 0;
+}
+
+void vb_outbox_clear(struct vb_outbox *outbox)
+{
+	forget_batches(outbox);
+	outbox->has_ack = false;
+}
+
+static void send_batches(struct vb_outbox *outbox)
+{
+	if (!vb_outbox_is_empty(outbox))
+		outbox->transmit(outbox, outbox->batches,
+				 outbox->closed + (open_batch(outbox)->size != 0));
+	forget_batches(outbox);
+}
+
+/* Afterwards the open batch is empty, and has room to grow to its full size. */
+static void close_batch(struct vb_outbox *outbox)
+{
+	const struct vb_batch_of_packets *batch = open_batch(outbox);
+
+	if (batch->size) {
+		uint8_t *end = batch->bytes + batch->size;
+
+		if (outbox->closed + 1 < VB_OUTBOX_BATCHES &&
+		    end + VB_BATCH_BYTES <= outbox->buffer + sizeof(outbox->buffer))
+			outbox->batches[++outbox->closed] =
+				(struct vb_batch_of_packets){ .bytes = end };
+		else
+			send_batches(outbox);
+	}
+	outbox->batches[0].bytes = outbox->buffer;
 }
 
 static bool can_join(const struct vb_batch_of_packets *batch, const struct vb_route *route,
@@ -27,25 +60,25 @@ static bool can_join(const struct vb_batch_of_packets *batch, const struct vb_ro
 uint8_t *vb_outbox_begin(struct vb_outbox *outbox, const struct vb_route *route,
 			 const struct vb_packet *packet)
 {
-	struct vb_batch_of_packets *batch = &outbox->batch;
+	struct vb_batch_of_packets *batch = open_batch(outbox);
 
 	outbox->begun_is_lost =
 		packet->service != IBV_QPT_UD && vb_fault_loses_packet(packet->source_qpn);
 	outbox->begun = vb_packet_size(packet);
 	if (!batch->size || outbox->one_by_one || vb_gid_is_multicast(route->destination) ||
 	    !can_join(batch, route, outbox->begun)) {
-		send_batch(outbox);
+		close_batch(outbox);
+		batch = open_batch(outbox);
 		batch->route = *route;
 		batch->segment = outbox->begun;
 	}
-	return vb_packet_build(packet, outbox->buffer + batch->size);
+	return vb_packet_build(packet, batch->bytes + batch->size);
 }
 
-/* `payload` is copied in, unless `length` is 0. */
-static void commit(struct vb_outbox *outbox, const uint8_t *payload, size_t length)
+void vb_outbox_commit(struct vb_outbox *outbox, const void *payload, size_t length)
 {
-	struct vb_batch_of_packets *batch = &outbox->batch;
-	uint8_t *packet = outbox->buffer + batch->size;
+	struct vb_batch_of_packets *batch = open_batch(outbox);
+	uint8_t *packet = batch->bytes + batch->size;
 	/* An unconnected socket that sets DF sends IPv4 id 0, and segments count up from it. */
 	const struct vb_envelope envelope = { &batch->route, VB_ROCE_PORT,
 					      (uint16_t)(batch->size / batch->segment),
@@ -53,23 +86,18 @@ static void commit(struct vb_outbox *outbox, const uint8_t *payload, size_t leng
 
 	if (vb_unlikely(outbox->begun_is_lost))
 		return;
-	if (length)
+	if (payload && length)
 		vb_icrc_fill_and_seal(&envelope, packet, outbox->begun, payload, length);
 	else
 		vb_icrc_seal(&envelope, packet, outbox->begun);
 	batch->size += outbox->begun;
 }
 
-void vb_outbox_commit(struct vb_outbox *outbox)
-{
-	commit(outbox, NULL, 0);
-}
-
 void vb_outbox_add(struct vb_outbox *outbox, const struct vb_route *route,
 		   const struct vb_packet *packet)
 {
 	vb_outbox_begin(outbox, route, packet);
-	commit(outbox, packet->payload, packet->length);
+	vb_outbox_commit(outbox, packet->payload, packet->length);
 }
 
 void vb_outbox_release_ack(struct vb_outbox *outbox)
@@ -92,5 +120,5 @@ void vb_outbox_acknowledge(struct vb_outbox *outbox, const struct vb_route *rout
 void vb_outbox_flush(struct vb_outbox *outbox)
 {
 	vb_outbox_release_ack(outbox);
-	send_batch(outbox);
+	send_batches(outbox);
 }

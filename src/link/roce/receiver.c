@@ -162,7 +162,7 @@ static void finish_batch(uint64_t polling_at, const atomic_bool *acks_may_wait)
 {
 	struct vb_outbox *responses = &receiving.outbox;
 
-	if (polling_at && responses->has_ack && !responses->batch.size)
+	if (polling_at && responses->has_ack && vb_outbox_is_empty(responses))
 		vb_sender_offer_ack(responses, receiving.arrival.asked, *acks_may_wait, polling_at);
 	vb_outbox_flush(responses);
 	report_answers();

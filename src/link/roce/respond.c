@@ -118,17 +118,20 @@ static enum vb_outcome serve_read(const struct serving *serving, bool is_replay,
 									    &packet),
 					   .length = packet.length };
 		struct vb_request request = request_of(serving, &payload);
+		const char *lent = NULL;
 
+		request.lent = &lent;
 		request.address += offset;
 		request.to_come = length - offset - packet.length;
 		request.is_replay = is_replay;
 
 		enum vb_outcome outcome = vb_respond(serving->responder, &request);
 
+		if (!outcome)
+			vb_outbox_commit(outbox, lent, packet.length);
 		vb_guard_drop_to(serving->arrival->guard, depth);
 		if (outcome)
 			return outcome;
-		vb_outbox_commit(outbox);
 		*psn = vb_psn_add(*psn, 1);
 		offset += packet.length;
 	} while (offset < length);

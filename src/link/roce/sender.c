@@ -23,7 +23,7 @@ static vb_census *censuses;
 
 /*
  * A thread has an outbox to itself from opening to closing. They are pooled, because one takes
- * 64 KiB and most threads never send at the same time as another.
+ * 128 KiB and most threads never send at the same time as another.
  */
 struct pooled_outbox {
 	struct vb_spinlock in_use;
@@ -46,11 +46,12 @@ static struct {
 	_Atomic unsigned quick_replies;
 } waiting = { .lock = VB_SPINLOCK(VB_RANK_WIRE_ACK) };
 
-static void transmit(struct vb_outbox *outbox, const struct vb_batch_of_packets *batch)
+static void transmit(struct vb_outbox *outbox, const struct vb_batch_of_packets *batches,
+		     unsigned count)
 {
-	if (vb_capture_is_open())
-		vb_capture_write(batch, VB_ROCE_PORT, false);
-	vb_socket_send(&vb_wire_socket, batch);
+	for (unsigned i = 0; vb_capture_is_open() && i < count; i++)
+		vb_capture_write(&batches[i], VB_ROCE_PORT, false);
+	vb_socket_send(&vb_wire_socket, batches, count);
 	outbox->one_by_one = !vb_wire_socket.segments;
 }
 
@@ -59,8 +60,7 @@ void vb_sender_connect(struct vb_outbox *outbox)
 	outbox->transmit = transmit;
 	outbox->send_window = send_window;
 	outbox->censuses = censuses;
-	outbox->batch.size = 0;
-	outbox->has_ack = false;
+	vb_outbox_clear(outbox);
 }
 
 void vb_sender_start(const struct vb_socket *socket, struct vb_wire_record *record)
@@ -158,7 +158,7 @@ void vb_sender_close_outbox(uint32_t qpn, uint64_t now)
 {
 	struct pooled_outbox *own = pool[own_index];
 
-	if (own->outbox.batch.size)
+	if (!vb_outbox_is_empty(&own->outbox))
 		flush_requests(&own->outbox, qpn, now);
 	vb_spin_unlock(&own->in_use);
 }

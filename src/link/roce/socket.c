@@ -255,47 +255,74 @@ static bool names_its_group(const struct vb_socket *socket, const uint8_t *packe
 	       !memcmp(packet + qpn_at, "\xff\xff\xff", 3);
 }
 
-static bool send_once(const struct vb_socket *socket, const struct vb_route *route, uint8_t *bytes,
-		      size_t size, uint16_t segment)
-{
-	struct iovec parts[] = { { bytes, size },
-				 { (void *)route->destination, sizeof(route->destination) } };
-	union control control = { .room = { 0 } };
+/* What a message's header points to. */
+struct attachments {
+	struct iovec parts[2];
+	union control control;
 	struct sockaddr_storage address;
-	struct msghdr message = { .msg_name = &address,
-				  .msg_iov = parts,
-				  .msg_iovlen = 1 + names_its_group(socket, bytes, size),
-				  .msg_control = &control };
+};
+
+static void describe_batch(const struct vb_socket *socket, const struct vb_batch_of_packets *batch,
+			   struct msghdr *message, struct attachments *attached)
+{
+	const struct vb_route *route = &batch->route;
+	uint16_t segment = (uint16_t)batch->segment;
 	uint8_t loopback[16];
 
+	*attached = (struct attachments){
+		.parts = { { batch->bytes, batch->size },
+			   { (void *)route->destination, sizeof(route->destination) } },
+	};
+	*message = (struct msghdr){
+		.msg_name = &attached->address,
+		.msg_iov = attached->parts,
+		.msg_iovlen = 1 + names_its_group(socket, batch->bytes, batch->size),
+		.msg_control = &attached->control,
+	};
 	vb_gid_from_ipv4(loopback, htonl(INADDR_LOOPBACK));
 	if (vb_cluster_node_at(route->destination)) {
 		memcpy(loopback, route->destination, sizeof(loopback));
 		loopback[VB_IPV4_IN_GID] = VB_NETWORK_OF_LOOPBACK;
 	}
-	message.msg_namelen =
+	message->msg_namelen =
 		name_address(socket->family, socket->is_loopback ? loopback : route->destination,
-			     socket->port, way_out(socket, route), &address);
-	describe_route(socket, route, &message);
-	if (segment < size)
-		add_control(&message, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof(segment));
-	vb_note_sending(socket);
-	/* Raw, because libc's is a cancellation point. */
-	return syscall(SYS_sendmsg, fd_of(socket), &message, 0) >= 0;
+			     socket->port, way_out(socket, route), &attached->address);
+	describe_route(socket, route, message);
+	if (segment < batch->size)
+		add_control(message, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof(segment));
 }
 
-void vb_socket_send(struct vb_socket *socket, const struct vb_batch_of_packets *batch)
+static bool leads_somewhere(const struct vb_socket *socket, const struct vb_route *route)
 {
-	const struct vb_route *route = &batch->route;
-	bool is_group = vb_gid_is_multicast(route->destination);
+	return !socket->is_loopback || vb_gid_is_multicast(route->destination) ||
+	       vb_cluster_node_at(route->destination) ||
+	       !memcmp(route->source, route->destination, sizeof(route->source));
+}
 
-	if (socket->is_loopback && !is_group && !vb_cluster_node_at(route->destination) &&
-	    memcmp(route->source, route->destination, sizeof(route->source)) != 0)
-		return;
-	/* A batch that is refused is lost, as its ICRCs count on segmentation's IP ids. */
-	if (!send_once(socket, route, batch->bytes, batch->size, (uint16_t)batch->segment) &&
-	    batch->size > batch->segment && errno == EIO)
-		socket->segments = false;
+void vb_socket_send(struct vb_socket *socket, const struct vb_batch_of_packets *batches,
+		    unsigned count)
+{
+	struct mmsghdr messages[VB_OUTBOX_BATCHES];
+	struct attachments attached[VB_OUTBOX_BATCHES];
+	bool is_segmented[VB_OUTBOX_BATCHES];
+	unsigned ready = 0;
+
+	for (const struct vb_batch_of_packets *batch = batches; batch < batches + count; batch++) {
+		if (!leads_somewhere(socket, &batch->route))
+			continue;
+		describe_batch(socket, batch, &messages[ready].msg_hdr, &attached[ready]);
+		is_segmented[ready++] = batch->size > batch->segment;
+	}
+	vb_note_sending(socket);
+	for (unsigned done = 0; done < ready;) {
+		/* Raw, because libc's is a cancellation point. */
+		long sent = syscall(SYS_sendmmsg, fd_of(socket), &messages[done], ready - done, 0);
+
+		/* A batch that is refused is lost, as its ICRCs count on segmentation's IP ids. */
+		if (sent < 0 && errno == EIO && is_segmented[done])
+			socket->segments = false;
+		done += (unsigned)VB_MAX(sent, 1);
+	}
 }
 
 /* Returns the index of the interface that the batch came by. */

@@ -29,7 +29,9 @@ void vb_socket_adopt(struct vb_socket *socket, struct vb_descriptor descriptor,
 /* How many of the largest packets its receive buffer holds, with room to spare. */
 unsigned vb_socket_send_window(const struct vb_socket *socket);
 
-void vb_socket_send(struct vb_socket *socket, const struct vb_batch_of_packets *batch);
+/* At most VB_OUTBOX_BATCHES, in one system call. */
+void vb_socket_send(struct vb_socket *socket, const struct vb_batch_of_packets *batches,
+		    unsigned count);
 
 /* Fills `batch->bytes`, which has room for `room`. False if nothing is waiting. */
 bool vb_socket_receive(const struct vb_socket *socket, struct vb_batch_of_packets *batch,
