@@ -105,7 +105,7 @@ struct ibv_pd *vb_alloc_parent_domain(struct ibv_context *context,
 	return &pd->verbs;
 }
 
-/* A thread domain only lets a device drop its locks, and ours cost too little to bother. */
+/* A thread domain lets a device drop its locks. Ours stay, but favour their usual thread. */
 struct ibv_td *vb_alloc_td(struct ibv_context *context)
 {
 	struct vb_soft_td *td = vb_proxy_alloc(context, sizeof(*td));
