@@ -12,14 +12,13 @@ const struct vb_behaviour_info vb_behaviours[VB_BEHAVIOURS] = {
 	[VB_JUNK_FIELDS] = { .name = "junk-fields",
 			     "The fields of a completion that are undefined hold junk.",
 			     "After an error only wr_id, status, qp_num and vendor_err are valid. "
-			     "Otherwise the "
-			     "opcode, the flags and the QP's type say which fields are.",
+			     "Otherwise the opcode, the flags and the QP's type say which fields "
+			     "are.",
 			     "Test status first, and tell requests apart by wr_id." },
 	[VB_STALE_PAGES] = { .name = "stale-pages",
 			     "An MR no longer shows the program's memory once that was given back.",
 			     "An MR pins the pages that it was registered with. It does not follow "
-			     "their address "
-			     "after free, munmap or MADV_DONTNEED.",
+			     "their address after free, munmap or MADV_DONTNEED.",
 			     "Deregister before the memory is given back, or have the registration "
 			     "cache drop it." },
 	[VB_FULL_TIMERS] = { .name = "full-timers",
@@ -27,8 +26,7 @@ const struct vb_behaviour_info vb_behaviours[VB_BEHAVIOURS] = {
 			     "A request is tried again only when its timer ends. A min_rnr_timer "
 			     "of 0 means 655 ms.",
 			     "Post receives before the peer can send, and set min_rnr_timer to a "
-			     "small code such "
-			     "as 12." },
+			     "small code such as 12." },
 	[VB_SHORT_POLL] = { .name = "short-poll",
 			    "A poll returns fewer completions than there are.",
 			    "Completions reach a CQ one by one, so a poll that returns few says "
@@ -53,8 +51,7 @@ const struct vb_behaviour_info vb_behaviours[VB_BEHAVIOURS] = {
 	[VB_EARLY_DATA] = { .name = "early-data",
 			    "Data arrives before RDMA_CM_EVENT_ESTABLISHED.",
 			    "The side that connects may send once it has the reply, before the "
-			    "side that accepted "
-			    "has heard so.",
+			    "side that accepted has heard so.",
 			    "Be ready for completions before you call rdma_accept." },
 	[VB_DISCONNECT_ORDER] = { .name = "disconnect-order",
 				  "RDMA_CM_EVENT_DISCONNECTED comes before or after the last "
@@ -65,8 +62,7 @@ const struct vb_behaviour_info vb_behaviours[VB_BEHAVIOURS] = {
 	[VB_REPLY_FIRST] = { .name = "reply-first",
 			     "A send completes late, even after the reply to it.",
 			     "Nothing orders the completions of a send queue with those of a "
-			     "receive queue, even on "
-			     "one CQ.",
+			     "receive queue, even on one CQ.",
 			     "Tell completions apart by wr_id, and keep a request until its own "
 			     "has come." },
 	[VB_RELAXED_ORDER] = { .name = "relaxed-order",
@@ -74,8 +70,7 @@ const struct vb_behaviour_info vb_behaviours[VB_BEHAVIOURS] = {
 			       "With relaxed ordering, only a completion says that the bytes "
 			       "before it have landed.",
 			       "Wait for the completion of a SEND or a WRITE with immediate, or "
-			       "register the memory "
-			       "without the flag." },
+			       "register the memory without the flag." },
 	[VB_LATE_ANSWER] = { .name = "late-answer",
 			     "The result of a READ or an atomic is stored late.",
 			     "The buffer of a READ or an atomic is undefined until its completion.",
@@ -85,13 +80,11 @@ const struct vb_behaviour_info vb_behaviours[VB_BEHAVIOURS] = {
 			      "A post only starts a request. Until it completes, any part of it "
 			      "may be still to come.",
 			      "Wait for the completion before you tell the peer, or send the flag "
-			      "after the data on "
-			      "the same QP." },
+			      "after the data on the same QP." },
 	[VB_LATE_FETCH] = { .name = "late-fetch",
 			    "A buffer is read at any time between the post and the completion.",
 			    "Unless it is inline, a buffer is the card's until its request, or a "
-			    "later one on that "
-			    "queue, has completed.",
+			    "later one on that queue, has completed.",
 			    "Wait for the completion before you change the buffer, or send it "
 			    "inline." },
 	[VB_PASS_READ] = { .name = "pass-read",

@@ -45,7 +45,8 @@ static void fence_other_threads(void)
 {
 	if (membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED))
 		return;
-	/* The program has since forbidden the call. No CPU keeps a store to itself for this long.
+	/*
+	 * The program has since forbidden the call. No CPU keeps a store to itself for this long.
 	 */
 	is_enabled = false;
 

@@ -8,7 +8,8 @@
 #include "base/spin.h"
 
 enum {
-	/* Ending the favour takes microseconds, which this many turns have saved many times over.
+	/*
+	 * Ending the favour takes microseconds, which this many turns have saved many times over.
 	 */
 	VB_TURNS_TO_FAVOUR = 4096
 };

@@ -8,7 +8,8 @@
 
 #include "base/compiler.h"
 
-/* It is if it names what it did at the start, what the program has put there since, or a terminal.
+/*
+ * It is if it names what it did at the start, what the program has put there since, or a terminal.
  */
 bool vb_stderr_is_intact(void);
 

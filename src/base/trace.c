@@ -54,7 +54,8 @@ static struct vb_trace_event *add(const struct vb_trace_event *event, uint32_t p
 	struct vb_trace_event *place = &own.chunk->events[own.used];
 
 	own.used += places;
-	/* The ring is larger than a cache, and a post's next locked instruction awaits our stores.
+	/*
+	 * The ring is larger than a cache, and a post's next locked instruction awaits our stores.
 	 */
 	vb_prefetch_for_write(place + places);
 	*place = *event;

@@ -155,9 +155,8 @@ static void judge(const struct vb_sleep *sleep, const struct suspect *suspect, b
 		vb_find(&finding, was_woken || suspect->has_other_poller ? VB_WARNING : VB_ERROR,
 			"lost-wakeup", "CQ",
 			"%s slept on the channel of an armed CQ that is not empty; completions "
-			"that "
-			"came before ibv_req_notify_cq raise no event, so poll until the CQ is "
-			"empty after arming it",
+			"that came before ibv_req_notify_cq raise no event, so poll until the CQ "
+			"is empty after arming it",
 			sleep->call);
 		vb_finding_relate(&finding, "created", &suspect->cq->created);
 		clear(cq);

@@ -167,8 +167,8 @@ VB_COLD static void report_inherited(const char *verb, struct vb_tracked *tracke
 		return;
 	vb_find(&finding, VB_ERROR, "inherited-object", kind,
 		"%s was given the %s of process %d, from before a fork; on a card a child lacks "
-		"the "
-		"queues, and the MRs name the parent's memory, so open the device after forking",
+		"the queues, and the MRs name the parent's memory, so open the device after "
+		"forking",
 		verb, kind, tracked->creator);
 	vb_finding_relate(&finding, "created", &tracked->created);
 	vb_finding_report(&finding);

@@ -40,7 +40,8 @@ void vb_environment_visit(void (*visit)(const struct vb_variable *variable))
 		{ "LD_PRELOAD", preload, ": ", vb_is_preloaded_library },
 		/* GCC's ASan otherwise refuses to start behind any preloaded library. */
 		{ "ASAN_OPTIONS", "verify_asan_link_order=0", ":", NULL },
-		/* Our thread makes every fork one of several threads, whose child TSan would end.
+		/*
+		 * Our thread makes every fork one of several threads, whose child TSan would end.
 		 */
 		{ "TSAN_OPTIONS", "die_after_fork=0", ":", NULL },
 		/* Adds our uDAPL provider to those that libdat2 would have found. */

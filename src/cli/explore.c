@@ -1,4 +1,5 @@
-/* verbena explore: runs a program on a hostile card with seed after seed, and explains a failure.
+/*
+ * verbena explore: runs a program on a hostile card with seed after seed, and explains a failure.
  */
 #include "cli/explore.h"
 

@@ -115,7 +115,8 @@ static int write_records(int wait_status VB_UNUSED)
 	return is_written ? 0 : VB_EXIT_SETUP;
 }
 
-/* Fails now if the file cannot be written. Another run may be using it, so it keeps its contents.
+/*
+ * Fails now if the file cannot be written. Another run may be using it, so it keeps its contents.
  */
 static char *require_trace_file(void)
 {

@@ -30,7 +30,8 @@ struct vb_qp_row {
 	bool has_peer, on_wire, has_srq;
 	struct vb_queue_use send, receive;
 	vb_address channel; /* of the CQ of its receives, or 0 */
-	/* The first request that has not completed, and since when we know it; 0 if there is none.
+	/*
+	 * The first request that has not completed, and since when we know it; 0 if there is none.
 	 */
 	uint32_t oldest;
 	uint64_t oldest_seen_at;

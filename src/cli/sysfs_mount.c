@@ -122,7 +122,8 @@ static _Noreturn void become_server(int fuse, int go, const struct vb_settings *
 		_exit(1);
 	close(go);
 
-	/* The ports' counters last as long as the fabric, and a monitor expects them only to grow.
+	/*
+	 * The ports' counters last as long as the fabric, and a monitor expects them only to grow.
 	 */
 	bool has_fabric = vb_directory_join(&fabric, settings, &error);
 

@@ -6,6 +6,7 @@
 
 extern const struct vb_option vb_sysfs_options[];
 
-/* If the option was given, moves this process to a namespace with the tree, or fails the command.
+/*
+ * If the option was given, moves this process to a namespace with the tree, or fails the command.
  */
 void vb_sysfs_mount_if_wanted(const struct vb_settings *settings);

@@ -235,7 +235,8 @@ void vb_time_out(uint64_t limit, struct vb_spool *trace)
 	vb_log("the run has not ended after %s", time.text);
 	report_apart(trace);
 
-	/* It takes two quiet rounds, because we may adopt a process just after we have passed it.
+	/*
+	 * It takes two quiet rounds, because we may adopt a process just after we have passed it.
 	 */
 	for (int round = 0, quiet = 0; round < KILLING_ROUNDS && quiet < 2; round++) {
 		quiet = visit_children(kill_child) ? 0 : quiet + 1;

@@ -283,7 +283,8 @@ static void expire(struct vb_id *id, uint64_t now)
 	verbena_cm.send(&id->peer, &id->last_sent);
 }
 
-/* A dead peer's last messages may still be in our mailbox, so its death is reported one tick late.
+/*
+ * A dead peer's last messages may still be in our mailbox, so its death is reported one tick late.
  */
 static bool check_peer(struct watch *watch)
 {

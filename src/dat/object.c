@@ -18,7 +18,8 @@ enum {
  */
 struct slot {
 	const DAT_PROVIDER *provider;
-	/* The object's address. In a free slot it is odd: twice the next free slot's index, plus 1.
+	/*
+	 * The object's address. In a free slot it is odd: twice the next free slot's index, plus 1.
 	 */
 	uintptr_t content;
 };

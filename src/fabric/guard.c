@@ -118,7 +118,8 @@ VB_APART void vb_guard_hold_crowded(struct vb_guard *guard, uint32_t name)
 	uint64_t state = atomic_load_explicit(&guard->state, memory_order_relaxed);
 	unsigned count = state & VB_GUARD_COUNT_MASK;
 
-	/* No request fills a guard. If one were to overflow, it would count as naming everything.
+	/*
+	 * No request fills a guard. If one were to overflow, it would count as naming everything.
 	 */
 	if (count > VB_GUARD_NAMES)
 		return;

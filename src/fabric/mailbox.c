@@ -257,7 +257,8 @@ void vb_mailbox_unpark(struct vb_mailbox *mailbox, const char *parked_name)
 	if (!renameat(directory_fd, parked_name, directory_fd, name) ||
 	    !vb_names_file(mailbox->fd, mailbox->file) || vb_mailbox_open(&fresh))
 		return;
-	/* After a fork, the other process has taken it. This one gets its own, at the same number.
+	/*
+	 * After a fork, the other process has taken it. This one gets its own, at the same number.
 	 */
 	fcntl(fresh.fd, F_SETFL, fcntl(mailbox->fd, F_GETFL));
 	dup3(fresh.fd, mailbox->fd, O_CLOEXEC);

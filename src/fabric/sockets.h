@@ -1,4 +1,5 @@
-/* The Unix sockets that processes have in the fabric's directory, and passing descriptors on them.
+/*
+ * The Unix sockets that processes have in the fabric's directory, and passing descriptors on them.
  */
 #pragma once
 

@@ -6,7 +6,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* After mlockall(MCL_FUTURE), the kernel would fill a mapping that was accessible from the start.
+/*
+ * After mlockall(MCL_FUTURE), the kernel would fill a mapping that was accessible from the start.
  */
 static void *map_unlocked(int fd, uint64_t offset, size_t size, void *place)
 {

@@ -1,4 +1,5 @@
-/* Mapping the fabric's files, most of which has no storage and must not be given any by accident.
+/*
+ * Mapping the fabric's files, most of which has no storage and must not be given any by accident.
  */
 #pragma once
 

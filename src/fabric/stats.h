@@ -9,7 +9,8 @@
 
 enum {
 	VB_STATS_DEVICES = 48,
-	/* From one record to the next, so that each can be mapped alone. The rest has no storage.
+	/*
+	 * From one record to the next, so that each can be mapped alone. The rest has no storage.
 	 */
 	VB_STATS_STRIDE = VB_SPOOL_HEADER_SIZE,
 };

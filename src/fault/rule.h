@@ -48,7 +48,8 @@ struct vb_rule {
 	uint32_t qpn;	  /* 0 for any */
 	uint32_t opcodes; /* a bit for each enum ibv_wr_opcode; 0 for any */
 	struct vb_process_choice process;
-	/* Names, or empty for any. The peer may be an address instead, which `peer_gid` then has.
+	/*
+	 * Names, or empty for any. The peer may be an address instead, which `peer_gid` then has.
 	 */
 	char node[sizeof(((struct vb_node_key *)NULL)->name)];
 	char peer[sizeof(((struct vb_node_key *)NULL)->name)];

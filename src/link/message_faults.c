@@ -27,7 +27,8 @@ uint64_t vb_message_suffer(struct vb_mad *mad, const struct vb_cm_peer *peer,
 			   const struct vb_way *way)
 {
 	size_t start = private_data_of(mad);
-	/* A message does not say how much of that is in use, so only the first byte is sure to be.
+	/*
+	 * A message does not say how much of that is in use, so only the first byte is sure to be.
 	 */
 	const struct vb_fault_target target = {
 		.device = (int)vb_device_of(vb_management_port(peer))->key.index,

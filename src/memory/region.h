@@ -31,7 +31,8 @@ struct vb_region {
 	_Atomic uint64_t state; /* see memory/state.h */
 	/* The addresses that the owner has unmapped, or a range that holds them all. */
 	_Atomic uint64_t gone_start, gone_end;
-	/* For a hostile card: what is gone reads as junk and swallows writes, instead of failing.
+	/*
+	 * For a hostile card: what is gone reads as junk and swallows writes, instead of failing.
 	 */
 	atomic_bool keeps_old_pages;
 	/* It has no `direct_for` only because `free` could put other pages there unseen. */

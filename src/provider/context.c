@@ -210,8 +210,7 @@ static bool attach_for_opening(void)
 	if (vb_fabric_is_intact())
 		return true;
 	vb_log("this program has closed Verbena's descriptors by a raw system call while a device "
-	       "was "
-	       "open; it must close that device before it can open another");
+	       "was open; it must close that device before it can open another");
 	errno = EBADF;
 	return false;
 }

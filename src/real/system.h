@@ -1,4 +1,5 @@
-/* Finds the functions of the system's libibverbs and librdmacm, which ours of the same name hide.
+/*
+ * Finds the functions of the system's libibverbs and librdmacm, which ours of the same name hide.
  */
 #pragma once
 

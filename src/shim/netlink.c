@@ -112,7 +112,8 @@ static void drop(struct slot *slot, struct backlog *backlog)
 	slot->socket = 0;
 }
 
-/* Sends more of the socket's backlog. With `tidies`, also drops those of sockets that are closed.
+/*
+ * Sends more of the socket's backlog. With `tidies`, also drops those of sockets that are closed.
  */
 static bool serve_backlogs(int fd, bool tidies)
 {

@@ -108,7 +108,8 @@ static int refusal(enum vb_file_type type, int flags)
 	case VB_FILE_LINK:
 		return ELOOP;
 	case VB_FILE_DEVICE:
-		/* No driver is behind it, and a library that wrote commands to it must not go on.
+		/*
+		 * No driver is behind it, and a library that wrote commands to it must not go on.
 		 */
 		return ENXIO;
 	case VB_FILE_DIRECTORY:

@@ -298,7 +298,8 @@ static int type_for_visitor(struct visit *visit, const FTS *walk, FTSENT *entry)
 		return -1;
 	switch (entry->fts_info) {
 	case FTS_D:
-		/* The number marks a directory that is not to be reported on the way back either.
+		/*
+		 * The number marks a directory that is not to be reported on the way back either.
 		 */
 		entry->fts_number = !is_new(visit, entry);
 		if (entry->fts_number)

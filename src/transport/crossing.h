@@ -1,4 +1,5 @@
-/* What the path between a requester and its peer does to a request. Call with the requester's lock.
+/*
+ * What the path between a requester and its peer does to a request. Call with the requester's lock.
  */
 #pragma once
 

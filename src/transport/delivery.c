@@ -242,7 +242,8 @@ enum vb_outcome vb_delivery_complete(struct vb_delivery *delivery, enum vb_outco
 		return VB_DONE;
 	}
 	delivery->entry.vendor_err = outcome;
-	/* The fences keep these notes true for whoever inherits the lock, wherever we are killed.
+	/*
+	 * The fences keep these notes true for whoever inherits the lock, wherever we are killed.
 	 */
 	delivery->locked->completing_on = delivery->to->cq->object.number;
 	atomic_signal_fence(memory_order_seq_cst);

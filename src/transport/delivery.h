@@ -15,7 +15,8 @@ static inline struct vb_rq_record *vb_delivery_try_lock(const struct vb_destinat
 	if (vb_unlikely(to->qp->intake))
 		queue = vb_arena_at(to->arena, to->qp->intake);
 	else if (vb_unlikely(queue->intakes))
-		/* A receive that is open needs the same lock for every packet, and for its flush.
+		/*
+		 * A receive that is open needs the same lock for every packet, and for its flush.
 		 */
 		return vb_intakes_try_lock(to->arena, queue, to->open);
 	return vb_rq_try_lock(to->arena, queue) ? queue : NULL;

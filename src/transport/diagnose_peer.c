@@ -137,8 +137,7 @@ static bool say_unwilling(struct vb_phrase *why, const struct vb_qp_record *own,
 	else if (!vb_responder_answers(peer, own))
 		vb_say(why,
 		       "is connected to QP 0x%x, not to this one: it may have executed the "
-		       "request, "
-		       "but its answers go there",
+		       "request, but its answers go there",
 		       peer->attr.dest_qp_num);
 	else if (!vb_qp_has_gid(own, peer->attr.ah_attr.grh.dgid.raw))
 		vb_say(why, "takes packets only from its dgid, which is not a GID of this port");

@@ -182,7 +182,8 @@ static bool main_thread_is_runnable(void)
 	return name_end && !strncmp(name_end, ") R", 3);
 }
 
-/* A program that waits for a CPU has not stopped polling, and its run must not depend on the load.
+/*
+ * A program that waits for a CPU has not stopped polling, and its run must not depend on the load.
  */
 static bool waits_for_a_cpu(bool was_idle_before)
 {

@@ -37,7 +37,8 @@ static inline struct vb_brief vb_brief_of(const struct vb_send_wqe *wqe)
 {
 	bool is_inline = wqe->flags & IBV_SEND_INLINE;
 
-	/* The fast path leaves an empty request alone, so one with several buffers counts as that.
+	/*
+	 * The fast path leaves an empty request alone, so one with several buffers counts as that.
 	 */
 	return (struct vb_brief){
 		.wr_id = wqe->wr_id,

@@ -227,7 +227,8 @@ static void aim_read(struct vb_attempt *attempt)
 		attempt->data.items[0] = (struct vb_span){ .length = wqe->length };
 }
 
-/* Has the responder take the bytes from `start` to `end` of a WRITE, as a packet would bring them.
+/*
+ * Has the responder take the bytes from `start` to `end` of a WRITE, as a packet would bring them.
  */
 VB_APART static enum vb_outcome write_part(const struct vb_attempt *attempt, uint32_t start,
 					   uint32_t end)

@@ -37,7 +37,8 @@ struct vb_attempt {
 	struct vb_spans data;
 };
 
-/* For the oldest request. For a later one the driver then sets `wqe`'s own `execution` and `psn`.
+/*
+ * For the oldest request. For a later one the driver then sets `wqe`'s own `execution` and `psn`.
  */
 void vb_attempt_begin(struct vb_attempt *attempt, struct vb_requester *requester,
 		      struct vb_guard *guard, const struct vb_send_wqe *wqe);

@@ -1,4 +1,5 @@
-/* What the shim calls before the program changes its descriptors or its identity. All keep errno.
+/*
+ * What the shim calls before the program changes its descriptors or its identity. All keep errno.
  */
 #pragma once
 

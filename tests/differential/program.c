@@ -4,7 +4,8 @@
 #include <stdio.h>
 
 enum {
-	/* Requests and receives use this much of a buffer. GRHs, which name the link, go after it.
+	/*
+	 * Requests and receives use this much of a buffer. GRHs, which name the link, go after it.
 	 */
 	USED = 12288,
 	LONGEST = 4096,

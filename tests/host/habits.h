@@ -1,4 +1,5 @@
-/* What the suites about a host program's habits share. Each habit is tried in a process of its own.
+/*
+ * What the suites about a host program's habits share. Each habit is tried in a process of its own.
  */
 #pragma once
 

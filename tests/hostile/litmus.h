@@ -1,4 +1,5 @@
-/* Litmus tests: one short round of requests, repeated to see which outcomes a hostile card gives.
+/*
+ * Litmus tests: one short round of requests, repeated to see which outcomes a hostile card gives.
  */
 #pragma once
 

@@ -199,7 +199,8 @@ struct window {
 	struct ibv_mw *mw;
 };
 
-/* The bind stands between two requests of the given kind, and b uses it once the second has come.
+/*
+ * The bind stands between two requests of the given kind, and b uses it once the second has come.
  */
 static bool passes_a_bind(struct rig *rig, const void *argument)
 {

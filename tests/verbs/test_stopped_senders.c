@@ -1,4 +1,5 @@
-/* Senders that are stopped at random instructions, and one whose peer shares a queue with theirs.
+/*
+ * Senders that are stopped at random instructions, and one whose peer shares a queue with theirs.
  */
 #include "support/harness.h"
 

@@ -74,7 +74,8 @@ static bool send_start(int connection, const int fds[VB_ENCLOSURES])
 	memcpy(CMSG_DATA(&control.header), fds, VB_ENCLOSURES * sizeof(int));
 	/* A user may have only so many descriptors in flight, and sessions soon take theirs. */
 	while (sendmsg(connection, &message, MSG_NOSIGNAL) < 0) {
-		/* The keeper hangs up if the node has no power, which vb_client_finish() reports.
+		/*
+		 * The keeper hangs up if the node has no power, which vb_client_finish() reports.
 		 */
 		if (errno != ETOOMANYREFS)
 			return errno == EPIPE || errno == ECONNRESET;
@@ -108,7 +109,8 @@ void vb_client_relay(int signals, const int *connections, uint32_t count)
 	if (read(signals, &info, sizeof(info)) != sizeof(info))
 		return;
 
-	/* A terminal signals the whole process group, except that it hangs up on the leader alone.
+	/*
+	 * A terminal signals the whole process group, except that it hangs up on the leader alone.
 	 */
 	bool is_ours_alone = info.ssi_code != SI_KERNEL || info.ssi_signo == SIGALRM ||
 			     (info.ssi_signo == SIGHUP && getsid(0) == getpid());

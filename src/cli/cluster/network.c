@@ -242,7 +242,8 @@ static bool mislead(const struct mnl_socket *kernel, uint32_t to, uint32_t rail,
 	return tell(kernel, &message) || (!is_cut && errno == ENOENT);
 }
 
-/* `cut` has a bit for each rail, by destination. The node's namespace is entered only if need be.
+/*
+ * `cut` has a bit for each rail, by destination. The node's namespace is entered only if need be.
  */
 static bool follow_paths_from(const struct vb_topology *topology, uint32_t from, uint32_t *cut)
 {

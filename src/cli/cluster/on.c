@@ -72,8 +72,7 @@ static uint32_t find_node(const char *name)
 	if (!atomic_load(&vb_fabric->records[VB_RECORD_NODE].count) || !*vb_node_name(1))
 		vb_die(VB_EXIT_SETUP,
 		       "fabric '%s' has no cluster; run this inside 'verbena cluster', or give "
-		       "both "
-		       "the same --fabric",
+		       "both the same --fabric",
 		       vb_settings()->fabric);
 
 	uint32_t node = node_behind(name);

@@ -1,4 +1,5 @@
-/* What a cluster is made of, from the options and a topology file. docs/cluster.md has the format.
+/*
+ * What a cluster is made of, from the options and a topology file. docs/cluster.md has the format.
  */
 #pragma once
 

@@ -13,7 +13,8 @@ typedef _Atomic uint64_t vb_census;
 /* Never 0. A QP is counted once in each. */
 uint16_t vb_census_period(uint64_t now);
 
-/* `tag` tells apart peers that have the same word. While one is using it, others are not counted.
+/*
+ * `tag` tells apart peers that have the same word. While one is using it, others are not counted.
  */
 void vb_census_count(vb_census *census, uint16_t tag, uint16_t period);
 

@@ -15,7 +15,8 @@
 /* One QP's part in its peer host's window. It is private to the QP's owner. */
 struct vb_share;
 
-/* NULL if there is no memory. `number` is the QP's, and the outbox says how large a window can be.
+/*
+ * NULL if there is no memory. `number` is the QP's, and the outbox says how large a window can be.
  */
 struct vb_share *vb_share_open(const struct vb_route *route, uint32_t number,
 			       const struct vb_outbox *outbox);
@@ -46,7 +47,8 @@ struct vb_progress_report {
 void vb_share_note_progress(struct vb_share *share, const struct vb_progress_report *report,
 			    uint64_t now);
 
-/* A packet was lost, or marked on its way. The window shrinks once for all that were sent with it.
+/*
+ * A packet was lost, or marked on its way. The window shrinks once for all that were sent with it.
  */
 void vb_share_note_congestion(struct vb_share *share);
 

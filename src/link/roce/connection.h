@@ -26,7 +26,8 @@ struct vb_roce_sending {
 	bool has_probed, has_gone_back;
 	bool was_overtaken; /* by another QP's packets, so that ours must have been lost */
 	uint64_t sent_at, resend_at, paused_until;
-	/* Of the first try that got nowhere, the latest, and the latest after which the peer spoke.
+	/*
+	 * Of the first try that got nowhere, the latest, and the latest after which the peer spoke.
 	 */
 	uint64_t silent_since, tried_at, heard_at;
 	uint64_t timed_at; /* when `timed_psn` was sent; 0 if none is being timed */

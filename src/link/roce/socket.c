@@ -465,7 +465,8 @@ int vb_socket_set_membership(const struct vb_socket *socket, const uint8_t group
 		struct group_req request = { .gr_interface = socket->interfaces->list[i].index };
 
 		vb_gid_to_sockaddr(group, 0, &request.gr_group);
-		/* EADDRINUSE means that another process of the host has already joined the group.
+		/*
+		 * EADDRINUSE means that another process of the host has already joined the group.
 		 */
 		if (setsockopt(fd_of(socket), vb_gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6,
 			       member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request,

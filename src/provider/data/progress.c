@@ -225,7 +225,8 @@ static uint64_t retry(struct vb_soft_qp *qp, bool wake_me)
 
 	uint32_t completed = qp->requester.qp->sq.completed;
 	uint64_t empty_queue = run_or_park(qp, wake_me);
-	/* Until its packet has arrived, the receive that it will take would seem free to the next.
+	/*
+	 * Until its packet has arrived, the receive that it will take would seem free to the next.
 	 */
 	bool keeps_bell = qp->requester.qp->on_wire && qp->stalled &&
 			  completed == qp->requester.qp->sq.completed;

@@ -307,7 +307,8 @@ static int answer_system(struct exchange *to)
 {
 	size_t message = begin_answer(to);
 
-	/* Each network namespace has devices of its own, and a forked child gets copies of pages.
+	/*
+	 * Each network namespace has devices of its own, and a forked child gets copies of pages.
 	 */
 	put_u8(to, RDMA_NLDEV_SYS_ATTR_NETNS_MODE, 0);
 	put_u8(to, RDMA_NLDEV_SYS_ATTR_COPY_ON_FORK, 1);
