@@ -54,9 +54,9 @@ struct vb_outbox checking_outbox = { .transmit = check_batches, .send_window = 3
 bool __real_vb_mailbox_post(vb_address address, const void *message, size_t size);
 
 void __wrap_vb_socket_send(struct vb_socket *socket VB_UNUSED,
-			   const struct vb_batch_of_packets *batch)
+			   const struct vb_batch_of_packets *batches, unsigned count)
 {
-	check_batch(NULL, batch);
+	check_batches(NULL, batches, count);
 }
 
 /* The service thread is left out, so that an input does the same each time. */

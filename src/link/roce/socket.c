@@ -19,10 +19,9 @@ enum {
 	BUFFER_COST_OF_PACKET = 512,
 };
 
-union control {
-	struct cmsghdr header;
-	char room[CMSG_SPACE(sizeof(struct in6_pktinfo)) +
-		  5 * CMSG_SPACE(sizeof(struct in_pktinfo))];
+struct control {
+	_Alignas(struct cmsghdr) char room[CMSG_SPACE(sizeof(struct in6_pktinfo)) +
+					   5 * CMSG_SPACE(sizeof(struct in_pktinfo))];
 };
 
 static int fd_of(const struct vb_socket *socket)
@@ -258,7 +257,7 @@ static bool names_its_group(const struct vb_socket *socket, const uint8_t *packe
 /* What a message's header points to. */
 struct attachments {
 	struct iovec parts[2];
-	union control control;
+	struct control control;
 	struct sockaddr_storage address;
 };
 
@@ -374,7 +373,7 @@ bool vb_socket_receive(const struct vb_socket *socket, struct vb_batch_of_packet
 	struct vb_route *route = &batch->route;
 	struct iovec body = { batch->bytes, room };
 	struct sockaddr_in6 sender = { 0 };
-	union control control = { .room = { 0 } };
+	struct control control = { .room = { 0 } };
 	struct msghdr message = { .msg_name = &sender,
 				  .msg_namelen = sizeof(sender),
 				  .msg_iov = &body,
