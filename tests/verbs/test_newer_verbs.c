@@ -204,17 +204,30 @@ TEST(moderation_holds_an_event_back_for_its_period)
 	}
 }
 
-TEST(moderation_sends_the_event_with_the_last_completion_of_its_count)
+/* False if the period ran out first. The event is then the timer's, and may still be on its way. */
+static bool expect_event_by_count(void)
 {
+	const uint16_t count = 3, period = 4000;
 	struct pair pair = PAIR(.channel = true);
+	uint64_t start = microseconds();
 
-	assert_int_equal(moderate(pair.a->send_cq, 3, 4000), 0);
+	assert_int_equal(moderate(pair.a->send_cq, count, period), 0);
 	assert_int_equal(ibv_req_notify_cq(pair.a->send_cq, 0), 0);
-	for (int i = 0; i < 3; i++) {
+	for (int i = 0; i < count; i++) {
 		post_op(pair.a, IBV_WR_RDMA_WRITE, 8);
 		expect_send(pair.a, IBV_WC_SUCCESS);
 	}
-	REQUIRE(readable_within(pair.a->channel->fd, link_is_wire() ? PATIENCE_MS : 0));
+
+	bool is_in_time = microseconds() - start < period;
+
+	REQUIRE(readable_within(pair.a->channel->fd,
+				is_in_time && !link_is_wire() ? 0 : PATIENCE_MS));
+	return is_in_time || link_is_wire();
+}
+
+TEST(moderation_sends_the_event_with_the_last_completion_of_its_count)
+{
+	WAIT_UNTIL(expect_event_by_count());
 }
 
 static int resize(struct ibv_srq *srq, uint32_t depth)
