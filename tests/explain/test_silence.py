@@ -12,7 +12,7 @@ def log(sandbox):
 
 
 @pytest.mark.parametrize(
-    "command", ["ib_send_bw -n 50", "ib_read_lat -n 50", "ibv_ud_pingpong -g 0"]
+    "command", ["ib_send_bw -F -n 50", "ib_read_lat -F -n 50", "ibv_ud_pingpong -g 0"]
 )
 def test_pair(sandbox, log, command):
     sandbox.run_pair(*command.split())

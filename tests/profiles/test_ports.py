@@ -106,7 +106,7 @@ def test_rdma_cm_takes_the_port_that_has_the_address(sandbox, host, two_ports):
 def test_perftest_runs_on_both_ports(sandbox, base, link):
     (sandbox.home / "two").write_text(f"base = {base}\nports = 2\n")
     sandbox.environment |= {"VERBENA_PROFILE": "./two", "VERBENA_LINK": link}
-    _, client = sandbox.run_pair("ib_write_bw", "-O", "-n", 20)
+    _, client = sandbox.run_pair("ib_write_bw", "-F", "-O", "-n", 20)
     assert re.search(r"Dual-port\s*: ON", client.stdout)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from harness.cm import rping_pair, run_cm_pair
 from harness.sandbox import DEFAULT, Configuration
+from tests.programs.test_perftest import RESULT_ROW
 from tools.dapl import dapltest_finished
 from tools.launch import LOOPBACK, finish_pair, reserved_port
 
@@ -72,7 +73,7 @@ def test_perftest(sandbox, command):
     program = [*command.split(), "-R", "-F", "-n", 20]
     _, client = run_cm_pair(sandbox, program, [*program, LOOPBACK])
     assert re.search(r"rdma_cm QPs\s*: ON", client.stdout)
-    assert re.search(r"^ *\d+ +\d+ +\d+\.\d+", client.stdout, re.MULTILINE)
+    assert re.search(RESULT_ROW, client.stdout, re.MULTILINE)
 
 
 def test_qperf(sandbox):

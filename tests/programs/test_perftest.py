@@ -17,11 +17,13 @@ ACCEPTED_FLAGS = {
     "ib_atomic_bw": ["", "-b", "-q 8", "-A CMP_AND_SWAP"],
 }
 FEWEST_ITERATIONS = 5
+# A latency is "inf" if perftest lost its CPU while it calibrated its clock.
+RESULT_ROW = r"^ *(\d+) +\d+ +(?:\d+\.\d+|inf)"
 
 
 def measured_sizes(sandbox, tool, iterations, *flags):
     _, client = sandbox.run_pair(tool, "-F", "-n", iterations, *flags)
-    sizes = re.findall(r"^ *(\d+) +\d+ +\d+\.\d+", client.stdout, re.MULTILINE)
+    sizes = re.findall(RESULT_ROW, client.stdout, re.MULTILINE)
     return [int(size) for size in sizes]
 
 
