@@ -129,7 +129,8 @@ static bool say_unwilling(struct vb_phrase *why, const struct vb_qp_record *own,
 
 	if (vb_qp_is_orphaned(peer))
 		vb_say(why, "is gone: its process has ended");
-	else if (!vb_state_receives(state))
+	/* A QP that is its own peer is in ERR because of this very failure. */
+	else if (peer != own && !vb_state_receives(state))
 		vb_say(why, "is in state %s, not RTR or RTS", vb_word_for_state(state));
 	else if (peer->type != vb_partner_type(own->type))
 		vb_say(why, "is of type %s, not %s", vb_word_for_type(peer->type),

@@ -256,6 +256,19 @@ TEST(a_peer_in_the_wrong_state)
 	expect_line("%s: * peer %s is in state INIT, not RTR or RTS *", own_name(a), own_name(b));
 }
 
+TEST(a_qp_that_is_its_own_peer_is_not_blamed_for_the_state_that_it_ends_in)
+{
+	open_pair();
+
+	struct address wrong = endpoint_address(a);
+
+	wrong.psn = (wrong.psn - 5) & 0xffffff;
+	give_up_quickly(a);
+	connect_to(a, wrong);
+	run_out_of_retries();
+	expect_line("%s: * peer %s expects PSN %#x, *", own_name(a), own_name(a), wrong.psn);
+}
+
 TEST(a_peer_that_expects_another_psn)
 {
 	open_pair();
