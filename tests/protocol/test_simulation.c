@@ -278,6 +278,54 @@ TEST_EACH(a_partition_uses_up_the_retries, operations)
 	assert_in_range(network->now - cut_at, patience, patience + patience / 10);
 }
 
+static bool has_endless_backlog(void)
+{
+	return true;
+}
+
+/* Runs a WRITE until a little after its retries are used up, and returns that time. */
+static uint64_t outlast_retries_with_backlog(struct endpoint *end)
+{
+	uint64_t until = network->now + vb_retry_patience(&end->attr) + 100 * VB_MILLISECOND;
+
+	network->outbox.has_backlog = has_endless_backlog;
+	REQUIRE(queue_request(end, make_request(end, IBV_WR_RDMA_WRITE, sizeof(uint64_t))));
+	while (network->now < until)
+		advance_network(network, run_requester(end, &network->outbox, network->now));
+	expect_state(end, IBV_QPS_RTS);
+	return until;
+}
+
+TEST(an_answer_that_waits_unread_counts_after_the_retries)
+{
+	set_up();
+	reconnect();
+
+	struct endpoint *end = directions[0].from;
+
+	network->stalled_until = network->now + vb_retry_patience(&end->attr) + VB_SECOND / 2;
+	outlast_retries_with_backlog(end);
+	run_until_finished(end);
+	expect_send(end, IBV_WC_SUCCESS);
+}
+
+TEST(a_backlog_buys_no_further_retry)
+{
+	set_up();
+	reconnect();
+
+	struct endpoint *end = directions[0].from;
+
+	network->lost_percent = 100;
+
+	uint64_t healed_at = outlast_retries_with_backlog(end);
+
+	network->lost_percent = 0;
+	run_until_finished(end);
+	expect_send(end, IBV_WC_RETRY_EXC_ERR);
+	assert_in_range(network->now, healed_at, healed_at + VB_SECOND + VB_SECOND / 10);
+}
+
 TEST(a_receiver_that_is_never_ready_uses_up_the_rnr_retries)
 {
 	set_up();

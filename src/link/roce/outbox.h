@@ -22,6 +22,8 @@ struct vb_outbox {
 	/* Never blocks: what cannot be sent is lost. */
 	void (*transmit)(struct vb_outbox *outbox, const struct vb_batch_of_packets *batches,
 			 unsigned count);
+	/* Whether packets have reached our own socket, and are yet to be executed. May be NULL. */
+	bool (*has_backlog)(void);
 	unsigned send_window; /* packets that a peer's socket is taken to hold */
 	vb_census *censuses;  /* those of the socket that it leads to, if any */
 	bool one_by_one;

@@ -1,7 +1,10 @@
 /* The requester's side of acknowledgements: completions, timeouts, going back and giving up. */
+#include "base/clock.h"
 #include "link/roce/run.h"
 #include "transport/responder.h"
 #include "transport/timetable.h"
+
+#define LONGEST_BACKLOG VB_SECOND
 
 enum {
 	/* The first of a READ's packets cannot be asked for alone, so that is not tried at once. */
@@ -154,7 +157,18 @@ static enum vb_outcome kind_of_silence(const struct vb_run *run)
 	return vb_share_heard_at(run->share) > halfway ? VB_ONLY_HOST_ANSWERS : VB_NO_ANSWER;
 }
 
-/* For a try that has got nowhere. False if the QP's retries are used up, and it has failed. */
+/*
+ * A card reads its packets at once, but ours lie in the socket until their readers get a CPU. So a
+ * QP whose retries are used up sends no more, yet waits for an answer that may have come.
+ */
+static bool may_have_unread_answer(const struct vb_run *run)
+{
+	return run->outbox->has_backlog &&
+	       run->now < run->requester->give_up_at + LONGEST_BACKLOG &&
+	       run->outbox->has_backlog();
+}
+
+/* For a try that has got nowhere. False if the QP's retries are used up. */
 static bool may_try_again(const struct vb_run *run)
 {
 	struct vb_roce_sending *sending = run->sending;
@@ -167,7 +181,10 @@ static bool may_try_again(const struct vb_run *run)
 	sending->tried_at = run->now;
 	if (vb_retry_outlasts_silence(run->requester, run->now - sending->silent_since, run->now))
 		return true;
-	vb_run_fail(run, kind_of_silence(run));
+	if (may_have_unread_answer(run))
+		restart_timer(run);
+	else
+		vb_run_fail(run, kind_of_silence(run));
 	return false;
 }
 

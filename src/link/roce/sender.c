@@ -19,7 +19,7 @@ enum {
 struct vb_socket vb_wire_socket;
 
 static unsigned send_window;
-static vb_census *censuses;
+static struct vb_wire_record *shared;
 
 /*
  * A thread has an outbox to itself from opening to closing. They are pooled, because one takes
@@ -55,17 +55,24 @@ static void transmit(struct vb_outbox *outbox, const struct vb_batch_of_packets 
 	outbox->one_by_one = !vb_wire_socket.segments;
 }
 
+/* In the order in which a packet moves, so that it cannot slip between the looks. */
+static bool has_backlog(void)
+{
+	return vb_socket_has_input(&vb_wire_socket) || shared->batches % 2 || shared->handed_to;
+}
+
 void vb_sender_connect(struct vb_outbox *outbox)
 {
 	outbox->transmit = transmit;
 	outbox->send_window = send_window;
-	outbox->censuses = censuses;
+	outbox->has_backlog = has_backlog;
+	outbox->censuses = shared->censuses;
 	vb_outbox_clear(outbox);
 }
 
 void vb_sender_start(const struct vb_socket *socket, struct vb_wire_record *record)
 {
-	censuses = record->censuses;
+	shared = record;
 	vb_crc_prepare();
 	send_window = vb_socket_send_window(socket);
 	vb_spin_init(&first_outbox.in_use, VB_RANK_WIRE_SENDER);
