@@ -44,7 +44,8 @@ def assert_soon_gone(find):
 def start(sandbox, cluster, script=FOR_EVER):
     process = sandbox.start(cluster("sh", "-c", script, flags=["--nodes", 3]))
     process.wait_for_output("busy")
-    assert len(processes_of(sandbox)) > 5
+    # A process shows no environment while it is in exec.
+    process.wait_until(lambda: len(processes_of(sandbox)) > 5, "had its processes")
     return process
 
 

@@ -61,7 +61,8 @@ def processes_of(sandbox):
 def test_nothing_outlasts_a_killed_program(sandbox):
     program = sandbox.start(sandbox.verbena_run("sh", "-c", "echo on; exec sleep 99", flags=MOUNT))
     program.wait_for_output("on")
-    assert len(list(processes_of(sandbox))) == 2
+    # A process shows no environment while it is in exec.
+    program.wait_until(lambda: len(list(processes_of(sandbox))) == 2, "had one helper")
     assert "fuse.verbena" not in Path("/proc/self/mounts").read_text()
     program.kill()
     deadline = time.monotonic() + PATIENCE_SECONDS
